@@ -1,0 +1,34 @@
+import { createHash } from "node:crypto";
+import { HandoffError } from "./errors.js";
+
+/** SHA-256 as 64 lowercase hex digits. The API adds a `sha256:` label. */
+export type Digest = string;
+
+const HEX_DIGEST = /^[0-9a-f]{64}$/;
+const LABEL = "sha256:";
+
+export function sha256(bytes: Uint8Array | string): Digest {
+  return createHash("sha256").update(bytes).digest("hex");
+}
+
+export function isDigest(value: unknown): value is Digest {
+  return typeof value === "string" && HEX_DIGEST.test(value);
+}
+
+export function labelled(digest: Digest): string {
+  return LABEL + digest;
+}
+
+export function unlabelled(digest: string): Digest {
+  return digest.startsWith(LABEL) ? digest.slice(LABEL.length) : digest;
+}
+
+/** Throws `content_corrupt` unless the bytes hash to `expected`. */
+export function assertDigest(bytes: Uint8Array, expected: Digest): void {
+  const observed = sha256(bytes);
+  if (observed !== expected) {
+    throw new HandoffError("content_corrupt", `expected ${labelled(expected)} but read ${labelled(observed)}`, {
+      details: { digests: [expected] },
+    });
+  }
+}

@@ -1,0 +1,72 @@
+import { HandoffError } from "./errors.js";
+import { MAX_FRAME_BYTES } from "./limits.js";
+
+/** One message: a JSON header and raw bytes. */
+export interface Frame {
+  header: unknown;
+  body: Buffer;
+}
+
+// A frame is "HOFR", a format byte, the lengths of header and body (u32, big-endian), then both.
+const MAGIC = Buffer.from("HOFR\x01", "latin1");
+const PREFIX_BYTES = MAGIC.length + 8;
+
+export const NO_BODY: Buffer = Buffer.alloc(0);
+
+/** The parts to write in order. The body is not copied. */
+export function encodeFrame({ header, body }: Frame): [Buffer, Buffer] {
+  const json = Buffer.from(JSON.stringify(header));
+  const lengths = Buffer.alloc(8);
+  lengths.writeUInt32BE(json.length, 0);
+  lengths.writeUInt32BE(body.length, 4);
+  return [Buffer.concat([MAGIC, lengths, json]), body];
+}
+
+function frameLength(prefix: Buffer): number {
+  if (prefix.length < PREFIX_BYTES || !prefix.subarray(0, MAGIC.length).equals(MAGIC)) {
+    throw invalid(`expected a frame but read ${JSON.stringify(prefix.toString("latin1", 0, PREFIX_BYTES))}`);
+  }
+  const length = PREFIX_BYTES + prefix.readUInt32BE(MAGIC.length) + prefix.readUInt32BE(MAGIC.length + 4);
+  if (length > MAX_FRAME_BYTES) throw invalid(`a frame of ${length} bytes is over the limit of ${MAX_FRAME_BYTES}`);
+  return length;
+}
+
+/** Decodes exactly one frame. Throws `invalid_frame`. */
+export function decodeFrame(bytes: Buffer): Frame {
+  const length = frameLength(bytes);
+  if (length !== bytes.length) throw invalid(`a frame of ${length} bytes arrived with ${bytes.length}`);
+  const bodyStart = PREFIX_BYTES + bytes.readUInt32BE(MAGIC.length);
+  try {
+    return { header: JSON.parse(bytes.toString("utf8", PREFIX_BYTES, bodyStart)), body: bytes.subarray(bodyStart) };
+  } catch {
+    throw invalid("a frame's header is not JSON");
+  }
+}
+
+/** Cuts a byte stream into frames. A stream that ends inside one throws `invalid_frame`. */
+export async function* readFrames(stream: AsyncIterable<Uint8Array>): AsyncGenerator<Frame> {
+  const prefix = Buffer.alloc(PREFIX_BYTES);
+  let target = prefix;
+  let filled = 0;
+  for await (const chunk of stream) {
+    for (let taken = 0; taken < chunk.length; ) {
+      const part = chunk.subarray(taken, taken + target.length - filled);
+      target.set(part, filled);
+      filled += part.length;
+      taken += part.length;
+      if (target === prefix && filled === PREFIX_BYTES) {
+        target = Buffer.allocUnsafe(frameLength(prefix));
+        prefix.copy(target);
+      }
+      if (filled < target.length) continue;
+      yield decodeFrame(target);
+      target = prefix;
+      filled = 0;
+    }
+  }
+  if (filled > 0) throw invalid("the stream ended inside a frame");
+}
+
+function invalid(message: string): HandoffError {
+  return new HandoffError("invalid_frame", message);
+}

@@ -1,0 +1,38 @@
+export interface ByteRange {
+  offset: number;
+  length: number;
+}
+
+export interface StoredKey {
+  key: string;
+  size: number;
+}
+
+/**
+ * Authoritative storage: create-only bytes under slash-separated keys of `[A-Za-z0-9._-]` names.
+ * A store retries what is worth retrying, then throws `store_unavailable` (or `disk_full`). No call hangs.
+ */
+export interface Store {
+  /** Where the bytes are, for people: a folder or an `s3://` URL, never with credentials. */
+  readonly location: string;
+
+  /**
+   * Writes durably and atomically, only if the key is new. Repeating it with equal bytes succeeds; other bytes
+   * throw `store_conflict`. Success is the store's own claim: only reading back proves it.
+   */
+  create(key: string, bytes: Buffer): Promise<void>;
+
+  /** The whole value or the part of `range` that exists; undefined if the key does not. A cut transfer throws. */
+  read(key: string, range?: ByteRange): Promise<Buffer | undefined>;
+
+  /** Undefined if the key does not exist. */
+  size(key: string): Promise<number | undefined>;
+
+  /** Keys at any depth under `prefix`, which is "" or ends in "/", in byte order, starting past `after`. */
+  list(prefix: string, after?: string): AsyncIterable<StoredKey>;
+
+  /** Deleting a key that does not exist succeeds. */
+  delete(key: string): Promise<void>;
+
+  close(): Promise<void>;
+}

@@ -1,0 +1,135 @@
+import type { Step } from "../../exporters/directory/steps.js";
+import type { Digest } from "../../exporters/format/digest.js";
+import type { Failure } from "../../exporters/format/errors.js";
+import type { TreeRef } from "../../exporters/format/tree.js";
+import type { Want } from "../../exporters/format/wants.js";
+
+/**
+ * Orders the calls that could harm later work. The runner keeps the highest it has seen (by epoch, then step),
+ * refuses a lower one with `fenced`, and treats an equal one as a replay.
+ */
+export interface Fence {
+  epoch: number;
+  step: number;
+}
+
+/** What a scan sees. */
+export interface Scope {
+  /** Gitignore patterns. */
+  exclude: string[];
+  /** Paths that are scanned whole, with the folders leading to them, whatever `exclude` says. */
+  include: string[];
+}
+
+export type Action =
+  | {
+      kind: "exec";
+      command: string[];
+      cwd: string;
+      env: Record<string, string>;
+      timeoutSeconds: number;
+      maxOutputBytes: number;
+      /** Cleaned and snapshotted from the disk just before the command starts, and added to the seal's scope. */
+      outputs: { path: string; clean: boolean }[];
+    }
+  /** The content is the request's body. */
+  | { kind: "write"; path: string; overwrite: boolean }
+  | { kind: "copy" | "move"; source: string; destination: string; overwrite: boolean }
+  | { kind: "delete"; path: string; recursive: boolean };
+
+export type Exit =
+  /** A file operation that succeeded has code 0. */
+  | { kind: "exited"; code: number }
+  | { kind: "signalled"; signal: string }
+  | { kind: "timeout" }
+  | { kind: "cancelled" }
+  /** The action could not be carried out: `program_not_found`, `target_exists`, `source_missing`, `invalid_path`. */
+  | { kind: "refused"; failure: Failure }
+  /** Claimed, but its supervisor died before recording an exit. */
+  | { kind: "lost" };
+
+export type PerStream<T> = { stdout: T; stderr: T };
+
+export interface Skipped {
+  path: string;
+  /** `socket`, `pipe` or `device`. */
+  type: string;
+}
+
+/** What is known once an action has ended. */
+export interface Ending {
+  exit: Exit;
+  /** Milliseconds since 1970, by the sandbox's clock. */
+  startedAt: number;
+  endedAt: number;
+  /** `written` is what the action printed; `kept` is the length of its finished log. */
+  logs: PerStream<{ written: number; kept: number }>;
+  /** Processes that outlived the action. At most 100. */
+  killed: { pid: number; command: string }[];
+}
+
+export interface Seal extends Ending {
+  tree: TreeRef;
+  /** In the order declared. `fresh`: created or changed in bytes; a folder, if a file in it was. */
+  outputs: { path: string; fresh: boolean; readable: boolean }[];
+  /** At most 100. */
+  skipped: Skipped[];
+}
+
+export type Status =
+  /** Neither ticket nor claim: it may have run on a disk that was since rolled back. */
+  | { state: "unknown" }
+  /** The ticket is unspent, so nothing has run. */
+  | { state: "ticketed" }
+  /** `cancel` spent the ticket, so nothing has run or will. */
+  | { state: "withdrawn" }
+  | { state: "running" }
+  /** Ended, but the tree could not be scanned. Each later `watch` tries again. */
+  | { state: "unsealed"; ending: Ending; problem: Failure }
+  | { state: "sealed"; seal: Seal };
+
+/** How long a call may wait for news, and how much of each log the caller has. */
+export interface Watching {
+  operationId: string;
+  ticket: string;
+  offsets: PerStream<number>;
+  /** Returns sooner when the action is sealed, or shortly after there is new log. */
+  waitMs: number;
+}
+
+/**
+ * The body is the next `logBytes.stdout` of stdout, then of stderr (at most 1 MiB each). Once sealed, the rest may
+ * be a pack of nodes and small files that changed since `prepare`, which spares most turns any further call.
+ */
+export interface Report {
+  status: Status;
+  logBytes: PerStream<number>;
+}
+
+/** Each call's request and reply header. A request is `{ call, ...request }`; a refusal is `{ error: Failure }`. */
+export interface Calls {
+  /**
+   * Scans, changing no file. If the tree's digest is `expect`, issues a ticket and voids any earlier one.
+   * A replay gets the same ticket. Refuses with `claimed` if the operation was claimed or any action still runs.
+   */
+  prepare: {
+    request: { fence: Fence; operationId: string; scope: Scope; expect: Digest };
+    reply: { tree: TreeRef; ticket: string | null };
+  };
+  /** Applies steps with the pack in the body, and voids any ticket. Refuses with `claimed` like `prepare`. */
+  restore: { request: { fence: Fence; operationId: string; steps: Step[] }; reply: Record<string, never> };
+  /** Trades the ticket for a claim and starts the action, or attaches to the claim; then watches. */
+  launch: {
+    request: Watching & { scope: Scope; action: Action; secrets?: Record<string, string> };
+    reply: Report;
+  };
+  watch: { request: Watching; reply: Report };
+  /** Spends an unspent ticket. With `kill`, also ends a running action. Then watches. */
+  cancel: { request: Watching & { kill: boolean }; reply: Report };
+  /** Scans, changing no file. Refuses with `tree_changing` if a file would not hold still to be hashed. */
+  scan: { request: { scope: Scope }; reply: { tree: TreeRef; skipped: Skipped[] } };
+  /** A pack of those nodes that the latest scan or seal produced. Past a pack's size it may stop early: ask again. */
+  nodes: { request: { digests: Digest[] }; reply: Record<string, never> };
+  /** A pack of the wanted bytes. With `search`, what is not at its path is sought by digest in the whole folder. */
+  objects: { request: { wants: Want[]; search: boolean }; reply: { missing: Digest[] } };
+}

@@ -1,0 +1,184 @@
+import { z } from "zod";
+import { digest, type OperationRequest } from "./requests.js";
+
+export const time = z.iso.datetime();
+export const failure = z.object({ code: z.string(), message: z.string() });
+
+export const operationState = z.enum([
+  "queued",
+  "awaiting_approval",
+  "preparing",
+  "running",
+  "exporting",
+  "held",
+  "completed",
+  "failed",
+  "cancelled",
+  "rejected",
+  "expired",
+  "stale",
+  "abandoned",
+  "superseded",
+]);
+
+const stream = z.object({ bytes: z.int(), truncated: z.boolean() });
+
+/** The receipt. Written once. */
+export const execution = z
+  .object({
+    outcome: z.enum(["succeeded", "failed", "cancelled"]),
+    error: failure.nullable(),
+    exitCode: z.int().nullable(),
+    signal: z.string().nullable(),
+    sandbox: z.string().nullable(),
+    sandboxFresh: z.boolean(),
+    environment: z.string().nullable(),
+    isolation: z.string().nullable(),
+    startedAt: time,
+    endedAt: time,
+    treeDigest: digest.describe("The tree it left, before any merge"),
+    outputs: z.array(z.object({ path: z.string(), digest: digest.nullable(), size: z.int(), fresh: z.boolean() })),
+    logs: z.object({ stdout: stream, stderr: stream }).nullable(),
+    proof: z
+      .object({
+        kind: z.literal("fresh_outputs"),
+        tolerated: z.string(),
+        outputs: z.array(z.string()),
+        limit: z.string(),
+      })
+      .nullable(),
+    killed: z.array(z.object({ pid: z.int(), command: z.string() })),
+    skipped: z.array(z.object({ path: z.string(), type: z.string() })),
+  })
+  .meta({ id: "Execution" });
+
+export const mergeNote = z.object({ path: z.string(), rule: z.string(), kept: z.enum(["operation", "head"]) });
+
+const stored = { treeDigest: digest, verifiedAt: time, bytesUploaded: z.int() };
+export const handoff = z.object({
+  version: z.int(),
+  ...stored,
+  merge: z.object({ head: z.int(), notes: z.array(mergeNote) }).nullable(),
+});
+export const salvage = z.object(stored);
+
+export const availability = z
+  .object({
+    status: z.enum(["available", "missing", "corrupt"]),
+    checkedAt: time,
+    by: z.string(),
+    store: z.string().describe("Where the bytes are"),
+    tenant: z.string(),
+    workspace: z.string(),
+    version: z.int().nullable(),
+    treeDigest: digest,
+    damaged: z.array(z.string()).describe("The first 100 paths that cannot be delivered"),
+    outputs: z.array(
+      z.object({
+        path: z.string(),
+        status: z.enum(["available", "missing", "corrupt"]),
+        atHead: z.enum(["same", "changed", "absent"]),
+      }),
+    ),
+  })
+  .meta({ id: "Availability" });
+
+export const review = z.object({
+  verdict: z.enum(["accept", "decline"]),
+  treeDigest: digest,
+  by: z.string(),
+  at: time,
+  note: z.string().nullable(),
+});
+
+export const resolutionAction = z.enum(["recover", "re-execute", "abandon", "merge"]);
+export const conflict = z.object({ path: z.string(), reason: z.string() });
+
+export const hold = z
+  .object({
+    kind: z.string().describe("export_failed, outcome_unknown, artifact_lost or conflict; later releases may add more"),
+    digest,
+    allowed: z.array(resolutionAction),
+    operation: z.string(),
+    workspace: z.string(),
+    task: z.string(),
+    sandbox: z.string().nullable(),
+    openedAt: time,
+    cause: failure.describe("What is known"),
+    stops: z.enum(["workspace", "task"]),
+    blocks: z.array(z.string()).describe("Operations waiting behind it"),
+    conflicts: z.array(conflict),
+    lastLook: z
+      .object({ at: time, ...failure.shape })
+      .nullable()
+      .describe("Why the latest recovery found nothing"),
+    resolution: z.object({ action: z.string(), by: z.string(), at: time, successor: z.string().nullable() }).nullable(),
+  })
+  .meta({ id: "Hold" });
+
+/** Exactly what the operation digest is the SHA-256 of, as canonical JSON. */
+export const binding = z.object({
+  tenant: z.string(),
+  workspace: z.string(),
+  task: z.string(),
+  kind: z.string(),
+  parameters: z.record(z.string(), z.unknown()),
+  environment: z.record(z.string(), z.unknown()).nullable(),
+  targets: z.array(
+    z.object({ path: z.string(), type: z.string(), mode: z.int().nullable(), digest: digest.nullable() }),
+  ),
+});
+
+export const operation = z
+  .object({
+    id: z.string(),
+    workspace: z.string(),
+    task: z.string(),
+    request: z.looseObject({ kind: z.string() }),
+    state: operationState,
+    effect: z.enum(["none", "possible", "occurred"]),
+    operationDigest: digest.nullable(),
+    binding: binding.nullable(),
+    baseVersion: z.int().nullable(),
+    error: failure.nullable(),
+    blockedBy: z.array(z.string()).describe("Held operations that stop this one from starting"),
+    waiting: failure.nullable().describe("A passing fault or limit that it is waiting out"),
+    approval: z
+      .object({ digest, expiresAt: time, by: z.string().nullable(), at: time.nullable(), used: z.boolean() })
+      .nullable(),
+    execution: execution.nullable(),
+    handoff: handoff.nullable(),
+    salvage: salvage.nullable().describe("A verified result that did not become the head"),
+    availability: availability.nullable(),
+    review: review.nullable(),
+    hold: hold.nullable(),
+    cancelRequested: z.boolean(),
+    supersedes: z.string().nullable(),
+    supersededBy: z.string().nullable(),
+    submittedBy: z.string(),
+    createdAt: time,
+    endedAt: time.nullable(),
+  })
+  .meta({ id: "Operation" });
+
+/** UTF-8 text that never ends inside a character while more may come. Pass `next` back as offsets. */
+export const logPage = z.object({
+  stdout: z.string(),
+  stderr: z.string(),
+  next: z.object({ stdout: z.int(), stderr: z.int() }),
+  done: z.boolean(),
+});
+
+export type Operation = Omit<z.output<typeof operation>, "request"> & { request: OperationRequest };
+export type OperationState = z.output<typeof operationState>;
+export type Execution = z.output<typeof execution>;
+export type Handoff = z.output<typeof handoff>;
+export type Salvage = z.output<typeof salvage>;
+export type Availability = z.output<typeof availability>;
+export type Review = z.output<typeof review>;
+export type Hold = z.output<typeof hold>;
+export type Binding = z.output<typeof binding>;
+export type Conflict = z.output<typeof conflict>;
+export type MergeNote = z.output<typeof mergeNote>;
+export type ResolutionAction = z.output<typeof resolutionAction>;
+export type LogPage = z.output<typeof logPage>;

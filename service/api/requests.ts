@@ -1,0 +1,195 @@
+import { z } from "zod";
+import { messageOf } from "../../exporters/format/errors.js";
+import { MIB } from "../../exporters/format/limits.js";
+import { parsePath } from "../../exporters/format/names.js";
+
+/** Workspaces, tasks, tenants and environments. Safe in a URL, a store key and a shell. */
+export const name = z
+  .string()
+  .regex(
+    /^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$/,
+    "must be 1 to 100 letters, digits, '.', '_' or '-', starting with a letter or digit",
+  );
+export const digest = z.string().regex(/^sha256:[0-9a-f]{64}$/, "must be sha256: and 64 lowercase hex digits");
+export const role = z.enum(["reader", "agent", "approver", "operator"]);
+
+const text = z.string().refine((value) => !/[\0\p{Cs}]/u.test(value), "must not contain NUL or a lone surrogate");
+const variable = z.string().regex(/^[A-Za-z_][A-Za-z0-9_]*$/, "must be a variable name");
+const note = text.max(2000).optional();
+
+/** A normalised path inside the workspace. The root is ".". */
+export const path = z.string().transform((value, context) => {
+  try {
+    return parsePath(value) || ".";
+  } catch (error) {
+    context.addIssue({ code: "custom", message: messageOf(error), params: { code: "invalid_path" } });
+    return z.NEVER;
+  }
+});
+const entryPath = path.refine((value) => value !== ".", {
+  message: "must name something inside the workspace, not its root",
+  params: { code: "invalid_path" },
+});
+
+const output = z.strictObject({
+  path: entryPath,
+  clean: z.boolean().default(false),
+  allowUnchanged: z.boolean().default(false),
+  allowEmpty: z.boolean().default(false),
+  optional: z.boolean().default(false),
+});
+
+const every = { task: name.default("main"), requireApproval: z.boolean().default(false) };
+const inSandbox = { ...every, environment: name.optional() };
+const overwrite = z.boolean().default(false);
+const versionNumber = z
+  .int()
+  .min(0)
+  .max(2 ** 31 - 1);
+
+const exec = z.strictObject({
+  kind: z.literal("exec"),
+  ...inSandbox,
+  command: z
+    .array(text)
+    .min(1)
+    .refine(([program]) => program !== "", "must start with a program"),
+  cwd: path.default("."),
+  env: z.record(variable, text).default({}),
+  secrets: z.array(variable).max(100).default([]),
+  timeoutSeconds: z
+    .number()
+    .positive()
+    .max(7 * 86_400)
+    .default(3600),
+  outputs: z.array(output).max(1000).default([]),
+  successExitCodes: z.array(z.int().min(0).max(255)).min(1).default([0]),
+  onFailure: z.enum(["salvage", "keep"]).default("salvage"),
+  maxOutputBytes: z
+    .int()
+    .positive()
+    .default(16 * MIB),
+  tolerate: z.array(z.literal("output_limit")).default([]),
+  approvalPaths: z.array(path).max(1000).optional(),
+});
+
+const write = z
+  .strictObject({
+    kind: z.literal("write"),
+    ...inSandbox,
+    path: entryPath,
+    content: z.string().max(12 * MIB, "is too long for a write; import the file instead"),
+    encoding: z.enum(["utf8", "base64"]).default("utf8"),
+    overwrite,
+  })
+  .refine(
+    ({ content, encoding }) => (encoding === "utf8" ? !/\p{Cs}/u.test(content) : z.base64().safeParse(content).success),
+    {
+      path: ["content"],
+      message: "is not valid in the stated encoding",
+    },
+  );
+
+const transfer = { ...inSandbox, source: entryPath, destination: entryPath, overwrite };
+const copy = z.strictObject({ kind: z.literal("copy"), ...transfer });
+const move = z.strictObject({ kind: z.literal("move"), ...transfer });
+const remove = z.strictObject({
+  kind: z.literal("delete"),
+  ...inSandbox,
+  path: entryPath,
+  recursive: z.boolean().default(false),
+});
+// A checkpoint changes no file, so it cannot clean one.
+const checkpoint = z.strictObject({
+  kind: z.literal("checkpoint"),
+  ...every,
+  outputs: z
+    .array(output.omit({ clean: true }))
+    .max(1000)
+    .default([]),
+});
+const revert = z.strictObject({
+  kind: z.literal("revert"),
+  ...every,
+  version: versionNumber,
+  baseVersion: versionNumber.optional(),
+});
+const importTree = z
+  .strictObject({
+    kind: z.literal("import"),
+    ...every,
+    tree: digest.describe("The root node of an uploaded tree"),
+    mode: z.enum(["overlay", "replace"]).default("overlay"),
+    prefix: path.default("."),
+    overwrite,
+    baseVersion: versionNumber.optional(),
+    baseOperation: text.optional().describe("Merge from what this earlier operation left, before it was itself merged"),
+  })
+  .refine((request) => request.baseVersion === undefined || request.baseOperation === undefined, {
+    path: ["baseOperation"],
+    message: "cannot be combined with baseVersion",
+  });
+
+export const operationRequest = z
+  .discriminatedUnion("kind", [exec, write, copy, move, remove, checkpoint, revert, importTree])
+  .meta({ id: "OperationRequest" });
+export const operationKind = z.enum(["exec", "write", "copy", "move", "delete", "checkpoint", "revert", "import"]);
+
+export const approvalPolicy = z.strictObject({
+  required: z.array(operationKind).default([]),
+  ttlSeconds: z
+    .number()
+    .positive()
+    .max(30 * 86_400)
+    .optional(),
+});
+
+const patterns = z.array(text.max(4096)).max(10_000);
+
+/** Fields left out keep their value; null returns one to its default. */
+export const settingsRequest = z.strictObject({
+  environment: name.nullish(),
+  approval: approvalPolicy.nullish(),
+  exclude: patterns.nullish(),
+  cache: patterns.nullish(),
+  retention: z
+    .strictObject({ keepVersions: z.int().positive().optional(), keepDays: z.number().positive().optional() })
+    .nullish(),
+});
+
+export const forkRequest = z.strictObject({ name, version: versionNumber.optional() });
+export const approveRequest = z.strictObject({ digest });
+export const rejectRequest = z.strictObject({ reason: note });
+export const reviewRequest = z.strictObject({
+  verdict: z.enum(["accept", "decline"]),
+  treeDigest: digest.optional().describe("The tree the reviewer saw; refused if it is not the operation's"),
+  note,
+});
+export const resolveRequest = z.strictObject({ hold: digest.optional().describe("Default: the open hold") });
+export const reExecuteRequest = z.strictObject({ hold: digest, acknowledgeRepeatedEffects: z.literal(true) });
+export const mergeRequest = z.strictObject({
+  hold: digest,
+  choices: z.record(z.string(), z.enum(["operation", "head"])).default({}),
+});
+export const attachRequest = z.strictObject({
+  environment: name.optional(),
+  externalId: text.min(1).max(4096).optional(),
+  root: text.startsWith("/", "must be an absolute path").max(4096),
+  workspace: name,
+  task: name.default("main"),
+  mode: z.enum(["adopt", "restore"]).default("adopt"),
+});
+export const drainRequest = z.strictObject({ to: name.optional(), dryRun: z.boolean().default(false) });
+export const gcRequest = z.strictObject({
+  dryRun: z.boolean().default(false),
+  graceSeconds: z.number().min(0).default(3600),
+});
+export const scrubRequest = z.strictObject({ sample: z.number().positive().max(1).default(1) });
+
+/** As a caller writes it. */
+export type OperationInput = z.input<typeof operationRequest>;
+/** With defaults applied. */
+export type OperationRequest = z.output<typeof operationRequest>;
+export type RequestOf<Kind extends OperationRequest["kind"]> = Extract<OperationRequest, { kind: Kind }>;
+export type Role = z.output<typeof role>;
+export type SettingsRequest = z.output<typeof settingsRequest>;

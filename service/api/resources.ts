@@ -1,0 +1,163 @@
+import { z } from "zod";
+import { time } from "./operation.js";
+import { approvalPolicy, digest, role } from "./requests.js";
+
+export interface Page<T> {
+  items: T[];
+  nextCursor: string | null;
+}
+
+export const workspaceSettings = z.object({
+  environment: z.string().nullable().describe("Null: the service's default"),
+  approval: approvalPolicy.nullable(),
+  exclude: z.array(z.string()),
+  cache: z.array(z.string()),
+  retention: z.object({ keepVersions: z.int().optional(), keepDays: z.number().optional() }).nullable(),
+});
+
+export const workspace = z
+  .object({
+    id: z.string().describe("Differs from that of a deleted workspace of the same name"),
+    name: z.string(),
+    head: z.int().describe("0 until the first version"),
+    treeDigest: digest,
+    files: z.int(),
+    bytes: z.int(),
+    settings: workspaceSettings,
+    forkedFrom: z.object({ workspace: z.string(), version: z.int() }).nullable(),
+    createdAt: time,
+  })
+  .meta({ id: "Workspace" });
+
+export const version = z
+  .object({
+    workspace: z.string(),
+    version: z.int(),
+    treeDigest: digest,
+    treeNode: digest.describe("The root node, for clients that read trees themselves"),
+    files: z.int().describe("Files, folders and links"),
+    bytes: z.int(),
+    operation: z.string().nullable(),
+    kind: z.string().describe("The operation's kind, `fork`, or `empty` for version 0"),
+    by: z.string(),
+    createdAt: time,
+  })
+  .meta({ id: "Version" });
+
+export const sandbox = z
+  .object({
+    id: z.string(),
+    workspace: z.string(),
+    task: z.string(),
+    environment: z.string(),
+    state: z.enum(["creating", "running", "stopped", "unreachable", "releasing", "released", "gone", "detached"]),
+    attached: z.boolean(),
+    externalId: z.string().nullable(),
+    path: z.string().nullable(),
+    isolation: z.string().nullable(),
+    version: z.int().nullable().describe("The version it was last synced with"),
+    operation: z.string().nullable().describe("The operation that is using or holding it"),
+    held: z.boolean(),
+    retiring: z.boolean().describe("It is released as soon as that is safe"),
+    salvage: z.string().nullable().describe("The operation that stored its latest drift"),
+    createdAt: time,
+    lastUsedAt: time,
+  })
+  .meta({ id: "Sandbox" });
+
+const drained = z.object({
+  sandbox: z.string(),
+  workspace: z.string(),
+  task: z.string(),
+  operation: z.string().nullable().describe("What it waits for, or the salvage stored on release"),
+  reason: z.string().nullable(),
+});
+
+/** One pass. Call again until `busy` is empty. */
+export const drainReport = z.object({
+  environment: z.string(),
+  to: z.string().nullable(),
+  dryRun: z.boolean(),
+  moved: z.array(drained).describe("Released in this pass, or in a dry run, ready to be"),
+  busy: z.array(drained),
+  held: z.array(drained),
+  attached: z.array(drained).describe("Left alone: they belong to their callers"),
+  workspaces: z.array(z.string()).describe("Pointed at the new environment"),
+  staleApprovals: z.array(z.string()).describe("Operations whose digest names the old environment"),
+});
+
+export const event = z
+  .object({
+    cursor: z.string(),
+    type: z.string().describe("operation.<state>, operation.approved, hold.opened, hold.resolved, version.created, …"),
+    at: time,
+    workspace: z.string().nullable(),
+    operation: z.string().nullable(),
+    data: z.record(z.string(), z.unknown()),
+  })
+  .meta({ id: "Event" });
+
+export const apiKey = z
+  .object({ id: z.string(), name: z.string(), tenant: z.string(), role, createdAt: time, revokedAt: time.nullable() })
+  .meta({ id: "ApiKey" });
+
+export const deletion = z.object({
+  workspaces: z.array(z.string()),
+  survivingForks: z.array(z.string()).describe("Forks that still hold some of the deleted content"),
+  sandboxes: z.array(z.string()),
+});
+
+export const gcReport = z.object({
+  dryRun: z.boolean(),
+  versionsPruned: z.int(),
+  packsCondemned: z.int(),
+  packsCompacted: z.int(),
+  packsDeleted: z.int(),
+  bytesFreed: z.int(),
+  bytesAwaitingGrace: z.int(),
+});
+
+export const scrubReport = z.object({
+  packsRead: z.int(),
+  bytesRead: z.int(),
+  damagedPacks: z.array(z.object({ key: z.string(), status: z.enum(["missing", "corrupt"]) })),
+  damagedRecords: z.array(z.string()),
+  objectsHealed: z.int(),
+  affected: z.array(
+    z.object({
+      tenant: z.string(),
+      workspace: z.string(),
+      version: z.int().nullable(),
+      operation: z.string().nullable(),
+      paths: z.array(z.string()),
+    }),
+  ),
+});
+
+export const rebuildReport = z.object({
+  records: z.int(),
+  workspaces: z.int(),
+  versions: z.int(),
+  operations: z.int(),
+  holds: z.int(),
+  packs: z.int(),
+  problems: z.array(z.string()),
+});
+
+export const doctorReport = z.object({
+  ok: z.boolean(),
+  checks: z.array(z.object({ name: z.string(), ok: z.boolean(), detail: z.string(), fix: z.string().nullable() })),
+});
+
+export type Workspace = z.output<typeof workspace>;
+export type WorkspaceSettings = z.output<typeof workspaceSettings>;
+export type Version = z.output<typeof version>;
+export type Sandbox = z.output<typeof sandbox>;
+export type DrainReport = z.output<typeof drainReport>;
+export type Event = z.output<typeof event>;
+export type ApiKey = z.output<typeof apiKey>;
+export type Deletion = z.output<typeof deletion>;
+export type GcReport = z.output<typeof gcReport>;
+export type ScrubReport = z.output<typeof scrubReport>;
+export type RebuildReport = z.output<typeof rebuildReport>;
+export type DoctorReport = z.output<typeof doctorReport>;
