@@ -1,0 +1,49 @@
+import { z } from "zod";
+import { time } from "./operation.js";
+import { digest } from "./requests.js";
+
+export const treeEntry = z
+  .object({
+    path: z.string(),
+    type: z.enum(["file", "folder", "link"]),
+    mode: z.int().nullable().describe("Permission bits; null for a link"),
+    size: z.int().describe("For a folder, the bytes in all files below it"),
+    digest: digest.describe("For a file, what sha256sum prints"),
+    target: z.string().nullable(),
+    modifiedAt: time,
+  })
+  .meta({ id: "TreeEntry" });
+
+export const diffEntry = z
+  .object({
+    path: z.string(),
+    change: z.enum(["added", "removed", "modified"]),
+    before: treeEntry.nullable(),
+    after: treeEntry.nullable(),
+    patch: z
+      .string()
+      .optional()
+      .describe("A unified diff, if one was asked for and the text of a file or link changed"),
+    patchOmitted: z.enum(["binary", "too_large"]).optional().describe("Why changed bytes have no patch"),
+  })
+  .meta({ id: "DiffEntry" });
+
+export const treeSummary = z.object({ treeNode: digest, treeDigest: digest, files: z.int(), bytes: z.int() });
+
+export const operationTrees = z.object({
+  base: treeSummary.nullable(),
+  result: treeSummary.nullable().describe("What it left, before any merge"),
+  proposed: treeSummary.nullable().describe("What a write, import or revert would leave"),
+});
+
+export const MAX_DIGESTS_PER_REQUEST = 50_000;
+const hexDigest = z.string().regex(/^[0-9a-f]{64}$/, "must be 64 lowercase hex digits");
+
+export const objectsRequest = z.strictObject({ digests: z.array(hexDigest).max(MAX_DIGESTS_PER_REQUEST) });
+export const missingObjects = z.object({ missing: z.array(z.string()) });
+
+export type TreeEntry = z.output<typeof treeEntry>;
+export type DiffEntry = z.output<typeof diffEntry>;
+export type TreeSummary = z.output<typeof treeSummary>;
+export type OperationTreeSummaries = z.output<typeof operationTrees>;
+export type MissingObjects = z.output<typeof missingObjects>;
