@@ -22,6 +22,9 @@ export interface Store {
    */
   create(key: string, bytes: Buffer): Promise<void>;
 
+  /** `create` by the route that large values take, in a store that has a second route. For `probeStore`. */
+  createInParts?(key: string, bytes: Buffer): Promise<void>;
+
   /** The whole value or the part of `range` that exists; undefined if the key does not. A cut transfer throws. */
   read(key: string, range?: ByteRange): Promise<Buffer | undefined>;
 

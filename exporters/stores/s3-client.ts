@@ -1,0 +1,72 @@
+import type { IncomingMessage } from "node:http";
+import { S3Client } from "@aws-sdk/client-s3";
+import { HandoffError } from "../format/errors.js";
+import { isKeyName } from "./keys.js";
+
+export interface S3Address {
+  bucket: string;
+  /** Empty, or ending in "/". */
+  prefix: string;
+}
+
+export function parseS3Url(text: string): S3Address {
+  const [bucket = "", ...names] = text.slice("s3://".length).replace(/\/$/, "").split("/");
+  if (!text.startsWith("s3://") || ![bucket, ...names].every(isKeyName)) {
+    // The text is not repeated, because a mistaken URL may hold a password.
+    throw new HandoffError(
+      "config_invalid",
+      "HANDOFF_STORE_URL must be s3://bucket or s3://bucket/prefix, with names of A-Za-z0-9._- only. " +
+        "The server goes in AWS_ENDPOINT_URL, and credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
+    );
+  }
+  return { bucket, prefix: names.map((name) => `${name}/`).join("") };
+}
+
+/** Whatever `env` leaves out comes from the SDK's usual chain: profiles, web identity, instance roles. */
+export function createS3Client(env: Record<string, string | undefined>, idleMs: number): S3Client {
+  const endpoint = env.AWS_ENDPOINT_URL_S3 || env.AWS_ENDPOINT_URL || undefined;
+  if (endpoint && !(/^https?:\/\//.test(endpoint) && URL.canParse(endpoint))) {
+    throw new HandoffError("config_invalid", "AWS_ENDPOINT_URL must be a URL that starts with http:// or https://");
+  }
+  const { AWS_ACCESS_KEY_ID: accessKeyId, AWS_SECRET_ACCESS_KEY: secretAccessKey } = env;
+  const client = new S3Client({
+    endpoint,
+    forcePathStyle: endpoint !== undefined,
+    region: env.AWS_REGION || env.AWS_DEFAULT_REGION || (endpoint && "us-east-1"),
+    followRegionRedirects: endpoint === undefined,
+    profile: env.AWS_PROFILE || undefined,
+    credentials:
+      accessKeyId && secretAccessKey
+        ? { accessKeyId, secretAccessKey, sessionToken: env.AWS_SESSION_TOKEN || undefined }
+        : undefined,
+    // The store retries, because the SDK's retries end at the headers and miss a body that breaks.
+    maxAttempts: 1,
+    // Writes bring their own checksum, and readers hash what they read against its digest.
+    requestChecksumCalculation: "WHEN_REQUIRED",
+    responseChecksumValidation: "WHEN_REQUIRED",
+    // With it, the SDK opens a new connection for every pack.
+    expectContinueHeader: false,
+    requestHandler: { connectionTimeout: idleMs, socketTimeout: idleMs },
+  });
+
+  client.middlewareStack.add(
+    (next) => (args) => {
+      const { headers } = args.request as { headers: Record<string, string> };
+      // The signature covers the checksum header, so signing the body would only hash it again, on both ends.
+      if (headers["x-amz-checksum-sha256"]) headers["x-amz-content-sha256"] = "UNSIGNED-PAYLOAD";
+      return next(args);
+    },
+    { step: "build", name: "hashBodyOnce" },
+  );
+  client.middlewareStack.add(
+    (next) => async (args) => {
+      const result = await next(args);
+      // The SDK's socket timeout is not reliably armed once headers have arrived. This also covers XML bodies.
+      const { body } = result.response as { body: IncomingMessage };
+      if (!body.complete) body.setTimeout(idleMs, () => body.destroy(new Error(`no bytes arrived for ${idleMs} ms`)));
+      return result;
+    },
+    { step: "deserialize", priority: "low", name: "bodyIdleDeadline" },
+  );
+  return client;
+}

@@ -1,0 +1,150 @@
+import { once } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
+import { type Job, Queue as JobQueue, WaitingError, Worker } from "bullmq";
+import { Redis, type RedisOptions } from "ioredis";
+import { HandoffError, messageOf } from "../../exporters/format/errors.js";
+import type { Logger } from "../log.js";
+import { type Handler, Handlers, nameOf } from "./handlers.js";
+import type { Consumer, Queue, Wakeup } from "./queue.js";
+
+/** Requests wait on an announcement, and a lost one only delays work until the ledger repeats it. */
+const ANSWER_MS = 2000;
+const RECONNECT_MAX_MS = 1000;
+/** How soon a dead worker's job is delivered again. Too short costs only a repeated wake-up. */
+const LOCK_MS = 10_000;
+const STALLED_CHECK_MS = 5000;
+const EVENTS_KEPT = 100;
+const FIX = "Check that Redis or Valkey is running, and that HANDOFF_REDIS_URL leads to it";
+
+/**
+ * Wake-ups as BullMQ jobs. No job has an id of ours, because an id swallows new jobs for as long as its own is
+ * retained. Waiting duplicates are merged by a deduplication key, which is dropped before the handler starts.
+ */
+export class BullQueue implements Queue {
+  readonly #url: string;
+  readonly #name: string;
+  readonly #log: Logger;
+  readonly #redis: Redis;
+  readonly #jobs: JobQueue<Wakeup>;
+  readonly #consumers = new Set<Consumer>();
+  /** Settles when the first attempt to connect has, either way. */
+  readonly #firstAttempt: Promise<unknown>;
+  /** Why Redis cannot be reached, while it cannot. */
+  #outage: Error | undefined;
+
+  constructor(url: string, namespace: string, log: Logger) {
+    if (!/^rediss?:\/\//.test(url) || !URL.canParse(url)) {
+      throw new HandoffError(
+        "config_invalid",
+        "HANDOFF_REDIS_URL must be a URL that starts with redis:// or rediss://",
+      );
+    }
+    this.#url = url;
+    // The braces keep all of a queue's keys in one slot, for proxies in front of a cluster.
+    this.#name = `{${encodeURIComponent(namespace)}}`;
+    this.#log = log;
+    this.#redis = this.#connect({ enableOfflineQueue: false, maxRetriesPerRequest: 0, commandTimeout: ANSWER_MS });
+    this.#redis.on("error", (error) => {
+      if (!this.#outage) log.warn({ error }, "the queue is unreachable; no work is lost");
+      this.#outage = error;
+    });
+    this.#redis.on("ready", () => {
+      if (this.#outage) log.info({}, "the queue is reachable again");
+      this.#outage = undefined;
+    });
+    this.#firstAttempt = once(this.#redis, "ready", { signal: AbortSignal.timeout(ANSWER_MS) }).catch(() => {});
+    this.#jobs = new JobQueue(this.#name, {
+      connection: this.#redis,
+      prefix: "handoff",
+      // BullMQ checks once, and a check cut short by an outage would fail every later call.
+      skipVersionCheck: true,
+      streams: { events: { maxLen: EVENTS_KEPT } },
+      defaultJobOptions: { removeOnComplete: true, removeOnFail: true },
+    });
+    this.#jobs.on("error", (error) => log.debug({ error }, "queue error"));
+  }
+
+  async announce(wakeup: Wakeup): Promise<void> {
+    await this.#promptly(() => this.#jobs.add(wakeup.kind, wakeup, { deduplication: { id: nameOf(wakeup) } }));
+  }
+
+  depth(): Promise<number> {
+    return this.#promptly(() => this.#jobs.getWaitingCount());
+  }
+
+  async consume(handler: Handler, concurrency: number): Promise<Consumer> {
+    const handlers = new Handlers(handler, this.#log);
+    const connection = this.#connect({ maxRetriesPerRequest: null });
+    connection.on("error", (error) => this.#log.debug({ error }, "queue error"));
+    let stopping: Promise<void> | undefined;
+
+    const take = async (job: Job<Wakeup>, token?: string): Promise<void> => {
+      await job.removeDeduplicationKey();
+      if (!stopping) return handlers.run(job.data);
+      // Fetched as this consumer stopped, so it belongs to another.
+      await job.moveToWait(token);
+      throw new WaitingError();
+    };
+    const worker = new Worker(this.#name, take, {
+      connection,
+      prefix: "handoff",
+      concurrency,
+      skipVersionCheck: true,
+      lockDuration: LOCK_MS,
+      stalledInterval: STALLED_CHECK_MS,
+      // By default the second death of a worker fails its job for good.
+      maxStalledCount: Number.MAX_SAFE_INTEGER,
+      runRetryDelay: RECONNECT_MAX_MS,
+    });
+    worker.on("error", (error) => this.#log.debug({ error }, "queue error"));
+
+    const stop = async (): Promise<void> => {
+      const drained = worker.pause().catch(() => {});
+      await handlers.idle();
+      // Telling Redis that the last jobs are done only spares a repeated wake-up, so it is not waited for long.
+      if (connection.status === "ready") await atMost(ANSWER_MS, drained);
+      await atMost(ANSWER_MS, worker.close(true));
+      connection.disconnect();
+      this.#consumers.delete(consumer);
+    };
+    const consumer: Consumer = { stop: () => (stopping ??= stop()) };
+    this.#consumers.add(consumer);
+    return consumer;
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([...this.#consumers].map((consumer) => consumer.stop()));
+    const closed = this.#jobs.close();
+    this.#redis.disconnect();
+    await atMost(ANSWER_MS, closed);
+  }
+
+  #connect(options: RedisOptions): Redis {
+    return new Redis(this.#url, {
+      connectTimeout: ANSWER_MS,
+      disconnectTimeout: 0,
+      retryStrategy: (attempt) => Math.min(attempt * 100, RECONNECT_MAX_MS),
+      // After a failover the old primary keeps our connection and refuses writes.
+      reconnectOnError: (error) => error.message.startsWith("READONLY"),
+      ...options,
+    });
+  }
+
+  async #promptly<T>(call: () => Promise<T>): Promise<T> {
+    await this.#firstAttempt;
+    try {
+      if (this.#redis.status !== "ready") throw this.#outage ?? new Error("not connected");
+      return await call();
+    } catch (cause) {
+      const message = `the queue at ${new URL(this.#url).host} is unavailable: ${messageOf(cause)}. ${FIX}.`;
+      throw new HandoffError("queue_unavailable", message, { cause, details: { fix: FIX } });
+    }
+  }
+}
+
+/** Waits for work whose outcome does not matter. */
+async function atMost(ms: number, work: Promise<unknown>): Promise<void> {
+  const timer = new AbortController();
+  await Promise.race([work, sleep(ms, undefined, { signal: timer.signal })]).catch(() => {});
+  timer.abort();
+}
