@@ -66,7 +66,7 @@ function timesDiffer(a: Entry | undefined, b: Entry | undefined): boolean {
   return a?.mtime !== b?.mtime || contentOf(a).node !== contentOf(b).node;
 }
 
-function* pairByName(left: Entry[], right: Entry[]): Generator<[string, Entry | undefined, Entry | undefined]> {
+export function* pairByName(left: Entry[], right: Entry[]): Generator<[string, Entry | undefined, Entry | undefined]> {
   for (let i = 0, j = 0; i < left.length || j < right.length; ) {
     const a = left[i];
     const b = right[j];
