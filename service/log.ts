@@ -20,7 +20,7 @@ export async function openLog(level: string): Promise<Logger> {
   }
   if (level === "silent") return silentLog;
   const { default: pino } = await import("pino");
-  return pino(
+  const log: Logger = pino(
     {
       level,
       timestamp: pino.stdTimeFunctions.isoTime,
@@ -30,6 +30,7 @@ export async function openLog(level: string): Promise<Logger> {
     // Unbuffered, so that the last lines before a kill are not the ones lost.
     pino.destination({ fd: 2, sync: true }),
   );
+  return log;
 }
 
 /** Leaves out an error's other fields: clients hang whole requests on them, credentials included. */
