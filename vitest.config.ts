@@ -3,6 +3,7 @@ import { defineConfig } from "vitest/config";
 export default defineConfig({
   test: {
     include: ["test/**/*.test.ts"],
+    globalSetup: "test/support/global-setup.ts",
     testTimeout: 120_000,
     hookTimeout: 120_000,
     env: { AWS_EC2_METADATA_DISABLED: "true" },

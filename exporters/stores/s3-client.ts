@@ -64,9 +64,12 @@ export function createS3Client(env: Record<string, string | undefined>, idleMs: 
       // The SDK's socket timeout is not reliably armed once headers have arrived. This also covers XML bodies.
       const { body } = result.response as { body: IncomingMessage };
       if (!body.complete) body.setTimeout(idleMs, () => body.destroy(new Error(`no bytes arrived for ${idleMs} ms`)));
+      // After a 412, MinIO drops the next write on the same connection.
+      const { socket, statusCode } = body;
+      if (statusCode === 412) body.once("end", () => socket?.destroy());
       return result;
     },
-    { step: "deserialize", priority: "low", name: "bodyIdleDeadline" },
+    { step: "deserialize", priority: "low", name: "guardConnection" },
   );
   return client;
 }
