@@ -1,0 +1,81 @@
+import type { BigIntStats, Stats } from "node:fs";
+
+/** What `lstat` says of an entry, as far as it shows a change. A listing keeps its stamps end to end in one array. */
+export type Stamp = [mode: number, size: number, inode: number, mtimeMs: number, ctimeMs: number];
+export const STAMP_WIDTH = 5;
+
+/** Equal to nothing, so its entry is read again. */
+export const UNTRUSTED: Stamp = [Number.NaN, 0, 0, 0, 0];
+
+/** File times come from a clock that moves in ticks of up to 10 ms and lags the wall clock by as much. */
+export const TICK_MS = 25;
+/** Some file systems count in ones or twos of seconds. */
+const COARSE_TICK_MS = 2000 + TICK_MS;
+
+export function stampOf(stats: Stats): Stamp {
+  // A folder's content is compared entry by entry, so only what its own entry records matters.
+  if (stats.isDirectory()) return [stats.mode, 0, 0, stats.mtimeMs, 0];
+  return [stats.mode, stats.size, stats.ino, stats.mtimeMs, stats.ctimeMs];
+}
+
+/** The same stamp from the slower, exact form of `stat`. */
+export function exactStampOf(stats: BigIntStats): Stamp {
+  if (stats.isDirectory()) return [Number(stats.mode), 0, 0, milliseconds(stats.mtimeNs), 0];
+  return [
+    Number(stats.mode),
+    Number(stats.size),
+    Number(stats.ino),
+    milliseconds(stats.mtimeNs),
+    milliseconds(stats.ctimeNs),
+  ];
+}
+
+export function stampAt(stamps: ArrayLike<number>, index: number): Stamp {
+  const at = index * STAMP_WIDTH;
+  return [stamps[at], stamps[at + 1], stamps[at + 2], stamps[at + 3], stamps[at + 4]] as Stamp;
+}
+
+export function sameStamps(a: ArrayLike<number>, b: ArrayLike<number>): boolean {
+  if (a.length !== b.length) return false;
+  for (let at = 0; at < a.length; at++) if (a[at] !== b[at]) return false;
+  return true;
+}
+
+/** Whether any write made from `nowMs` on gets a later time than `timeMs`. */
+export function isPast(timeMs: number, nowMs: number): boolean {
+  return timeMs + (timeMs % 1000 === 0 ? COARSE_TICK_MS : TICK_MS) < nowMs;
+}
+
+/** A second write in the tick of the first leaves the stamp as it was, so a recent stamp proves nothing. */
+export function trustedStamp(stats: BigIntStats, readAtMs: number): Stamp {
+  const stamp = exactStampOf(stats);
+  return isPast(stamp[4], readAtMs) ? stamp : UNTRUSTED;
+}
+
+/** Whole microseconds since 1970, rounded down. */
+export function mtimeOf(stats: BigIntStats): number {
+  return Number(floorDivide(stats.mtimeNs, 1000n));
+}
+
+export function modeOf(stats: BigIntStats): number {
+  return Number(stats.mode) & 0o777;
+}
+
+/**
+ * The `utimes` argument for a recorded time. Node truncates to microseconds, so aiming at the middle of one absorbs
+ * float error. It is text because Node replaces a negative number with the current time.
+ */
+export function utimeOf(microseconds: number): string {
+  const seconds = Math.trunc(microseconds / 1e6);
+  return String(seconds + (microseconds - seconds * 1e6 + (microseconds < 0 ? -0.5 : 0.5)) / 1e6);
+}
+
+// Rounds as Node does for `mtimeMs`.
+function milliseconds(nanoseconds: bigint): number {
+  const seconds = floorDivide(nanoseconds, 1_000_000_000n);
+  return Number(seconds) * 1000 + Number(nanoseconds - seconds * 1_000_000_000n) / 1e6;
+}
+
+function floorDivide(value: bigint, unit: bigint): bigint {
+  return (value < 0n ? value - unit + 1n : value) / unit;
+}
