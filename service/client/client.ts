@@ -1,0 +1,77 @@
+import type { Identity } from "../api/access.js";
+import type { Operation } from "../api/operation.js";
+import type { OperationInput } from "../api/requests.js";
+import { isSettled } from "../api/states.js";
+import { type ClientOptions, Connection } from "./connection.js";
+import { Files, type Source } from "./files.js";
+import { Holds, type LogChunk, Operations, type SubmitOptions, type WaitOptions } from "./operations.js";
+import { Environments, Events, Keys, Maintenance, Sandboxes, Workspaces } from "./resources.js";
+import type { PullOptions, PullResult } from "./sync/pull.js";
+import type { PushOptions, PushPreview, PushResult } from "./sync/push.js";
+import type { Peer } from "./sync/remote.js";
+
+export interface RunOptions extends SubmitOptions, Pick<WaitOptions, "until"> {
+  onLog?: (chunk: LogChunk) => void;
+}
+
+export class HandoffClient {
+  readonly workspaces: Workspaces;
+  readonly operations: Operations;
+  readonly holds: Holds;
+  readonly files: Files;
+  readonly sandboxes: Sandboxes;
+  readonly environments: Environments;
+  readonly events: Events;
+  readonly keys: Keys;
+  readonly maintenance: Maintenance;
+  readonly #peer: Peer;
+
+  constructor(options: ClientOptions = {}) {
+    const api = new Connection(options);
+    this.workspaces = new Workspaces(api);
+    this.operations = new Operations(api);
+    this.holds = new Holds(api);
+    this.files = new Files(api);
+    this.sandboxes = new Sandboxes(api);
+    this.environments = new Environments(api);
+    this.events = new Events(api);
+    this.keys = new Keys(api);
+    this.maintenance = new Maintenance(api);
+    this.#peer = { api, workspaces: this.workspaces, operations: this.operations, home: options.home };
+  }
+
+  whoami(): Promise<Identity> {
+    return this.#peer.api.get("/whoami");
+  }
+
+  /** Submits, and waits until it has ended or needs a person. A failed operation is returned, not thrown. */
+  async run(workspace: string, request: OperationInput, options: RunOptions = {}): Promise<Operation> {
+    const { onLog, until, signal } = options;
+    let operation = await this.operations.submit(workspace, request, options);
+    if (onLog) {
+      for await (const chunk of this.operations.logs(operation.id, { follow: true, until, signal })) onLog(chunk);
+    }
+    if (until === "ended" || !isSettled(operation)) {
+      operation = await this.operations.wait(operation.id, { until, signal });
+    }
+    return operation;
+  }
+
+  /** Imports a folder, uploading only what the service lacks, and waits like `run`. */
+  async push(folder: string, workspace: string, options: PushOptions = {}): Promise<PushResult> {
+    const { push } = await import("./sync/push.js");
+    return push(this.#peer, folder, workspace, options);
+  }
+
+  /** What `push` would do. Writes nothing, here or there. */
+  async previewPush(folder: string, workspace: string, options: PushOptions = {}): Promise<PushPreview> {
+    const { previewPush } = await import("./sync/push.js");
+    return previewPush(this.#peer, folder, workspace, options);
+  }
+
+  /** Brings a folder to a version or a result. Throws `local_changes`, having changed nothing, rather than lose work. */
+  async pull(folder: string, source: Source, options: PullOptions = {}): Promise<PullResult> {
+    const { pull } = await import("./sync/pull.js");
+    return pull(this.#peer, folder, source, options);
+  }
+}

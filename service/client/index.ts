@@ -1,0 +1,14 @@
+export { HandoffError } from "../../exporters/format/errors.js";
+export type { DiffEntry, TreeEntry } from "../api/files.js";
+export type { Hold, Operation, OperationState } from "../api/operation.js";
+export type { OperationInput } from "../api/requests.js";
+export type { Event, Page, Sandbox, Version, Workspace } from "../api/resources.js";
+export { hasEnded, needsPerson } from "../api/states.js";
+export { HandoffClient, type RunOptions } from "./client.js";
+export type { ClientOptions, Listing } from "./connection.js";
+export { ApiError } from "./errors.js";
+export type { Source } from "./files.js";
+export type { LogChunk } from "./operations.js";
+export type { Progress } from "./sync/folder.js";
+export type { PullOptions, PullResult } from "./sync/pull.js";
+export type { PushOptions, PushPreview, PushResult } from "./sync/push.js";

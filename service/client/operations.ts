@@ -1,0 +1,161 @@
+import type { OperationTreeSummaries } from "../api/files.js";
+import type { Availability, Hold, LogPage, Operation, OperationState } from "../api/operation.js";
+import type { OperationInput } from "../api/requests.js";
+import { hasEnded, isSettled } from "../api/states.js";
+import { type Abortable, type Connection, type Listing, type Paging, POLL_SECONDS, route } from "./connection.js";
+
+export interface SubmitOptions extends Abortable {
+  /** Default: a random one, which makes resends safe. Give your own to also cover a restart of your program. */
+  idempotencyKey?: string;
+}
+
+export interface WaitOptions extends Abortable {
+  /** `settled` (the default) also returns when it needs a person. */
+  until?: "settled" | "ended";
+  /** Returns the operation as it is after this long. Default: no limit. */
+  timeoutSeconds?: number;
+}
+
+export interface LogChunk {
+  stream: "stdout" | "stderr";
+  text: string;
+}
+
+export function idempotencyHeader(key: string | undefined): Record<string, string> {
+  return { "idempotency-key": key ?? process.getBuiltinModule("crypto").randomUUID() };
+}
+
+function isOver(operation: Operation, until: WaitOptions["until"]): boolean {
+  return until === "ended" ? hasEnded(operation) : isSettled(operation);
+}
+
+export class Operations {
+  readonly #api: Connection;
+
+  constructor(api: Connection) {
+    this.#api = api;
+  }
+
+  /** Returns once the service has the request. Creates the workspace if need be. */
+  submit(workspace: string, request: OperationInput, options: SubmitOptions = {}): Promise<Operation> {
+    return this.#api.post(route`/workspaces/${workspace}/operations`, request, {
+      headers: idempotencyHeader(options.idempotencyKey),
+      signal: options.signal,
+      repeatable: true,
+    });
+  }
+
+  get(id: string): Promise<Operation> {
+    return this.#api.get(route`/operations/${id}`);
+  }
+
+  /** Newest first. */
+  list(
+    filter: Paging & { workspace?: string; task?: string; state?: OperationState; salvage?: boolean } = {},
+  ): Listing<Operation> {
+    return this.#api.list("/operations", filter);
+  }
+
+  /** Aborting or timing out stops the wait, never the operation. */
+  async wait(id: string, { until = "settled", timeoutSeconds, signal }: WaitOptions = {}): Promise<Operation> {
+    const deadline = Date.now() + (timeoutSeconds ?? Number.POSITIVE_INFINITY) * 1000;
+    for (;;) {
+      const wait = Math.min(POLL_SECONDS, Math.max(0, Math.ceil((deadline - Date.now()) / 1000)));
+      const operation = await this.#api.get<Operation>(route`/operations/${id}`, { wait, until }, signal);
+      if (isOver(operation, until) || Date.now() >= deadline) return operation;
+    }
+  }
+
+  /** The log so far. With `follow`, also what comes for as long as `wait` would wait. */
+  async *logs(
+    id: string,
+    { follow, until, signal }: Omit<WaitOptions, "timeoutSeconds"> & { follow?: boolean } = {},
+  ): AsyncGenerator<LogChunk> {
+    let offsets = { stdout: 0, stderr: 0 };
+    for (let wait = follow ? POLL_SECONDS : 0; ; ) {
+      const page = await this.#api.get<LogPage>(route`/operations/${id}/logs`, { ...offsets, wait }, signal);
+      for (const stream of ["stdout", "stderr"] as const) if (page[stream]) yield { stream, text: page[stream] };
+      offsets = page.next;
+      if (page.done) return;
+      if (page.stdout || page.stderr) continue;
+      if (wait === 0) return;
+      const operation = await this.get(id);
+      // One more read, for what was printed between the empty page and the end.
+      if (isOver(operation, until)) wait = 0;
+      // The log route does not wait while a person is needed.
+      else if (isSettled(operation)) await this.wait(id, { until, timeoutSeconds: 1, signal });
+    }
+  }
+
+  /** The log from the given byte offsets, for callers that keep their own place. */
+  logPage(id: string, offsets: Partial<LogPage["next"]> = {}): Promise<LogPage> {
+    return this.#api.get(route`/operations/${id}/logs`, offsets);
+  }
+
+  /** What it started from, what it left before any merge, and what it would leave if it has not run. */
+  trees(id: string): Promise<OperationTreeSummaries> {
+    return this.#api.get(route`/operations/${id}/trees`);
+  }
+
+  /** `digest` is the operation digest that the approver saw. */
+  approve(id: string, request: { digest: string }): Promise<Operation> {
+    return this.#api.post(route`/operations/${id}/approve`, request);
+  }
+
+  reject(id: string, request: { reason?: string } = {}): Promise<Operation> {
+    return this.#api.post(route`/operations/${id}/reject`, request);
+  }
+
+  cancel(id: string): Promise<Operation> {
+    return this.#api.post(route`/operations/${id}/cancel`, {}, { repeatable: true });
+  }
+
+  /** Reads the stored bytes now. The answer is in `availability`. */
+  check(id: string): Promise<Operation> {
+    return this.#api.post(route`/operations/${id}/check`, {}, { repeatable: true });
+  }
+
+  /** Every check so far, newest first. */
+  checks(id: string, paging?: Paging): Listing<Availability> {
+    return this.#api.list(route`/operations/${id}/checks`, paging);
+  }
+
+  review(
+    id: string,
+    request: { verdict: "accept" | "decline"; treeDigest?: string; note?: string },
+  ): Promise<Operation> {
+    return this.#api.post(route`/operations/${id}/review`, request);
+  }
+}
+
+/** Each resolver takes the held operation's id. `hold` is the digest of the hold that the caller saw. */
+export class Holds {
+  readonly #api: Connection;
+
+  constructor(api: Connection) {
+    this.#api = api;
+  }
+
+  /** Open holds, oldest first. With `operation`, all that it ever had. */
+  list(filter: Paging & { workspace?: string; operation?: string } = {}): Listing<Hold> {
+    return this.#api.list("/holds", filter);
+  }
+
+  /** Looks for the result and never runs the action. A fruitless look leaves it held, with `hold.lastLook`. */
+  recover(id: string, request: { hold?: string } = {}): Promise<Operation> {
+    return this.#api.post(route`/operations/${id}/recover`, request);
+  }
+
+  /** Runs the action again, as the new operation that this returns. */
+  reExecute(id: string, request: { hold: string; acknowledgeRepeatedEffects: true }): Promise<Operation> {
+    return this.#api.post(route`/operations/${id}/re-execute`, request);
+  }
+
+  abandon(id: string, request: { hold?: string } = {}): Promise<Operation> {
+    return this.#api.post(route`/operations/${id}/abandon`, request);
+  }
+
+  merge(id: string, request: { hold: string; choices?: Record<string, "operation" | "head"> }): Promise<Operation> {
+    return this.#api.post(route`/operations/${id}/merge`, request);
+  }
+}

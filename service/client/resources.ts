@@ -1,0 +1,209 @@
+import type { CreatedKey, EnvironmentSummary, KeyRequest } from "../api/access.js";
+import type { SettingsRequest } from "../api/requests.js";
+import type {
+  ApiKey,
+  Deletion,
+  DoctorReport,
+  DrainReport,
+  Event,
+  GcReport,
+  Page,
+  RebuildReport,
+  Sandbox,
+  ScrubReport,
+  Version,
+  Workspace,
+} from "../api/resources.js";
+import { type Abortable, type Connection, type Listing, type Paging, POLL_SECONDS, route } from "./connection.js";
+
+export class Workspaces {
+  readonly #api: Connection;
+
+  constructor(api: Connection) {
+    this.#api = api;
+  }
+
+  list(paging?: Paging): Listing<Workspace> {
+    return this.#api.list("/workspaces", paging);
+  }
+
+  get(name: string): Promise<Workspace> {
+    return this.#api.get(route`/workspaces/${name}`);
+  }
+
+  /** Creates it if need be. Settings left out keep their value; null returns one to its default. */
+  set(name: string, settings: SettingsRequest = {}): Promise<Workspace> {
+    return this.#api.json("PUT", route`/workspaces/${name}`, { json: settings, repeatable: true });
+  }
+
+  delete(name: string): Promise<Deletion> {
+    return this.#api.json("DELETE", route`/workspaces/${name}`);
+  }
+
+  fork(name: string, request: { name: string; version?: number }): Promise<Workspace> {
+    return this.#api.post(route`/workspaces/${name}/forks`, request);
+  }
+
+  /** Newest first. */
+  versions(name: string, paging?: Paging): Listing<Version> {
+    return this.#api.list(route`/workspaces/${name}/versions`, paging);
+  }
+
+  version(name: string, version: number | "head" = "head"): Promise<Version> {
+    return this.#api.get(route`/workspaces/${name}/versions/${version}`);
+  }
+}
+
+export interface AttachRequest {
+  workspace: string;
+  /** The absolute path of the folder inside the sandbox. */
+  root: string;
+  environment?: string;
+  externalId?: string;
+  task?: string;
+  mode?: "adopt" | "restore";
+}
+
+export class Sandboxes {
+  readonly #api: Connection;
+
+  constructor(api: Connection) {
+    this.#api = api;
+  }
+
+  /** Live ones, unless `all`. */
+  list(filter: Paging & { workspace?: string; environment?: string; all?: boolean } = {}): Listing<Sandbox> {
+    return this.#api.list("/sandboxes", filter);
+  }
+
+  get(id: string): Promise<Sandbox> {
+    return this.#api.get(route`/sandboxes/${id}`);
+  }
+
+  attach(request: AttachRequest): Promise<Sandbox> {
+    return this.#api.post("/sandboxes", request);
+  }
+
+  detach(id: string): Promise<Sandbox> {
+    return this.#api.post(route`/sandboxes/${id}/detach`, {});
+  }
+
+  /** Releases it, so that the next operation gets a fresh one. A busy sandbox comes back `retiring`. */
+  replace(id: string): Promise<Sandbox> {
+    return this.#api.post(route`/sandboxes/${id}/replace`, {});
+  }
+}
+
+export class Environments {
+  readonly #api: Connection;
+
+  constructor(api: Connection) {
+    this.#api = api;
+  }
+
+  list(): Promise<{ items: EnvironmentSummary[] }> {
+    return this.#api.get("/environments");
+  }
+
+  /** Repeats passes until no sandbox is busy. `moved` and the lists of names cover all of them. */
+  async drain(
+    name: string,
+    options: Abortable & { to?: string; dryRun?: boolean; onPass?: (soFar: DrainReport) => void } = {},
+  ): Promise<DrainReport> {
+    const { to, dryRun, signal, onPass } = options;
+    for (let before: DrainReport | undefined; ; ) {
+      const path = route`/environments/${name}/drain`;
+      const pass = await this.#api.post<DrainReport>(path, { to, dryRun }, { signal, repeatable: true });
+      const report = {
+        ...pass,
+        moved: [...(before?.moved ?? []), ...pass.moved],
+        workspaces: [...new Set([...(before?.workspaces ?? []), ...pass.workspaces])],
+        staleApprovals: [...new Set([...(before?.staleApprovals ?? []), ...pass.staleApprovals])],
+      };
+      if (dryRun || report.busy.length === 0) return report;
+      onPass?.(report);
+      before = report;
+    }
+  }
+}
+
+export interface EventFilter {
+  /** Resumes after this event. `now` skips the past. */
+  cursor?: string;
+  workspace?: string;
+  operation?: string;
+}
+
+export class Events {
+  readonly #api: Connection;
+
+  constructor(api: Connection) {
+    this.#api = api;
+  }
+
+  /** One page, oldest first. The feed has no end, so `nextCursor` is never null. */
+  page(filter: EventFilter & { limit?: number } = {}): Promise<Page<Event>> {
+    return this.#api.get("/events", filter);
+  }
+
+  /** Each event once and in order, across lost connections. Keep an event's `cursor` to resume after it. */
+  async *follow({ signal, cursor, ...filter }: EventFilter & Abortable = {}): AsyncGenerator<Event> {
+    // The first request does not wait, so `now` is pinned before a resend could move it.
+    for (let wait = 0; ; wait = POLL_SECONDS) {
+      const page = await this.#api.get<Page<Event>>("/events", { ...filter, cursor, wait }, signal);
+      yield* page.items;
+      cursor = page.nextCursor ?? cursor;
+    }
+  }
+}
+
+export class Keys {
+  readonly #api: Connection;
+
+  constructor(api: Connection) {
+    this.#api = api;
+  }
+
+  /** `key` is shown this once. */
+  create(request: KeyRequest): Promise<CreatedKey> {
+    return this.#api.post("/keys", request);
+  }
+
+  list(paging?: Paging): Listing<ApiKey> {
+    return this.#api.list("/keys", paging);
+  }
+
+  revoke(id: string): Promise<ApiKey> {
+    return this.#api.json("DELETE", route`/keys/${id}`);
+  }
+}
+
+/** For operators of the default tenant. */
+export class Maintenance {
+  readonly #api: Connection;
+
+  constructor(api: Connection) {
+    this.#api = api;
+  }
+
+  doctor(): Promise<DoctorReport> {
+    return this.#api.get("/maintenance/doctor");
+  }
+
+  gc(request: { dryRun?: boolean; graceSeconds?: number } = {}): Promise<GcReport> {
+    return this.#api.post("/maintenance/gc", request);
+  }
+
+  /** `sample` is the share of packs to read, up to 1. */
+  scrub(request: { sample?: number } = {}): Promise<ScrubReport> {
+    return this.#api.post("/maintenance/scrub", request);
+  }
+
+  rebuild(): Promise<RebuildReport> {
+    return this.#api.post("/maintenance/rebuild", {});
+  }
+
+  deleteTenant(tenant: string): Promise<Deletion> {
+    return this.#api.json("DELETE", route`/tenants/${tenant}`);
+  }
+}

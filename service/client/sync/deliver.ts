@@ -1,0 +1,83 @@
+import { lstatSync, type Stats } from "node:fs";
+import { applyBatch } from "../../../exporters/directory/apply.js";
+import { batchesFor } from "../../../exporters/directory/plan.js";
+import type { Step } from "../../../exporters/directory/steps.js";
+import { HandoffError } from "../../../exporters/format/errors.js";
+import { CHUNK_BYTES } from "../../../exporters/format/limits.js";
+import { diskPath } from "../../../exporters/format/names.js";
+import type { ObjectSource } from "../../../exporters/format/pack.js";
+import type { Entry } from "../../../exporters/format/tree.js";
+import type { Change } from "../../../exporters/format/tree-diff.js";
+import { type Folder, whenAbsent } from "./folder.js";
+
+interface Delivery {
+  /** When the folder's scan began. If given, a file edited since then stops the delivery. */
+  scannedAt: number | undefined;
+  onBytes(bytes: number): void;
+}
+
+/** Downloads each batch while the one before it is written. */
+export async function deliver(
+  folder: Folder,
+  changes: Change[][],
+  source: ObjectSource,
+  delivery: Delivery,
+): Promise<void> {
+  const { scannedAt, onBytes } = delivery;
+  const scanned = new Map(scannedAt === undefined ? [] : changes.flat().map(({ path, before }) => [path, before]));
+  const batches = batchesFor(changes, source, { keepTimes: true });
+  let bytes = 0;
+  try {
+    for (let next = await batches.next(); !next.done; ) {
+      const batch = next.value;
+      const coming = batches.next();
+      // The rejection is delivered when its turn comes.
+      coming.catch(() => {});
+      if (scannedAt !== undefined) refuseLateEdits(folder.root, batch.steps, scanned, scannedAt);
+      await applyBatch(folder.root, batch, { cache: folder.cache });
+      for (const step of batch.steps) bytes += bytesOf(step);
+      onBytes(bytes);
+      next = await coming;
+    }
+  } finally {
+    await batches.return(undefined);
+  }
+}
+
+/** A download can take minutes, and people keep typing. */
+function refuseLateEdits(
+  root: string,
+  steps: Step[],
+  scanned: Map<string, Entry | undefined>,
+  scannedAt: number,
+): void {
+  for (const { op, path } of steps) {
+    if (op === "attributes" || op === "chunk" || op === "keep") continue;
+    const stats = fileAt(root, path);
+    if (!stats) continue;
+    const before = scanned.get(path);
+    const same =
+      before?.type === "file"
+        ? before.size === stats.size && Math.abs(before.mtime / 1000 - stats.mtimeMs) < 1
+        : stats.ctimeMs < scannedAt;
+    if (same) continue;
+    const message = `${path} was edited during the pull, which stopped there; pull again to see what is left`;
+    throw new HandoffError("local_changes", message, { details: { paths: [path] } });
+  }
+}
+
+function fileAt(root: string, path: string): Stats | undefined {
+  try {
+    const stats = lstatSync(diskPath(root, path), { throwIfNoEntry: false });
+    return stats?.isFile() ? stats : undefined;
+  } catch (error) {
+    return whenAbsent(error);
+  }
+}
+
+/** A chunk step has no size, so a file's last chunk counts as a whole one until the file is finished. */
+function bytesOf(step: Step): number {
+  if (step.op === "file") return step.size;
+  if (step.op === "finish") return step.size - step.chunks.length * CHUNK_BYTES;
+  return step.op === "chunk" || step.op === "keep" ? CHUNK_BYTES : 0;
+}

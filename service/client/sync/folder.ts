@@ -1,0 +1,138 @@
+import { mkdir, readFile, realpath, stat } from "node:fs/promises";
+import { basename, dirname, join, relative, resolve } from "node:path";
+import envPaths from "env-paths";
+import { type Scan, scanDirectory } from "../../../exporters/directory/scan.js";
+import { StatCache } from "../../../exporters/directory/stat-cache.js";
+import { sha256 } from "../../../exporters/format/digest.js";
+import { HandoffError, hasCode } from "../../../exporters/format/errors.js";
+import { hasEnded } from "../../api/states.js";
+import { ifFound } from "../errors.js";
+import { saveWhole } from "../save.js";
+import type { Base, Peer } from "./remote.js";
+
+export interface Progress {
+  phase: "scan" | "upload" | "download";
+  bytes: number;
+  totalBytes: number;
+}
+
+/** What a folder and a workspace last had in common. */
+export interface Synced {
+  /** What the folder was made to hold, or sent. */
+  base: Base;
+  /** What a push merges from, where that differs: salvage never reached the head, so all of it counts as edits. */
+  pushBase?: Base | null;
+  /** Topmost paths of `base` that the folder lacked then. */
+  absent: string[];
+  /** Those of them that it has never held. */
+  unseen: string[];
+  /** Tells a folder made anew at the same path, whose missing files nobody deleted. */
+  identity: string;
+}
+
+export interface Memory {
+  synced?: Synced;
+  /** A push that had not ended. It becomes `synced` if it completes. */
+  pushing?: Synced & { base: { operation: string } };
+  /** Targets of unfinished pulls. What they wrote is no local edit. */
+  pulling?: Base[];
+}
+
+const MEMORY_FORMAT = 1;
+/** The pattern of the files that an interrupted pull leaves. */
+export const HALF_WRITTEN = `.handoff-${"[0-9a-f]".repeat(16)}.part`;
+
+/** A local folder, and what is remembered about it elsewhere. */
+export class Folder {
+  readonly root: string;
+  /** Handoff's own home, if it lies inside. */
+  readonly homeInside: string | undefined;
+  readonly cache: StatCache;
+  readonly #records: string;
+
+  private constructor(root: string, home: string, records: string, cache: StatCache) {
+    const inside = relative(root, home);
+    if (inside === "") throw new HandoffError("invalid_path", `${root} is Handoff's own home; name another folder`);
+    this.root = root;
+    this.homeInside = inside === ".." || inside.startsWith("../") ? undefined : inside;
+    this.cache = cache;
+    this.#records = records;
+  }
+
+  /** The folder need not exist yet. */
+  static async open(path: string, givenHome: string | undefined): Promise<Folder> {
+    const root = await realPathOf(path);
+    const home = await realPathOf(givenHome || process.env.HANDOFF_HOME || envPaths("handoff", { suffix: "" }).data);
+    const records = join(home, "folders", sha256(root));
+    return new Folder(root, home, records, await StatCache.load(join(records, "stat-cache")));
+  }
+
+  async exists(): Promise<boolean> {
+    const stats = await stat(this.root).catch(whenAbsent);
+    if (stats && !stats.isDirectory()) throw new HandoffError("invalid_path", `${this.root} is not a folder`);
+    return stats !== undefined;
+  }
+
+  async identity(): Promise<string> {
+    const { ino, birthtimeMs } = await stat(this.root);
+    return `${ino}:${birthtimeMs}`;
+  }
+
+  scan(exclude: string[], options: { gitignore?: boolean; onProgress?: (progress: Progress) => void }): Promise<Scan> {
+    const { gitignore, onProgress } = options;
+    return scanDirectory(this.root, {
+      cache: this.cache,
+      untouched: true,
+      gitignore,
+      exclude: this.homeInside ? [...exclude, literalPattern(this.homeInside)] : exclude,
+      onProgress: onProgress && (({ bytes, totalBytes }) => onProgress({ phase: "scan", bytes, totalBytes })),
+    });
+  }
+
+  /** Forgetting is safe: without a base, push and pull refuse to replace anything. */
+  async recall(peer: Peer, workspaceId: string): Promise<Memory> {
+    const memory = parseMemory(await readFile(this.#memoryFile(workspaceId), "utf8").catch(whenAbsent));
+    if (!memory.pushing) return memory;
+    const operation = await ifFound(peer.operations.get(memory.pushing.base.operation));
+    if (operation?.state === "completed") return { synced: memory.pushing };
+    return operation && !hasEnded(operation) ? memory : { ...memory, pushing: undefined };
+  }
+
+  async remember(workspaceId: string, memory: Memory): Promise<void> {
+    await mkdir(this.#records, { recursive: true, mode: 0o700 });
+    await saveWhole(this.#memoryFile(workspaceId), JSON.stringify({ format: MEMORY_FORMAT, ...memory }));
+  }
+
+  saveCache(): Promise<void> {
+    return this.cache.save(join(this.#records, "stat-cache"));
+  }
+
+  // A workspace's id is random, so it names the service too, at whatever address that is reached.
+  #memoryFile(workspaceId: string): string {
+    return join(this.#records, `${sha256(workspaceId)}.json`);
+  }
+}
+
+/** The gitignore pattern that matches one path and nothing else. */
+export function literalPattern(path: string): string {
+  return `/${path.replace(/[\\*?[\] ]/g, "\\$&").replace(/[\r\n]/g, "?")}`;
+}
+
+function parseMemory(text: string | undefined): Memory {
+  try {
+    const { format, ...memory } = JSON.parse(text ?? "{}");
+    return format === MEMORY_FORMAT ? memory : {};
+  } catch {
+    return {};
+  }
+}
+
+async function realPathOf(path: string): Promise<string> {
+  if (path === "") throw new HandoffError("invalid_path", "the folder's name is empty; use . for the current one");
+  const real = await realpath(path).catch(whenAbsent);
+  return real ?? join(await realPathOf(dirname(resolve(path))), basename(resolve(path)));
+}
+
+export function whenAbsent(error: unknown): undefined {
+  if (!hasCode(error, "ENOENT", "ENOTDIR")) throw error;
+}

@@ -1,0 +1,161 @@
+import { exclusionsOf } from "../../../exporters/directory/exclusions.js";
+import { isWithin } from "../../../exporters/format/names.js";
+import { type Entry, type FolderEntry, sameContent, type TreeRef } from "../../../exporters/format/tree.js";
+import { type Change, contentOf } from "../../../exporters/format/tree-diff.js";
+import { childPath, findEntry, rootEntry, type TreeReader } from "../../../exporters/format/tree-reader.js";
+import { HALF_WRITTEN } from "./folder.js";
+
+export interface PullSides {
+  local: TreeRef;
+  target: TreeRef;
+  /** The last sync, then the targets of unfinished pulls. A local entry that matches any of them is no edit. */
+  bases: TreeRef[];
+  /** Paths of the last sync that the folder did not hold. */
+  absent: ReadonlySet<string>;
+  /** Paths that exist locally but were not scanned. */
+  unscanned: string[];
+  overwrite: boolean;
+  /** Whether a missing file was deleted on purpose. */
+  keepDeletions: boolean;
+}
+
+export interface PullPlan {
+  /** By depth, so a folder precedes its content, with removals first. */
+  changes: Change[][];
+  /** Local work that the pull would destroy. */
+  conflicts: string[];
+  /** Local edits and deletions of paths that the target did not change. */
+  kept: string[];
+  /** Paths that would be one where case or Unicode form is ignored. */
+  collisions: string[][];
+}
+
+type Side = Entry | undefined;
+
+const isHalfWritten = exclusionsOf([HALF_WRITTEN]);
+
+/** The three-way comparison. It reads trees only; nothing on the disk changes. */
+export async function planPull(reader: TreeReader, sides: PullSides): Promise<PullPlan> {
+  const planner = new Planner(reader, sides);
+  const inside = await planner.children(
+    "",
+    rootEntry(sides.local),
+    rootEntry(sides.target),
+    sides.bases.map(rootEntry),
+  );
+  const changes: Change[][] = [];
+  for (const change of inside.sort((a, b) => Number(Boolean(a.after)) - Number(Boolean(b.after)))) {
+    const depth = change.path.split("/").length - 1;
+    changes[depth] ??= [];
+    changes[depth].push(change);
+  }
+  return { changes, conflicts: planner.conflicts.sort(), kept: planner.kept.sort(), collisions: planner.collisions };
+}
+
+class Planner {
+  readonly conflicts: string[] = [];
+  readonly kept: string[] = [];
+  readonly collisions: string[][] = [];
+  readonly #reader: TreeReader;
+  readonly #sides: PullSides;
+  readonly #resuming: boolean;
+
+  constructor(reader: TreeReader, sides: PullSides) {
+    this.#reader = reader;
+    this.#sides = sides;
+    this.#resuming = sides.bases.length > 1;
+  }
+
+  /** Siblings are visited together, so each level costs one round of loading. */
+  async children(folder: string, local: Side, target: Side, bases: Side[]): Promise<Change[]> {
+    const [here = [], there = [], ...before] = await Promise.all(
+      [local, target, ...bases].map((side) => this.#reader.entries(contentOf(side))),
+    );
+    const names = [...new Set([...there, ...here].map(({ name }) => name))];
+    const changes = await Promise.all(
+      names.map((name) => {
+        const path = childPath(folder, name);
+        const known = before.map((entries) => findEntry(entries, name));
+        if (this.#sides.absent.has(path)) known[0] = undefined;
+        return this.#visit(path, findEntry(here, name), findEntry(there, name), known);
+      }),
+    );
+    const staying = names.filter((name, at) => !isRemoval(changes[at]?.[0]) || findEntry(there, name));
+    for (const group of foldedAlike(staying)) {
+      if (group.some((name) => findEntry(there, name))) this.collisions.push(group.map((n) => childPath(folder, n)));
+    }
+    return changes.flat();
+  }
+
+  /** The changes at and below one path, its own first. */
+  #visit(path: string, local: Side, target: Side, bases: Side[]): Change[] | Promise<Change[]> {
+    const { overwrite, keepDeletions, unscanned } = this.#sides;
+    if (local?.type === "folder" && target?.type === "folder") return this.#merge(path, local, target, bases);
+    if (sameContent(local, target)) return [];
+    if (!target && this.#resuming && isHalfWritten(path, false)) return [{ path, before: local }];
+    if (!target) return local && bases.some(Boolean) ? this.#remove(path, local, bases) : [];
+    if (!overwrite && (local || keepDeletions) && bases.every((base) => sameContent(base, target))) {
+      this.kept.push(path);
+      return [];
+    }
+    if (!local && !overwrite && unscanned.includes(path)) return this.#conflict(path);
+    return local ? this.#replace(path, local, target, bases) : this.#write(path, undefined, target);
+  }
+
+  async #merge(path: string, local: FolderEntry, target: FolderEntry, bases: Side[]): Promise<Change[]> {
+    // An unfinished pull may have written everything but a folder's time.
+    const timesDiffer = this.#resuming && (local.node !== target.node || local.mtime !== target.mtime);
+    if (sameContent(local, target) && !timesDiffer) return [];
+    const inside = await this.children(path, local, target, bases);
+    const modeIsOurs = bases.every((base) => base?.type === "folder" && base.mode === target.mode);
+    const mode = modeIsOurs && !this.#sides.overwrite && !this.#resuming ? local.mode : target.mode;
+    if (inside.length === 0 && mode === local.mode && !timesDiffer) return [];
+    return [{ path, before: local, after: { ...target, mode } }, ...inside];
+  }
+
+  /** Removes what was synced. A folder stays for as long as it holds anything else. */
+  async #remove(path: string, local: Entry, bases: Side[]): Promise<Change[]> {
+    const whole = [{ path, before: local }];
+    const known = bases.some((base) => sameContent(base, local));
+    if (local.type !== "folder") return known || this.#sides.overwrite ? whole : this.#conflict(path);
+    if (!bases.some((base) => base?.type === "folder")) return [];
+    const shelters = this.#sides.unscanned.some((hidden) => isWithin(hidden, path));
+    if (known && !shelters) return whole;
+    const inside = await this.children(path, local, undefined, bases);
+    const removed = inside.filter((change) => isRemoval(change) && !change.path.includes("/", path.length + 1));
+    if (!shelters && removed.length === (await this.#reader.entries(local)).length) return whole;
+    return inside.length > 0 ? [{ path, before: local, after: local }, ...inside] : [];
+  }
+
+  async #replace(path: string, local: Entry, target: Entry, bases: Side[]): Promise<Change[]> {
+    const free = this.#sides.overwrite || isRemoval((await this.#remove(path, local, bases))[0]);
+    if (free) return this.#write(path, local, target);
+    return local.type === "folder" ? this.#conflict(path) : [];
+  }
+
+  #write(path: string, before: Side, after: Entry): Change[] | Promise<Change[]> {
+    const own = { path, before, after };
+    if (after.type !== "folder") return [own];
+    return this.children(path, undefined, after, [undefined]).then((inside) => [own, ...inside]);
+  }
+
+  #conflict(path: string): Change[] {
+    this.conflicts.push(path);
+    return [];
+  }
+}
+
+function isRemoval(change: Change | undefined): boolean {
+  return change !== undefined && change.after === undefined;
+}
+
+function foldedAlike(names: string[]): string[][] {
+  const groups = new Map<string, string[]>();
+  for (const name of names) {
+    const folded = name.normalize().toLowerCase();
+    const group = groups.get(folded);
+    if (group) group.push(name);
+    else groups.set(folded, [name]);
+  }
+  return [...groups.values()].filter((group) => group.length > 1);
+}

@@ -1,0 +1,82 @@
+import { inGroups } from "../../../exporters/format/ahead.js";
+import { type Digest, unlabelled } from "../../../exporters/format/digest.js";
+import { type Failure, HandoffError } from "../../../exporters/format/errors.js";
+import { readFrames } from "../../../exporters/format/frame.js";
+import { fetchObjects, type ObjectSource } from "../../../exporters/format/pack.js";
+import type { TreeRef } from "../../../exporters/format/tree.js";
+import { TreeReader } from "../../../exporters/format/tree-reader.js";
+import type { MissingObjects } from "../../api/files.js";
+import type { Connection } from "../connection.js";
+import { ifFound } from "../errors.js";
+import type { Operations } from "../operations.js";
+import type { Workspaces } from "../resources.js";
+
+/** The parts of a client that push and pull need. */
+export interface Peer {
+  api: Connection;
+  workspaces: Workspaces;
+  operations: Operations;
+  home: string | undefined;
+}
+
+/** A stored tree. A version's digest tells it from the same number in a copy of the service that has diverged. */
+export type Base = { version: number; treeDigest: string } | { operation: string };
+
+/** Under the API's limit of 50,000, and a body of about 1 MiB. */
+const DIGESTS_PER_REQUEST = 16_000;
+
+/** The tenant's stored objects, through the API. */
+export class Remote implements ObjectSource {
+  readonly reader: TreeReader = new TreeReader((nodes) => fetchObjects(this, nodes));
+  readonly #peer: Peer;
+  readonly #signal: AbortSignal | undefined;
+
+  constructor(peer: Peer, signal: AbortSignal | undefined) {
+    this.#peer = peer;
+    this.#signal = signal;
+  }
+
+  async *packs(digests: readonly Digest[]): AsyncGenerator<Buffer> {
+    for (const group of inGroups([...new Set(digests)], DIGESTS_PER_REQUEST)) yield* this.#fetch(group);
+  }
+
+  /** Those that the service lacks or knows to be damaged. */
+  async missing(digests: readonly Digest[]): Promise<Set<Digest>> {
+    const missing = new Set<Digest>();
+    for (const group of inGroups(digests, DIGESTS_PER_REQUEST)) {
+      const call = { signal: this.#signal, repeatable: true };
+      const answer = await this.#peer.api.post<MissingObjects>("/objects/missing", { digests: group }, call);
+      for (const digest of answer.missing) missing.add(digest);
+    }
+    return missing;
+  }
+
+  async upload(pack: Buffer): Promise<void> {
+    const headers = { "content-type": "application/octet-stream" };
+    await this.#peer.api.json("POST", "/packs", { body: pack, headers, signal: this.#signal, repeatable: true });
+  }
+
+  async tree({ treeNode }: { treeNode: string }, reader = this.reader): Promise<TreeRef> {
+    return (await reader.node(unlabelled(treeNode))).ref;
+  }
+
+  /** Undefined once retention has removed it. */
+  async find(workspace: string, base: Base): Promise<{ treeNode: string } | undefined> {
+    if ("operation" in base) return (await ifFound(this.#peer.operations.trees(base.operation)))?.result ?? undefined;
+    const version = await ifFound(this.#peer.workspaces.version(workspace, base.version));
+    return version?.treeDigest === base.treeDigest ? version : undefined;
+  }
+
+  async *#fetch(digests: Digest[]): AsyncGenerator<Buffer> {
+    const call = { json: { digests }, signal: this.#signal, repeatable: true };
+    const stream = await this.#peer.api.send("POST", "/objects/fetch", call, async ({ body }) => body);
+    let whole = false;
+    for await (const { header, body } of readFrames(stream)) {
+      const { end, error } = (header ?? {}) as { end?: boolean; error?: Failure };
+      if (error) throw new HandoffError(error.code, error.message);
+      if (body.length > 0) yield body;
+      whole = end === true;
+    }
+    if (!whole) throw new HandoffError("service_unreachable", "a download ended early; run the command again");
+  }
+}

@@ -1,0 +1,68 @@
+import { packObjects } from "../../../exporters/directory/pack-objects.js";
+import { readerOf, type Scan } from "../../../exporters/directory/scan.js";
+import { eachAhead } from "../../../exporters/format/ahead.js";
+import type { Digest } from "../../../exporters/format/digest.js";
+import { HandoffError } from "../../../exporters/format/errors.js";
+import { PackBuilder } from "../../../exporters/format/pack.js";
+import { chunksOf } from "../../../exporters/format/tree.js";
+import { inPacks, type Want } from "../../../exporters/format/wants.js";
+import type { Folder, Progress } from "./folder.js";
+import type { Remote } from "./remote.js";
+
+/** What the service lacks of a scanned tree. */
+export interface Lacking {
+  /** Depth first in name order, which is the order that restores read. */
+  wants: Want[];
+  nodes: { digest: Digest; bytes: Buffer; size: number }[];
+  bytes: number;
+}
+
+/** Enough to pack one while the service stores and reads back others. Each holds a pack in memory. */
+const PACKS_IN_FLIGHT = 3;
+
+/** Asks about everything, not only what changed, so that a push also heals damage. */
+export async function findLacking(remote: Remote, scan: Scan): Promise<Lacking> {
+  const chunks = new Map<Digest, Want>();
+  for await (const { path, entry } of readerOf(scan).walk(scan.tree)) {
+    if (entry.type !== "file") continue;
+    for (const chunk of chunksOf(entry)) if (!chunks.has(chunk.digest)) chunks.set(chunk.digest, { ...chunk, path });
+  }
+  const missing = await remote.missing([...chunks.keys(), ...scan.nodes.keys()]);
+  const wants = [...chunks.values()].filter(({ digest }) => missing.has(digest));
+  const nodes = [...scan.nodes]
+    .filter(([digest]) => missing.has(digest))
+    .map(([digest, bytes]) => ({ digest, bytes, size: bytes.length }));
+  return { wants, nodes, bytes: sizeOf(wants) + sizeOf(nodes) };
+}
+
+/** Throws `tree_changing` if a file no longer has the bytes that were scanned. */
+export async function upload(
+  remote: Remote,
+  folder: Folder,
+  lacking: Lacking,
+  onProgress?: (progress: Progress) => void,
+): Promise<void> {
+  let bytes = 0;
+  const send = async (pack: Buffer, objects: { size: number }[]): Promise<void> => {
+    await remote.upload(pack);
+    bytes += sizeOf(objects);
+    onProgress?.({ phase: "upload", bytes, totalBytes: lacking.bytes });
+  };
+  await eachAhead(inPacks(lacking.wants), PACKS_IN_FLIGHT, async (wants) => {
+    const { pack, missing } = await packObjects(folder.root, wants, { cache: folder.cache, untouched: true });
+    const changed = wants.find(({ digest }) => digest === missing[0]);
+    if (changed) {
+      throw new HandoffError("tree_changing", `${changed.path} keeps changing; stop what writes it, or exclude it`);
+    }
+    await send(pack, wants);
+  });
+  await eachAhead(inPacks(lacking.nodes), PACKS_IN_FLIGHT, async (nodes) => {
+    const builder = new PackBuilder();
+    for (const node of nodes) builder.add(node.digest, node.bytes);
+    await send(await builder.finish(), nodes);
+  });
+}
+
+function sizeOf(objects: { size: number }[]): number {
+  return objects.reduce((sum, { size }) => sum + size, 0);
+}
