@@ -1,0 +1,204 @@
+import { LRUCache } from "lru-cache";
+import { type Catalog, copiesByDigest, isSound, type Location, packKey } from "./catalog.js";
+import { eachAhead, mapAhead } from "./format/ahead.js";
+import type { Digest } from "./format/digest.js";
+import { HandoffError, hasCode } from "./format/errors.js";
+import { MIB } from "./format/limits.js";
+import { type Block, type ObjectSource, PackBuilder, parsePack, unpack } from "./format/pack.js";
+import { chunksOf, type FileEntry } from "./format/tree.js";
+import { TreeReader } from "./format/tree-reader.js";
+import { inPacks } from "./format/wants.js";
+import { intactObjects, planSpans, readSpan, type Span } from "./pack-reading.js";
+import { Staging } from "./staging.js";
+import type { ByteRange, Store } from "./stores/store.js";
+
+const SPANS_AT_ONCE = 16;
+/** Packs or chunks in flight for one reader. Each costs about its size in memory. */
+const READ_AHEAD = 3;
+
+export type Damage = "missing" | "corrupt";
+
+export interface Reading {
+  /** Hashed and matching. */
+  objects: Map<Digest, Buffer>;
+  lost: Map<Digest, Damage>;
+}
+
+/** Verified node bytes, shared between requests and keyed by tenant. */
+export type NodeBytesCache = LRUCache<string, Buffer>;
+
+export function nodeBytesCache(): NodeBytesCache {
+  return new LRUCache({ maxSize: 32 * MIB, sizeCalculation: (bytes) => bytes.length });
+}
+
+/** One tenant's content in the store. Damage that a read meets is recorded, so nothing deduplicates against it. */
+export class Content implements ObjectSource {
+  readonly reader: TreeReader = new TreeReader((nodes) => this.readNodes(nodes));
+
+  constructor(
+    readonly store: Store,
+    readonly catalog: Catalog,
+    private readonly cache?: NodeBytesCache,
+  ) {}
+
+  /** The same content, remembering nothing from before: for asking what the store can deliver now. */
+  uncached(): Content {
+    return new Content(this.store, this.catalog);
+  }
+
+  /** The copy of each object that new work may rely on. */
+  async sound(digests: readonly Digest[]): Promise<Map<Digest, Location>> {
+    const copies = copiesByDigest((await this.catalog.locate(digests)).filter(isSound));
+    return new Map([...copies].map(([digest, [best]]) => [digest, best as Location]));
+  }
+
+  async missing(digests: readonly Digest[]): Promise<Digest[]> {
+    const sound = await this.sound(digests);
+    return digests.filter((digest) => !sound.has(digest));
+  }
+
+  /** Reads exactly these copies. */
+  async readCopies(locations: readonly Location[]): Promise<Reading> {
+    const reading: Reading = { objects: new Map(), lost: new Map() };
+    await eachAhead(planSpans(locations), SPANS_AT_ONCE, async (span) => {
+      const blocks = await readSpan(this.store, this.catalog.tenant, span);
+      const intact = new Map((await Promise.all((blocks ?? []).map(intactObjects))).flat());
+      for (const [digest, bytes] of intact) reading.objects.set(digest, bytes);
+      const lost = span.blocks.flat().filter(({ digest }) => !intact.has(digest));
+      for (const { digest } of lost) reading.lost.set(digest, blocks ? "corrupt" : "missing");
+      if (!lost.some((location) => location.damaged === 0)) return;
+      await this.catalog.markDamaged(span.packId, blocks && lost.map(({ digest }) => digest));
+    });
+    return reading;
+  }
+
+  /** Reads what it can, trying every copy. */
+  async tryRead(digests: readonly Digest[]): Promise<Reading> {
+    const objects = new Map<Digest, Buffer>();
+    const lost = new Map<Digest, Damage>(digests.map((digest) => [digest, "missing"]));
+    const tried = new Set<string>();
+    while (lost.size > 0) {
+      // Looked up afresh each round, because compaction may have just moved an object.
+      const copies = await this.catalog.locate([...lost.keys()]);
+      const untried = copiesByDigest(copies.filter(({ packId, digest }) => !tried.has(packId + digest)));
+      if (untried.size === 0) break;
+      const next = [...untried.values()].map(([best]) => best as Location);
+      const reading = await this.readCopies(next);
+      for (const [digest, bytes] of reading.objects) {
+        objects.set(digest, bytes);
+        lost.delete(digest);
+      }
+      for (const [digest, damage] of reading.lost) {
+        if (damage === "corrupt") lost.set(digest, damage);
+        tried.add(untried.get(digest)?.[0]?.packId + digest);
+      }
+    }
+    return { objects, lost };
+  }
+
+  /** Throws `content_missing` or `content_corrupt` unless it has them all. */
+  async read(digests: readonly Digest[]): Promise<Map<Digest, Buffer>> {
+    const { objects, lost } = await this.tryRead(digests);
+    if (lost.size > 0) throw damageError(lost);
+    return objects;
+  }
+
+  /** A `NodeLoader` over the store. */
+  async readNodes(nodes: readonly Digest[]): Promise<Map<Digest, Buffer>> {
+    const keyOf = (node: Digest): string => `${this.catalog.tenant}/${node}`;
+    const found = new Map<Digest, Buffer>();
+    for (const node of nodes) {
+      const bytes = this.cache?.get(keyOf(node));
+      if (bytes) found.set(node, bytes);
+    }
+    for (const [node, bytes] of (await this.tryRead(nodes.filter((node) => !found.has(node)))).objects) {
+      this.cache?.set(keyOf(node), Buffer.from(bytes));
+      found.set(node, bytes);
+    }
+    return found;
+  }
+
+  /** Each chunk is verified before any of it is yielded. */
+  async *readFile(file: FileEntry, range: ByteRange = { offset: 0, length: file.size }): AsyncGenerator<Buffer> {
+    const end = range.offset + range.length;
+    const chunks = chunksOf(file).filter(({ offset, size }) => offset < end && offset + size > range.offset);
+    yield* mapAhead(chunks, READ_AHEAD, async ({ digest, offset }) => {
+      const bytes = (await this.read([digest])).get(digest) as Buffer;
+      return bytes.subarray(Math.max(range.offset - offset, 0), end - offset);
+    });
+  }
+
+  /**
+   * Blocks that are wanted whole pass through undecoded, for the receiver to hash. One that finds them corrupt can
+   * ask again with `verify`, which tries other copies and records the damage.
+   */
+  async *packs(digests: readonly Digest[], options: { verify?: boolean } = {}): AsyncGenerator<Buffer> {
+    const distinct = [...new Set(digests)];
+    const copies = copiesByDigest(await this.catalog.locate(distinct));
+    const unknown = distinct.filter((digest) => !copies.has(digest));
+    if (unknown.length > 0) throw damageError(new Map(unknown.map((digest) => [digest, "missing"])));
+    const spans = planSpans([...copies.values()].map(([best]) => best as Location));
+    const groups = inPacks(spans.map((span) => ({ span, size: span.rawLength })));
+    yield* mapAhead(groups, READ_AHEAD, async (group) => {
+      const builder = new PackBuilder();
+      await eachAhead(group, SPANS_AT_ONCE, ({ span }) => this.#repack(span, builder, options.verify ?? false));
+      return builder.finish();
+    });
+  }
+
+  async #repack(span: Span, builder: PackBuilder, verify: boolean): Promise<void> {
+    const blocks = await readSpan(this.store, this.catalog.tenant, span);
+    const owed = new Set(span.blocks.flat().map(({ digest }) => digest));
+    const repack = async (block: Block, [first]: Location[]): Promise<void> => {
+      const whole = block.objects.reduce((sum, [, , size]) => sum + size, 0) === block.rawLength;
+      if (whole && !verify && first && isSound(first) && block.bytes.length === first.length) {
+        builder.addBlock(block);
+        for (const [digest] of block.objects) owed.delete(digest);
+        return;
+      }
+      for (const [digest, bytes] of await intactObjects(block)) {
+        builder.add(digest, bytes);
+        owed.delete(digest);
+      }
+    };
+    await Promise.all((blocks ?? []).map((block, index) => repack(block, span.blocks[index] ?? [])));
+    for (const [digest, bytes] of await this.read([...owed])) builder.add(digest, bytes);
+  }
+
+  /** Stores a pack, reads it back and hashes every object. Only then does anything know its objects. */
+  async acceptPack(pack: Buffer): Promise<{ packId: string; objects: Map<Digest, Buffer> }> {
+    const blocks = await blamingSender(async () => parsePack(pack));
+    const packId = await this.catalog.reserve(pack.length);
+    const key = packKey(this.catalog.tenant, packId);
+    await this.store.create(key, pack);
+    const stored = await this.store.read(key);
+    if (!stored?.equals(pack)) {
+      throw new HandoffError("store_corrupt", `the store ${stored ? "damaged" : "dropped"} the pack ${key}`);
+    }
+    const objects = await blamingSender(() => unpack(stored));
+    await this.catalog.publish(packId, blocks);
+    return { packId, objects };
+  }
+
+  stage(): Staging {
+    return new Staging(this);
+  }
+}
+
+async function blamingSender<T>(work: () => Promise<T>): Promise<T> {
+  try {
+    return await work();
+  } catch (error) {
+    if (!(error instanceof HandoffError && hasCode(error, "content_corrupt"))) throw error;
+    throw new HandoffError("invalid_pack", `a pack arrived damaged: ${error.message}`, { cause: error });
+  }
+}
+
+export function damageError(lost: ReadonlyMap<Digest, Damage>): HandoffError {
+  const damage = [...lost.values()].includes("corrupt") ? "corrupt" : "missing";
+  const digests = [...lost.keys()].slice(0, 100);
+  const others = lost.size > 1 ? ` (and ${lost.size - 1} more)` : "";
+  return new HandoffError(`content_${damage}`, `stored object ${digests[0]}${others} is ${damage}`, {
+    details: { digests },
+  });
+}

@@ -1,0 +1,179 @@
+import { createHash } from "node:crypto";
+import { type Location, packKey } from "./catalog.js";
+import { type Content, damageError } from "./content.js";
+import { type Need, planExport, wrongClaim } from "./export-plan.js";
+import { eachAhead, mapAhead } from "./format/ahead.js";
+import type { Digest } from "./format/digest.js";
+import { HandoffError } from "./format/errors.js";
+import { PackBuilder, parsePack } from "./format/pack.js";
+import type { TreeRef } from "./format/tree.js";
+import { type NodeLoader, TreeReader } from "./format/tree-reader.js";
+import { inPacks, type Want } from "./format/wants.js";
+
+/** Packs between the source and the ledger at once. Each costs about four times its size in memory. */
+const PACKS_AT_ONCE = 3;
+const HEADS_AT_ONCE = 16;
+
+/** Where bytes that the store lacks can be had. Nothing it returns is trusted. */
+export interface ExportSource {
+  nodes: NodeLoader;
+  /** A pack of these objects. Throws if it cannot find them all. */
+  objects(wants: Want[]): Promise<Buffer>;
+}
+
+export interface ExportJob {
+  /** Stored, and kept by the caller until the commit. */
+  base: TreeRef;
+  tree: TreeRef;
+  /** Paths to read back whether they are new or not. */
+  outputs?: readonly string[];
+  /** Objects at hand, already hashed. */
+  held?: ReadonlyMap<Digest, Buffer>;
+  source?: ExportSource;
+  signal?: AbortSignal;
+}
+
+declare const readBack: unique symbol;
+
+/** A tree whose new bytes were read back from the store. Only `exportTree` makes one; a commit takes nothing else. */
+export interface Verified {
+  readonly [readBack]: true;
+  readonly tree: TreeRef;
+  /** What it needs beyond its base. The commit must find these still live. */
+  readonly packs: ReadonlySet<string>;
+}
+
+/** Stores what the store lacks of a tree, and proves it there. Repeating it uploads nothing twice. */
+export async function exportTree(content: Content, job: ExportJob): Promise<Verified> {
+  const held = new Map(job.held);
+  const reader = new TreeReader(async (nodes) => {
+    for (const load of [(some: Digest[]) => content.readNodes(some), job.source?.nodes]) {
+      const lacking = nodes.filter((node) => !held.has(node));
+      if (load && lacking.length > 0) for (const [node, bytes] of await load(lacking)) held.set(node, bytes);
+    }
+    return held;
+  });
+  // Only a source could heal anything.
+  const damaged = job.source ? await content.catalog.damaged() : new Set<Digest>();
+  const plan = await planExport(reader, job.base, job.tree, job.outputs ?? [], damaged);
+  await Promise.all([...plan.nodes].filter((node) => !held.has(node)).map((node) => reader.node(node)));
+  const nodes = [...plan.nodes].map((digest) => {
+    return { digest, path: "", offset: 0, size: (held.get(digest) as Buffer).length, reread: false };
+  });
+
+  const transfer = new Transfer(content, job, held);
+  const files = new FileProver(content);
+  const groups = inPacks(await transfer.withoutSettled([...plan.files, ...nodes]));
+  for await (const [group, objects] of mapAhead(groups, PACKS_AT_ONCE, (group) => transfer.store(group))) {
+    await files.feed(group, objects);
+  }
+  return { tree: job.tree, packs: transfer.packs as ReadonlySet<string> } as Verified;
+}
+
+class Transfer {
+  readonly packs = new Set<string>();
+  #stored = new Map<Digest, Location>();
+  readonly #taken = new Set<Digest>();
+
+  constructor(
+    private readonly content: Content,
+    private readonly job: ExportJob,
+    private readonly held: ReadonlyMap<Digest, Buffer>,
+  ) {}
+
+  /**
+   * Drops what needs no more work: objects in packs that were read back on arrival and are still waiting for their
+   * first commit. Content reused from an older pack may have rotted since, so that is read again.
+   */
+  async withoutSettled(needs: Need[]): Promise<Need[]> {
+    const { content } = this;
+    this.#stored = await content.sound([...new Set(needs.map(({ digest }) => digest))]);
+    const recent = new Map<string, number>();
+    for (const { packId, packSize, packUsedAt } of this.#stored.values()) {
+      if (packUsedAt === null) recent.set(packId, packSize);
+    }
+    await eachAhead([...recent], HEADS_AT_ONCE, async ([packId, size]) => {
+      if ((await content.store.size(packKey(content.catalog.tenant, packId))) !== size) recent.delete(packId);
+    });
+    const listed = new Set<Digest>();
+    return needs.filter(({ digest, size, path, reread, file }) => {
+      const location = this.#stored.get(digest);
+      if (location && location.size !== size) throw wrongClaim(path);
+      if (location && !reread && recent.has(location.packId)) {
+        this.packs.add(location.packId);
+        return false;
+      }
+      if (!file && listed.has(digest)) return false;
+      listed.add(digest);
+      return true;
+    });
+  }
+
+  /** Returns the group's objects as read from the store, except those that an earlier group took. */
+  async store(group: Need[]): Promise<[Need[], Map<Digest, Buffer>]> {
+    this.job.signal?.throwIfAborted();
+    const mine = group.filter(({ digest }) => !this.#taken.has(digest) && this.#taken.add(digest));
+    const reused = mine.flatMap(({ digest }) => this.#stored.get(digest) ?? []);
+    const { objects } = await this.content.readCopies(reused);
+    for (const { digest, packId } of reused) if (objects.has(digest)) this.packs.add(packId);
+
+    const lacking = mine.filter(({ digest }) => !objects.has(digest));
+    if (lacking.length === 0) return [group, objects];
+    const accepted = await this.content.acceptPack(await this.#pack(lacking));
+    for (const { digest, size, path } of lacking) {
+      const bytes = accepted.objects.get(digest);
+      if (!bytes) throw new HandoffError("invalid_pack", `a pack arrived without ${JSON.stringify(path)}`);
+      if (bytes.length !== size) throw wrongClaim(path);
+      objects.set(digest, bytes);
+    }
+    this.packs.add(accepted.packId);
+    return [group, objects];
+  }
+
+  async #pack(lacking: Need[]): Promise<Buffer> {
+    const builder = new PackBuilder();
+    const wants = lacking.filter(({ digest }) => !this.held.has(digest));
+    if (wants.length > 0) {
+      if (!this.job.source) throw damageError(new Map(wants.map(({ digest }) => [digest, "missing"])));
+      const pack = await this.job.source.objects(
+        wants.map(({ digest, path, offset, size }) => ({ digest, path, offset, size })),
+      );
+      const blocks = parsePack(pack);
+      const asked = new Set(wants.map(({ digest }) => digest));
+      if (!blocks.every(({ objects }) => objects.every(([digest]) => asked.delete(digest)))) {
+        throw new HandoffError("invalid_pack", "a pack arrived with objects that nobody asked for");
+      }
+      if (wants.length === lacking.length) return pack;
+      for (const block of blocks) builder.addBlock(block);
+    }
+    for (const isNode of [false, true]) {
+      for (const { digest, path } of lacking) {
+        const bytes = this.held.get(digest);
+        if (bytes && (path === "") === isNode) builder.add(digest, bytes);
+      }
+      builder.endBlock();
+    }
+    return builder.finish();
+  }
+}
+
+/** Recomputes the digest of each long file from its chunks as the store returned them. */
+class FileProver {
+  #hash = createHash("sha256");
+  /** Spares a run of equal chunks, such as zeros, a read for each. */
+  #last = new Map<Digest, Buffer>();
+
+  constructor(private readonly content: Content) {}
+
+  async feed(group: Need[], objects: ReadonlyMap<Digest, Buffer>): Promise<void> {
+    for (const { file, digest, offset, size, path } of group) {
+      if (!file) continue;
+      const bytes = objects.get(digest) ?? this.#last.get(digest) ?? (await this.content.read([digest])).get(digest);
+      this.#hash.update(bytes as Buffer);
+      this.#last = new Map([[digest, bytes as Buffer]]);
+      if (offset + size < file.size) continue;
+      if (this.#hash.digest("hex") !== file.digest) throw wrongClaim(path);
+      this.#hash = createHash("sha256");
+    }
+  }
+}

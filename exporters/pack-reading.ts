@@ -1,0 +1,77 @@
+import { type Location, packKey } from "./catalog.js";
+import { type Digest, sha256 } from "./format/digest.js";
+import { hasCode } from "./format/errors.js";
+import { MIB, PACK_BYTES } from "./format/limits.js";
+import { type Block, decodeBlock } from "./format/pack.js";
+import type { Store } from "./stores/store.js";
+
+/** Reading across a gap this small is cheaper than another request. */
+const MAX_GAP_BYTES = MIB / 4;
+
+/** The objects wanted from one block, in the order they lie in it. */
+export type BlockRead = [Location, ...Location[]];
+
+/** Neighbouring blocks of one pack, fetched with one request. */
+export interface Span {
+  packId: string;
+  offset: number;
+  length: number;
+  rawLength: number;
+  blocks: BlockRead[];
+}
+
+/** Orders reads as the packs were written, and joins those that lie close together. */
+export function planSpans(locations: readonly Location[]): Span[] {
+  const sorted = locations.toSorted((a, b) =>
+    a.packId < b.packId ? -1 : a.packId > b.packId ? 1 : a.position - b.position || a.offset - b.offset,
+  );
+  const spans: Span[] = [];
+  for (const location of sorted) {
+    const { packId, position, length, rawLength } = location;
+    const span = spans.at(-1);
+    const block = span?.packId === packId ? span.blocks.at(-1) : undefined;
+    if (block?.[0].position === position) {
+      block.push(location);
+    } else if (
+      span &&
+      block &&
+      position - span.offset - span.length <= MAX_GAP_BYTES &&
+      span.rawLength < PACK_BYTES * 1.25
+    ) {
+      span.blocks.push([location]);
+      span.length = position + length - span.offset;
+      span.rawLength += rawLength;
+    } else {
+      spans.push({ packId, offset: position, length, rawLength, blocks: [[location]] });
+    }
+  }
+  return spans;
+}
+
+/** A span's blocks as stored, each listing only the wanted objects. Undefined if the pack is not there. */
+export async function readSpan(store: Store, tenant: string, span: Span): Promise<Block[] | undefined> {
+  const bytes = await store.read(packKey(tenant, span.packId), { offset: span.offset, length: span.length });
+  if (!bytes) return undefined;
+  return span.blocks.map((wanted) => {
+    const { position, length, codec, rawLength } = wanted[0];
+    const start = position - span.offset;
+    const objects: Block["objects"] = wanted.map(({ digest, offset, size }) => [digest, offset, size]);
+    return { codec, rawLength, objects, bytes: bytes.subarray(start, start + length) };
+  });
+}
+
+/** Those of a block's objects that match their digests. */
+export async function intactObjects(block: Block): Promise<[Digest, Buffer][]> {
+  try {
+    const raw = await decodeBlock(block);
+    const wanted = block.objects.reduce((sum, [, , size]) => sum + size, 0);
+    // A small slice would keep the whole block in memory for as long as it is used.
+    const take = (bytes: Buffer): Buffer => (wanted * 2 < raw.length ? Buffer.from(bytes) : bytes);
+    return block.objects
+      .map(([digest, offset, size]): [Digest, Buffer] => [digest, take(raw.subarray(offset, offset + size))])
+      .filter(([digest, bytes]) => sha256(bytes) === digest);
+  } catch (error) {
+    if (hasCode(error, "content_corrupt")) return [];
+    throw error;
+  }
+}

@@ -1,0 +1,110 @@
+import { sql } from "kysely";
+import type { Catalog, Location } from "../../exporters/catalog.js";
+import { inGroups } from "../../exporters/format/ahead.js";
+import type { Digest } from "../../exporters/format/digest.js";
+import { HandoffError } from "../../exporters/format/errors.js";
+import type { PlacedBlock } from "../../exporters/format/pack.js";
+import { newId } from "../ids.js";
+import type { Ledger, Tx } from "./ledger.js";
+
+/** Bounds how long one lookup keeps SQLite, and so the event loop, busy. */
+const LOOKUP_BATCH = 4096;
+
+/** One tenant's packs and objects in the ledger. */
+export class LedgerCatalog implements Catalog {
+  constructor(
+    private readonly ledger: Ledger,
+    readonly tenant: string,
+  ) {}
+
+  async locate(digests: readonly Digest[]): Promise<Location[]> {
+    const found: Location[][] = [];
+    for (const group of inGroups(digests, LOOKUP_BATCH)) {
+      // A cross join pins the order, which keeps SQLite from scanning a tenant's objects.
+      const { rows } = await sql<Location>`
+        select o.digest, o."packId", o.position, o.length, o.codec, o."rawLength", o."offset", o.size, o.damaged,
+          p.state as "packState", p.size as "packSize", p."usedAt" as "packUsedAt"
+        from ${this.ledger.dialect.strings(group)} wanted cross join objects o cross join packs p
+        where o.digest = wanted.value and p.id = o."packId" and p.tenant = ${this.tenant}`.execute(this.ledger.db);
+      found.push(rows);
+      if (digests.length > LOOKUP_BATCH) await new Promise(setImmediate);
+    }
+    return found.flat();
+  }
+
+  reserve(size: number): Promise<string> {
+    return this.ledger.write("pack.reserve", async ({ db, now }) => {
+      const id = newId("pk");
+      await db
+        .insertInto("packs")
+        .values({ id, tenant: this.tenant, state: "pending", size, createdAt: now })
+        .execute();
+      return id;
+    });
+  }
+
+  publish(packId: string, blocks: readonly PlacedBlock[]): Promise<void> {
+    return this.ledger.write("pack.publish", async (tx) => {
+      const { numUpdatedRows } = await tx.db
+        .updateTable("packs")
+        .set({ state: "live" })
+        .where("id", "=", packId)
+        .where("state", "=", "pending")
+        .executeTakeFirstOrThrow();
+      if (numUpdatedRows === 0n) throw collected();
+      await insertObjects(tx, this.tenant, packId, blocks);
+    });
+  }
+
+  markDamaged(packId: string, digests?: readonly Digest[]): Promise<void> {
+    return this.ledger.write("pack.damaged", async ({ db, dialect }) => {
+      let update = db.updateTable("objects").set({ damaged: 1 }).where("packId", "=", packId);
+      if (digests) update = update.where("digest", "in", sql<Digest>`(select value from ${dialect.strings(digests)})`);
+      await update.execute();
+    });
+  }
+
+  async damaged(): Promise<Set<Digest>> {
+    const { rows } = await sql<{ digest: Digest }>`
+      select digest from objects bad where tenant = ${this.tenant} and damaged = 1 and not exists (
+        select 1 from objects good join packs p on p.id = good."packId"
+        where good.digest = bad.digest and good.damaged = 0 and p.tenant = bad.tenant and p.state = 'live'
+      )`.execute(this.ledger.db);
+    return new Set(rows.map((row) => row.digest));
+  }
+}
+
+export async function insertObjects(
+  tx: Tx,
+  tenant: string,
+  packId: string,
+  blocks: readonly PlacedBlock[],
+): Promise<void> {
+  const rows = blocks.flatMap(({ objects, position, bytes, codec, rawLength }) =>
+    objects.map(([digest, offset, size]) => [digest, position, bytes.length, codec, rawLength, offset, size]),
+  );
+  await sql`
+    insert into objects (tenant, "packId", digest, position, length, codec, "rawLength", "offset", size, damaged)
+    select ${tenant}, ${packId}, value ->> 0, cast(value ->> 1 as integer), cast(value ->> 2 as integer), value ->> 3,
+      cast(value ->> 4 as integer), cast(value ->> 5 as integer), cast(value ->> 6 as integer), 0
+    from ${tx.dialect.tuples(rows)} where true on conflict do nothing`.execute(tx.db);
+}
+
+/**
+ * Claims packs for a commit, which takes them out of any collection in progress. Throws `pack_collected` if one is
+ * condemned already. Returns the size of those that no commit had claimed before.
+ */
+export async function stampPacks(tx: Tx, packIds: ReadonlySet<string>): Promise<number> {
+  if (packIds.size === 0) return 0;
+  const wanted = sql<string>`(select value from ${tx.dialect.strings([...packIds])})`;
+  const packs = await tx.dialect
+    .locked(tx.db.selectFrom("packs").select(["state", "size", "usedAt"]).where("id", "in", wanted).orderBy("id"))
+    .execute();
+  if (packs.filter((pack) => pack.state === "live").length < packIds.size) throw collected();
+  await tx.db.updateTable("packs").set({ usedAt: tx.now, suspect: null }).where("id", "in", wanted).execute();
+  return packs.reduce((sum, pack) => sum + (pack.usedAt === null ? pack.size : 0), 0);
+}
+
+function collected(): HandoffError {
+  return new HandoffError("pack_collected", "a collection removed content before it was committed");
+}

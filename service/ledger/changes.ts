@@ -1,0 +1,99 @@
+import { EventEmitter } from "node:events";
+import type { Db } from "./database.js";
+import type { EventRow } from "./tables.js";
+
+/** How soon a waiter hears of another process's event. One query serves every waiter in this process. */
+const EVENT_POLL_MS = 50;
+/** Covers changes that have no event, such as new log output in another process. */
+const LOOK_AGAIN_MS = 500;
+
+type Subjects = Pick<EventRow, "tenant" | "workspaceId" | "operationId">;
+
+export function tenantTopic(tenant: string): string {
+  return `tenant ${tenant}`;
+}
+
+/** Lets callers wait for the ledger to change. A topic is a workspace's, operation's or tenant's. */
+export class Changes {
+  readonly #db: Db;
+  readonly #emitter = new EventEmitter().setMaxListeners(0);
+  readonly #closed = new AbortController();
+  #waiters = 0;
+  #polling = false;
+
+  constructor(db: Db) {
+    this.#db = db;
+  }
+
+  notify(events: readonly Subjects[], more: Iterable<string> = []): void {
+    const subjects = events.flatMap((event) => [tenantTopic(event.tenant), event.workspaceId, event.operationId]);
+    for (const topic of new Set([...subjects, ...more])) if (topic) this.#emitter.emit(topic);
+  }
+
+  /** Looks until `enough` accepts what it sees or the wait ends, and returns the last look either way. */
+  async until<T>(
+    topics: string[],
+    waiting: { seconds: number; signal?: AbortSignal } | undefined,
+    look: () => Promise<T>,
+    enough: (seen: T) => boolean,
+  ): Promise<T> {
+    if (!waiting || waiting.seconds <= 0) return look();
+    const deadline = Date.now() + waiting.seconds * 1000;
+    let wake = (): void => {};
+    const listener = (): void => wake();
+    for (const topic of [...topics, "closed"]) this.#emitter.on(topic, listener);
+    waiting.signal?.addEventListener("abort", listener);
+    this.#waiters++;
+    void this.#poll();
+    try {
+      for (;;) {
+        // Made before the look, so that a change during the look is not missed.
+        const changed = new Promise<void>((resolve) => {
+          wake = resolve;
+        });
+        const seen = await look();
+        const left = deadline - Date.now();
+        if (enough(seen) || left <= 0 || waiting.signal?.aborted || this.#closed.signal.aborted) return seen;
+        const timer = setTimeout(wake, Math.min(left, LOOK_AGAIN_MS));
+        await changed;
+        clearTimeout(timer);
+        if (waiting.signal?.aborted || this.#closed.signal.aborted) return seen;
+      }
+    } finally {
+      this.#waiters--;
+      for (const topic of [...topics, "closed"]) this.#emitter.off(topic, listener);
+      waiting.signal?.removeEventListener("abort", listener);
+    }
+  }
+
+  /** Ends every wait. */
+  close(): void {
+    this.#closed.abort();
+    this.#emitter.emit("closed");
+  }
+
+  async #poll(): Promise<void> {
+    if (this.#polling) return;
+    this.#polling = true;
+    try {
+      let { event: after } = await this.#db.selectFrom("sequence").select("event").executeTakeFirstOrThrow();
+      for (;;) {
+        await new Promise((resolve) => setTimeout(resolve, EVENT_POLL_MS).unref());
+        if (this.#waiters === 0 || this.#closed.signal.aborted) return;
+        const events = await this.#db
+          .selectFrom("events")
+          .select(["seq", "tenant", "workspaceId", "operationId"])
+          .where("seq", ">", after)
+          .orderBy("seq")
+          .limit(1000)
+          .execute();
+        after = events.at(-1)?.seq ?? after;
+        this.notify(events);
+      }
+    } catch {
+      // Waiters still look by themselves, and meet the ledger's fault there.
+    } finally {
+      this.#polling = false;
+    }
+  }
+}

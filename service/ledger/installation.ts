@@ -1,0 +1,59 @@
+import { randomBytes } from "node:crypto";
+import { HandoffError, hasCode } from "../../exporters/format/errors.js";
+import type { Store } from "../../exporters/stores/store.js";
+import type { Ledger } from "./ledger.js";
+import { STORE_FORMAT } from "./records.js";
+
+const MARKER_KEY = "handoff.json";
+
+async function readMarker(store: Store): Promise<string | undefined> {
+  const bytes = await store.read(MARKER_KEY);
+  if (!bytes) return undefined;
+  let marker: { format: number; installation: string };
+  try {
+    marker = JSON.parse(bytes.toString());
+  } catch {
+    throw new HandoffError("store_corrupt", `${MARKER_KEY} in ${store.location} is not JSON`);
+  }
+  if (marker.format > STORE_FORMAT) {
+    throw new HandoffError("format_too_new", `the store is in format ${marker.format}; upgrade Handoff to open it`);
+  }
+  return marker.installation;
+}
+
+async function recordedInstallation(ledger: Ledger): Promise<string | undefined> {
+  const row = await ledger.db.selectFrom("meta").select("value").where("key", "=", "installation").executeTakeFirst();
+  return row?.value;
+}
+
+/** The id that ties a ledger to its store. A new ledger takes its store's; a new store is given one. */
+export async function openInstallation(ledger: Ledger, store: Store): Promise<string> {
+  const known = await recordedInstallation(ledger);
+  if (known) return known;
+  if (!(await readMarker(store))) {
+    const marker = { format: STORE_FORMAT, installation: randomBytes(8).toString("hex") };
+    await store.create(MARKER_KEY, Buffer.from(JSON.stringify(marker))).catch((error: unknown) => {
+      if (!hasCode(error, "store_conflict")) throw error;
+    });
+  }
+  const value = await readMarker(store);
+  if (!value) throw new HandoffError("store_corrupt", `${store.location} dropped a write of ${MARKER_KEY}`);
+  await ledger.write("installation.adopt", ({ db }) =>
+    db
+      .insertInto("meta")
+      .values({ key: "installation", value })
+      .onConflict((conflict) => conflict.doNothing())
+      .execute(),
+  );
+  return value;
+}
+
+/** Refuses a store that is not this ledger's: one history split over two stores would be whole in neither. */
+export async function assertOwnStore(store: Store, installation: string): Promise<void> {
+  const found = await readMarker(store);
+  if (found === installation) return;
+  const what = found
+    ? "belongs to another ledger"
+    : `has no ${MARKER_KEY}, so it is not the store this ledger wrote to`;
+  throw new HandoffError("store_mismatch", `${store.location} ${what}; check HANDOFF_STORE_URL and HANDOFF_HOME`);
+}

@@ -1,0 +1,92 @@
+import { sql } from "kysely";
+import { eachAhead } from "../../exporters/format/ahead.js";
+import { HandoffError, hasCode } from "../../exporters/format/errors.js";
+import type { Store } from "../../exporters/stores/store.js";
+import type { Ledger } from "./ledger.js";
+import { decodeRecord, JOURNAL_PREFIX, recordKey, seqOfKey, storeAhead } from "./records.js";
+
+const RECORDS_AT_ONCE = 64;
+const WORKSPACES_AT_ONCE = 8;
+
+/** Carries records from the ledger to the store, and notices when the store knows more than the ledger. */
+export class Journal {
+  constructor(
+    private readonly ledger: Ledger,
+    private readonly store: Store,
+  ) {}
+
+  /** Resolves once every record of the workspace so far has been written, in order, and read back. */
+  async flush(workspaceId: string): Promise<void> {
+    for (let more = true; more; ) {
+      const rows = await this.ledger.db
+        .selectFrom("journal")
+        .select(["seq", "body"])
+        .where("workspaceId", "=", workspaceId)
+        .where("body", "is not", null)
+        .$narrowType<{ body: string }>()
+        .orderBy("seq")
+        .limit(RECORDS_AT_ONCE)
+        .execute();
+      if (rows.length === 0) return;
+      for (const { seq, body } of rows) await this.#send(recordKey(seq), Buffer.from(body));
+      await this.ledger.write("journal.sent", async ({ db }) => {
+        for (const { seq } of rows)
+          await db.updateTable("journal").set({ body: null }).where("seq", "=", seq).execute();
+      });
+      more = rows.length === RECORDS_AT_ONCE;
+    }
+  }
+
+  /** For changes that need not wait out a store's outage: upkeep sends what this could not. */
+  async tryFlush(workspaceId: string): Promise<void> {
+    await this.flush(workspaceId).catch(() => {});
+  }
+
+  async flushAll(): Promise<void> {
+    const unsent = await this.ledger.db
+      .selectFrom("journal")
+      .select("workspaceId")
+      .distinct()
+      .where("body", "is not", null)
+      .execute();
+    await eachAhead(unsent, WORKSPACES_AT_ONCE, ({ workspaceId }) => this.flush(workspaceId));
+  }
+
+  async isFrozen(): Promise<boolean> {
+    return (await this.#sequence()).frozen === 1;
+  }
+
+  /** Throws `store_ahead`, and freezes the ledger until `rebuild`, if the store has a record that it lacks. */
+  async assertCurrent(): Promise<void> {
+    const { journal, frozen } = await this.#sequence();
+    if (frozen) throw storeAhead();
+    let newest = 0;
+    for await (const { key } of this.store.list(JOURNAL_PREFIX, recordKey(journal))) {
+      newest = seqOfKey(key) ?? newest;
+      if (newest > journal + RECORDS_AT_ONCE) break;
+    }
+    // Other workers write meanwhile, but the ledger always numbers a record before the store has it.
+    if (newest > 0 && newest > (await this.#sequence()).journal) await this.#freeze();
+  }
+
+  #sequence(): Promise<{ journal: number; frozen: number }> {
+    return this.ledger.db.selectFrom("sequence").select(["journal", "frozen"]).executeTakeFirstOrThrow();
+  }
+
+  async #freeze(): Promise<never> {
+    await this.ledger.write("journal.freeze", ({ db }) => sql`update sequence set frozen = 1`.execute(db));
+    throw storeAhead();
+  }
+
+  async #send(key: string, bytes: Buffer): Promise<void> {
+    await this.store.create(key, bytes).catch((error: unknown) => {
+      if (!hasCode(error, "store_conflict")) throw error;
+    });
+    const stored = await this.store.read(key);
+    if (stored?.equals(bytes)) return;
+    if (stored && decodeRecord(stored)) await this.#freeze();
+    // Damaged bytes are nobody's record. Removing them lets the next attempt write it again.
+    if (stored && (await this.store.read(key))?.equals(stored)) await this.store.delete(key);
+    throw new HandoffError("store_corrupt", `the store ${stored ? "damaged" : "dropped"} the record ${key}`);
+  }
+}

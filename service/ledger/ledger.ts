@@ -1,0 +1,107 @@
+import { sha256 } from "../../exporters/format/digest.js";
+import type { Wakeup } from "../queue/queue.js";
+import { Changes } from "./changes.js";
+import type { Database, Db } from "./database.js";
+import { encodeRecord, type Fact, STORE_FORMAT, storeAhead } from "./records.js";
+import type { EventRow } from "./tables.js";
+
+/** Wraps every ledger write, by name. */
+export type AroundWrite = <T>(name: string, write: () => Promise<T>) => Promise<T>;
+
+/** One transaction. Lock in this order: workspace, operation, sandbox, packs. */
+export class Tx {
+  readonly events: Omit<EventRow, "seq" | "at">[] = [];
+  readonly facts = new Map<string, Fact[]>();
+  readonly wakeups: Wakeup[] = [];
+  /** Ids whose waiters in this process should look again. */
+  readonly topics = new Set<string>();
+
+  constructor(
+    readonly db: Db,
+    readonly dialect: Database["dialect"],
+    readonly now: number,
+  ) {}
+
+  /** Adds to the feed. */
+  emit(event: Omit<EventRow, "seq" | "at">): void {
+    this.events.push(event);
+  }
+
+  /** Adds to this transaction's journal record for a workspace. */
+  record(workspaceId: string, fact: Fact): void {
+    this.facts.set(workspaceId, [...(this.facts.get(workspaceId) ?? []), fact]);
+  }
+
+  /** Announced after the commit. */
+  wake(wakeup: Wakeup): void {
+    this.wakeups.push(wakeup);
+  }
+}
+
+/** The one arbiter. State, its events and its journal records commit together or not at all. */
+export class Ledger {
+  /** For reading. Never use it inside `write`: SQLite has one connection. */
+  readonly db: Db;
+  readonly dialect: Database["dialect"];
+  readonly changes: Changes;
+  /** Set once there is a queue. It must not throw. */
+  announce: (wakeup: Wakeup) => void = () => {};
+  readonly #database: Database;
+  readonly #now: () => number;
+  readonly #around: AroundWrite;
+
+  constructor(database: Database, now: () => number, around: AroundWrite = (_name, write) => write()) {
+    this.db = database.db;
+    this.dialect = database.dialect;
+    this.changes = new Changes(database.db);
+    this.#database = database;
+    this.#now = now;
+    this.#around = around;
+  }
+
+  /** `work` may be run again after a deadlock, so it must touch nothing but `tx`. */
+  write<T>(name: string, work: (tx: Tx) => Promise<T>): Promise<T> {
+    return this.#around(name, async () => {
+      const { tx, result } = await this.#database.transaction(async (db) => {
+        const tx = new Tx(db, this.dialect, this.#now());
+        const result = await work(tx);
+        await appendNumbered(tx);
+        return { tx, result };
+      });
+      for (const wakeup of tx.wakeups) this.announce(wakeup);
+      this.changes.notify(tx.events, tx.topics);
+      return result;
+    });
+  }
+
+  async close(): Promise<void> {
+    this.changes.close();
+    await this.db.destroy();
+  }
+}
+
+async function appendNumbered({ db, events, facts, now }: Tx): Promise<void> {
+  if (events.length === 0 && facts.size === 0) return;
+  const last = await db
+    .updateTable("sequence")
+    .set((row) => ({ event: row("event", "+", events.length), journal: row("journal", "+", facts.size) }))
+    .returningAll()
+    .executeTakeFirstOrThrow();
+  // A ledger that is behind its store would give new records numbers that are taken.
+  if (last.frozen && facts.size > 0) throw storeAhead();
+  for (const [index, event] of events.entries()) {
+    const seq = last.event - events.length + index + 1;
+    await db
+      .insertInto("events")
+      .values({ ...event, seq, at: now })
+      .execute();
+  }
+  for (const [index, [workspaceId, told]] of [...facts].entries()) {
+    const seq = last.journal - facts.size + index + 1;
+    const body = encodeRecord({ format: STORE_FORMAT, seq, at: now, workspaceId, facts: told });
+    await db
+      .insertInto("journal")
+      .values({ seq, workspaceId, digest: sha256(body), body })
+      .execute();
+  }
+}

@@ -1,0 +1,286 @@
+import type { Digest } from "../../exporters/format/digest.js";
+import type { Failure } from "../../exporters/format/errors.js";
+import type { Codec } from "../../exporters/format/pack.js";
+import type { TreeRef } from "../../exporters/format/tree.js";
+import type { SandboxHandle } from "../../sandbox-adapters/adapter.js";
+import type { Environment } from "../../sandbox-adapters/environments.js";
+import type { Scope, Seal } from "../../sandbox-adapters/runner/protocol.js";
+import type {
+  Availability,
+  Binding,
+  Execution,
+  Handoff,
+  Operation,
+  OperationState,
+  Review,
+  Salvage,
+} from "../api/operation.js";
+import type { OperationRequest, Role } from "../api/requests.js";
+import type { Workspace, WorkspaceSettings } from "../api/resources.js";
+
+// Times are milliseconds since 1970. Columns that hold objects are JSON text, and are named in JSON_COLUMNS.
+
+export type Flag = 0 | 1;
+
+export interface WorkspaceRow {
+  id: string;
+  tenant: string;
+  name: string;
+  head: number;
+  tree: TreeRef;
+  /** Only what an operator set. */
+  settings: Partial<WorkspaceSettings>;
+  forkedFrom: (NonNullable<Workspace["forkedFrom"]> & { id: string }) | null;
+  createdAt: number;
+}
+
+export interface VersionRow {
+  workspaceId: string;
+  version: number;
+  tree: TreeRef;
+  operationId: string | null;
+  kind: string;
+  by: string;
+  createdAt: number;
+}
+
+/** Work that a worker may take once `dueAt` has passed. While it is leased, `dueAt` is when the lease ends. */
+export interface Leasable {
+  dueAt: number | null;
+  leaseToken: string | null;
+  leaseHolder: string | null;
+  /** Faults in a row at the present step. */
+  attempts: number;
+  waiting: (Failure & { since: number }) | null;
+}
+
+export interface OperationRow extends Leasable {
+  id: string;
+  tenant: string;
+  workspaceId: string;
+  workspace: string;
+  task: string;
+  /** Order among the open operations of its task. */
+  position: number;
+  request: OperationRequest;
+  idempotencyKey: string | null;
+  requestDigest: Digest;
+  submittedBy: string;
+  /** Earlier submitters of a re-executed request, who may not approve or review it either. */
+  lineage: { supersedes: string; submitters: string[] } | null;
+  supersededBy: string | null;
+  state: OperationState;
+  open: Flag;
+  effect: Operation["effect"];
+  error: Failure | null;
+  cancelRequested: Flag;
+  binding: Binding | null;
+  operationDigest: Digest | null;
+  approval: { expiresAt: number; by: string | null; at: number | null; used: boolean } | null;
+  baseVersion: number | null;
+  baseTree: TreeRef | null;
+  /** What an import brings, or a revert returns to. */
+  inputTree: TreeRef | null;
+  sandboxId: string | null;
+  start: { ticket: string; scope: Scope; fresh: boolean; at: number } | null;
+  seal: Seal | null;
+  execution: Execution | null;
+  /** Stored and verified, before any merge. */
+  resultTree: TreeRef | null;
+  logTree: TreeRef | null;
+  handoff: Handoff | null;
+  salvage: Salvage | null;
+  /** Set by the commit: the state it takes once its records are in the store. */
+  outcome: "completed" | "failed" | "cancelled" | null;
+  holdDigest: Digest | null;
+  /** A recovery that someone asked for and no worker has finished. */
+  look: { id: string; by: string } | null;
+  availability: Availability | null;
+  review: Review | null;
+  /** Whether the journal has its request. */
+  recorded: Flag;
+  /** Retention let its trees go. The receipt stays. */
+  pruned: Flag;
+  createdAt: number;
+  endedAt: number | null;
+}
+
+export interface CheckRow {
+  id: string;
+  workspaceId: string;
+  operationId: string;
+  availability: Availability;
+}
+
+export interface HoldRow {
+  /** The SHA-256 of `body`. */
+  digest: Digest;
+  /** The hold's exact bytes: a `HoldBody` as JSON. */
+  body: string;
+  id: string;
+  tenant: string;
+  workspaceId: string;
+  task: string;
+  operationId: string;
+  sandboxId: string | null;
+  kind: string;
+  open: Flag;
+  openedAt: number;
+  lastLook: (Failure & { at: number }) | null;
+}
+
+export interface ResolutionRow {
+  holdDigest: Digest;
+  workspaceId: string;
+  action: string;
+  by: string;
+  at: number;
+  successor: string | null;
+}
+
+export type SandboxPhase = "creating" | "live" | "releasing" | "destroying" | "released" | "gone" | "detached";
+
+export interface SandboxRow extends Leasable {
+  id: string;
+  tenant: string;
+  workspaceId: string;
+  workspace: string;
+  task: string;
+  environment: string;
+  /** As it was at creation, so that editing the config cannot strand the sandbox. */
+  definition: Environment;
+  phase: SandboxPhase;
+  /** Whether it may still exist, and so counts against limits. */
+  open: Flag;
+  /** Whether it is its task's one sandbox. */
+  current: Flag;
+  attached: Flag;
+  handle: SandboxHandle | null;
+  isolation: string | null;
+  epoch: number;
+  /** The operation that is using or holding it. Nothing releases it meanwhile. */
+  operationId: string | null;
+  /** What its disk should hold, all of it stored. Anything else is drift. Null while it holds nobody's work. */
+  storedTree: TreeRef | null;
+  /** What a checkpoint merges from. */
+  syncedTree: TreeRef | null;
+  syncedVersion: number | null;
+  /** Whether `setup` has run, and whether any action has. */
+  ready: Flag;
+  used: Flag;
+  retire: Flag;
+  /** An operator gave up its content, so it is destroyed even if that cannot be stored. */
+  discard: Flag;
+  salvageId: string | null;
+  createdAt: number;
+  lastUsedAt: number;
+}
+
+export interface PackRow {
+  id: string;
+  tenant: string;
+  /** Only a `live` pack, which has been read back, may be deduplicated against or committed to. */
+  state: "pending" | "live" | "condemned";
+  size: number;
+  createdAt: number;
+  /** When a commit last needed it. */
+  usedAt: number | null;
+  /** The collection that means to condemn it. A commit clears this. */
+  suspect: string | null;
+  condemnedAt: number | null;
+}
+
+export interface ObjectRow {
+  tenant: string;
+  digest: Digest;
+  packId: string;
+  position: number;
+  length: number;
+  codec: Codec;
+  rawLength: number;
+  offset: number;
+  size: number;
+  damaged: Flag;
+}
+
+export interface EventRow {
+  seq: number;
+  tenant: string;
+  workspaceId: string | null;
+  workspace: string | null;
+  operationId: string | null;
+  type: string;
+  at: number;
+  data: Record<string, unknown>;
+}
+
+export interface JournalRow {
+  seq: number;
+  /** The workspace whose facts it holds; "" for none. */
+  workspaceId: string;
+  digest: Digest;
+  /** The record's exact bytes, until the store has them. */
+  body: string | null;
+}
+
+export interface ApiKeyRow {
+  id: string;
+  tenant: string;
+  name: string;
+  role: Role;
+  hash: string;
+  createdAt: number;
+  revokedAt: number | null;
+}
+
+export interface Tables {
+  meta: { key: string; value: string };
+  /** One row. Locking it last makes events and records commit in the order of their numbers. */
+  sequence: { id: number; event: number; journal: number; frozen: Flag };
+  workspaces: WorkspaceRow;
+  versions: VersionRow;
+  operations: OperationRow;
+  checks: CheckRow;
+  holds: HoldRow;
+  resolutions: ResolutionRow;
+  sandboxes: SandboxRow;
+  packs: PackRow;
+  objects: ObjectRow;
+  /** Output on its way to the store. */
+  logs: { operationId: string; stream: "stdout" | "stderr"; offset: number; end: number; bytes: Buffer };
+  events: EventRow;
+  journal: JournalRow;
+  apiKeys: ApiKeyRow;
+}
+
+export const JSON_COLUMNS: ReadonlySet<string> = new Set([
+  "approval",
+  "availability",
+  "baseTree",
+  "binding",
+  "data",
+  "definition",
+  "error",
+  "execution",
+  "forkedFrom",
+  "handle",
+  "handoff",
+  "inputTree",
+  "lastLook",
+  "lineage",
+  "logTree",
+  "look",
+  "request",
+  "resultTree",
+  "review",
+  "salvage",
+  "seal",
+  "settings",
+  "start",
+  "storedTree",
+  "syncedTree",
+  "tree",
+  "waiting",
+]);
+
+export const UNLEASED: Leasable = { dueAt: null, leaseToken: null, leaseHolder: null, attempts: 0, waiting: null };
