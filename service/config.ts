@@ -11,6 +11,8 @@ const seconds = z.number().positive();
 const configSchema = z
   .strictObject({
     $schema: z.string().optional(),
+    /** Where browsers reach the service, for links. Default: the address that the request was sent to. */
+    publicUrl: z.url({ protocol: /^https?$/ }).optional(),
     defaultEnvironment: name.optional(),
     environments: z.record(name, environmentSchema).prefault({ local: { adapter: "local" } }),
     secrets: z
@@ -31,6 +33,8 @@ const configSchema = z
       .strictObject({
         /** For each API key, in each API process. */
         requestsPerMinute: z.int().positive().default(60_000),
+        /** For each client address, in each API process. */
+        failedAuthPerMinute: z.int().positive().default(120),
         jsonBodyBytes: z
           .int()
           .positive()
