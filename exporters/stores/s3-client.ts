@@ -29,6 +29,8 @@ export function createS3Client(env: Record<string, string | undefined>, idleMs: 
     throw new HandoffError("config_invalid", "AWS_ENDPOINT_URL must be a URL that starts with http:// or https://");
   }
   const { AWS_ACCESS_KEY_ID: accessKeyId, AWS_SECRET_ACCESS_KEY: secretAccessKey } = env;
+  // On Node 20 the SDK prints a notice about its own future releases, in the middle of JSON logs.
+  process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= "true";
   const client = new S3Client({
     endpoint,
     forcePathStyle: endpoint !== undefined,

@@ -12,7 +12,6 @@ const ANSWER_MS = 2000;
 const RECONNECT_MAX_MS = 1000;
 /** How soon a dead worker's job is delivered again. Too short costs only a repeated wake-up. */
 const LOCK_MS = 10_000;
-const STALLED_CHECK_MS = 5000;
 /** A frozen worker can swallow the signal that a job is waiting. The others look for themselves this often. */
 const IDLE_LOOK_SECONDS = 1;
 const EVENTS_KEPT = 100;
@@ -26,6 +25,7 @@ export class BullQueue implements Queue {
   readonly #url: string;
   readonly #name: string;
   readonly #log: Logger;
+  readonly #lockMs: number;
   readonly #redis: Redis;
   readonly #jobs: JobQueue<Wakeup>;
   readonly #consumers = new Set<Consumer>();
@@ -34,7 +34,7 @@ export class BullQueue implements Queue {
   /** Why Redis cannot be reached, while it cannot. */
   #outage: Error | undefined;
 
-  constructor(url: string, namespace: string, log: Logger) {
+  constructor(url: string, namespace: string, log: Logger, lockMs = LOCK_MS) {
     if (!/^rediss?:\/\//.test(url) || !URL.canParse(url)) {
       throw new HandoffError(
         "config_invalid",
@@ -45,6 +45,7 @@ export class BullQueue implements Queue {
     // The braces keep all of a queue's keys in one slot, for proxies in front of a cluster.
     this.#name = `{${encodeURIComponent(namespace)}}`;
     this.#log = log;
+    this.#lockMs = lockMs;
     this.#redis = this.#connect({ enableOfflineQueue: false, maxRetriesPerRequest: 0, commandTimeout: ANSWER_MS });
     this.#redis.on("error", (error) => {
       if (!this.#outage) log.warn({ error }, "the queue is unreachable; no work is lost");
@@ -76,9 +77,11 @@ export class BullQueue implements Queue {
 
   async consume(handler: Handler, concurrency: number): Promise<Consumer> {
     const handlers = new Handlers(handler, this.#log);
-    const connection = this.#connect({ maxRetriesPerRequest: null });
-    connection.on("error", (error) => this.#log.debug({ error }, "queue error"));
     let stopping: Promise<void> | undefined;
+    // BullMQ copies these options for a connection of its own, which would otherwise outlive a stop in an outage.
+    const retryStrategy = (attempt: number) => (stopping ? null : reconnectDelayMs(attempt));
+    const connection = this.#connect({ maxRetriesPerRequest: null, retryStrategy });
+    connection.on("error", (error) => this.#log.debug({ error }, "queue error"));
 
     const take = async (job: Job<Wakeup>, token?: string): Promise<void> => {
       await job.removeDeduplicationKey();
@@ -92,8 +95,8 @@ export class BullQueue implements Queue {
       prefix: "handoff",
       concurrency,
       skipVersionCheck: true,
-      lockDuration: LOCK_MS,
-      stalledInterval: STALLED_CHECK_MS,
+      lockDuration: this.#lockMs,
+      stalledInterval: this.#lockMs / 2,
       // By default the second death of a worker fails its job for good.
       maxStalledCount: Number.MAX_SAFE_INTEGER,
       drainDelay: IDLE_LOOK_SECONDS,
@@ -102,11 +105,10 @@ export class BullQueue implements Queue {
     worker.on("error", (error) => this.#log.debug({ error }, "queue error"));
 
     const stop = async (): Promise<void> => {
-      const drained = worker.pause().catch(() => {});
+      const closed = worker.close(connection.status !== "ready").catch(() => {});
       await handlers.idle();
       // Telling Redis that the last jobs are done only spares a repeated wake-up, so it is not waited for long.
-      if (connection.status === "ready") await atMost(ANSWER_MS, drained);
-      await atMost(ANSWER_MS, worker.close(true));
+      await atMost(ANSWER_MS, closed);
       connection.disconnect();
       this.#consumers.delete(consumer);
     };
@@ -126,7 +128,7 @@ export class BullQueue implements Queue {
     return new Redis(this.#url, {
       connectTimeout: ANSWER_MS,
       disconnectTimeout: 0,
-      retryStrategy: (attempt) => Math.min(attempt * 100, RECONNECT_MAX_MS),
+      retryStrategy: reconnectDelayMs,
       // After a failover the old primary keeps our connection and refuses writes.
       reconnectOnError: (error) => error.message.startsWith("READONLY"),
       ...options,
@@ -143,6 +145,10 @@ export class BullQueue implements Queue {
       throw new HandoffError("queue_unavailable", message, { cause, details: { fix: FIX } });
     }
   }
+}
+
+function reconnectDelayMs(attempt: number): number {
+  return Math.min(attempt * 100, RECONNECT_MAX_MS);
 }
 
 /** Waits for work whose outcome does not matter. */
