@@ -16,7 +16,7 @@ export const silentLog: Logger = { debug: ignore, info: ignore, warn: ignore, er
 /** One JSON object a line on stderr, since stdout carries a command's answer. */
 export async function openLog(level: string): Promise<Logger> {
   if (!LEVELS.includes(level)) {
-    throw new HandoffError("config_invalid", `the log level must be one of ${LEVELS.join(", ")}, not "${level}"`);
+    throw new HandoffError("invalid_config", `the log level must be one of ${LEVELS.join(", ")}, not "${level}"`);
   }
   if (level === "silent") return silentLog;
   const { default: pino } = await import("pino");

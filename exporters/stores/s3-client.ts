@@ -14,7 +14,7 @@ export function parseS3Url(text: string): S3Address {
   if (!text.startsWith("s3://") || ![bucket, ...names].every(isKeyName)) {
     // The text is not repeated, because a mistaken URL may hold a password.
     throw new HandoffError(
-      "config_invalid",
+      "invalid_config",
       "HANDOFF_STORE_URL must be s3://bucket or s3://bucket/prefix, with names of A-Za-z0-9._- only. " +
         "The server goes in AWS_ENDPOINT_URL, and credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
     );
@@ -26,7 +26,7 @@ export function parseS3Url(text: string): S3Address {
 export function createS3Client(env: Record<string, string | undefined>, idleMs: number): S3Client {
   const endpoint = env.AWS_ENDPOINT_URL_S3 || env.AWS_ENDPOINT_URL || undefined;
   if (endpoint && !(/^https?:\/\//.test(endpoint) && URL.canParse(endpoint))) {
-    throw new HandoffError("config_invalid", "AWS_ENDPOINT_URL must be a URL that starts with http:// or https://");
+    throw new HandoffError("invalid_config", "AWS_ENDPOINT_URL must be a URL that starts with http:// or https://");
   }
   const { AWS_ACCESS_KEY_ID: accessKeyId, AWS_SECRET_ACCESS_KEY: secretAccessKey } = env;
   // On Node 20 the SDK prints a notice about its own future releases, in the middle of JSON logs.

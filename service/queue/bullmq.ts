@@ -37,7 +37,7 @@ export class BullQueue implements Queue {
   constructor(url: string, namespace: string, log: Logger, lockMs = LOCK_MS) {
     if (!/^rediss?:\/\//.test(url) || !URL.canParse(url)) {
       throw new HandoffError(
-        "config_invalid",
+        "invalid_config",
         "HANDOFF_REDIS_URL must be a URL that starts with redis:// or rediss://",
       );
     }

@@ -108,6 +108,6 @@ describe.runIf(hasServers())("the BullMQ queue", () => {
   });
 
   test("a URL of another kind is refused", async () => {
-    await expect(queueAt("127.0.0.1:1")).rejects.toMatchObject({ code: "config_invalid" });
+    await expect(queueAt("127.0.0.1:1")).rejects.toMatchObject({ code: "invalid_config" });
   });
 });

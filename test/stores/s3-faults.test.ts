@@ -192,7 +192,7 @@ test.each(["bucket", "https://bucket/p", "s3://", "s3://key:hunter2@bucket", "s3
   "the store URL %s is refused without being repeated",
   (url) => {
     expect(() => new S3Store(url, {})).toThrow(
-      expect.objectContaining({ code: "config_invalid", message: expect.not.stringContaining("hunter2") }),
+      expect.objectContaining({ code: "invalid_config", message: expect.not.stringContaining("hunter2") }),
     );
   },
 );
