@@ -21,6 +21,9 @@ import { baseName, Parents, parentOf } from "./parents.js";
 import { sameStamps, stampOf } from "./stamps.js";
 import type { Known, StatCache } from "./stat-cache.js";
 
+/** Packs are built side by side, so another call may give back the owner bits that this one found in place. */
+const BORROW_ATTEMPTS = 5;
+
 export interface PackOptions {
   /** Look anywhere in the folder for what is not at its path. */
   search?: boolean;
@@ -79,12 +82,15 @@ class Collector {
   async takeFromPaths(wants: readonly Want[], willSearch: boolean): Promise<void> {
     for (const { path, digest, offset, size } of wants) {
       if (this.#pacer.due) await this.#pacer.rest();
-      if (!this.#lacking.has(digest)) continue;
-      try {
-        this.#take(parsePath(path), offset, size);
-      } catch (error) {
-        if (!isDenied(error)) throw error;
-        if (this.#untouched && !willSearch) throw unreadable(path, error);
+      for (let attempt = 1; this.#lacking.has(digest) && attempt <= BORROW_ATTEMPTS; attempt++) {
+        try {
+          this.#take(parsePath(path), offset, size);
+          break;
+        } catch (error) {
+          if (!isDenied(error)) throw error;
+          if (this.#untouched && !willSearch) throw unreadable(path, error);
+          this.#parents.close();
+        }
       }
     }
   }

@@ -49,7 +49,10 @@ export function isPast(timeMs: number, nowMs: number): boolean {
 /** A second write in the tick of the first leaves the stamp as it was, so a recent stamp proves nothing. */
 export function trustedStamp(stats: BigIntStats, readAtMs: number): Stamp {
   const stamp = exactStampOf(stats);
-  return isPast(stamp[4], readAtMs) ? stamp : UNTRUSTED;
+  const [, , , mtimeMs, ctimeMs] = stamp;
+  // The mtime counts too, for file systems that keep no ctime, unless it was set to the future.
+  const settled = isPast(ctimeMs, readAtMs) && (isPast(mtimeMs, readAtMs) || isPast(readAtMs, mtimeMs));
+  return settled || stats.isDirectory() ? stamp : UNTRUSTED;
 }
 
 /** Whole microseconds since 1970, rounded down. */
