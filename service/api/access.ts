@@ -25,7 +25,13 @@ export const createdKey = apiKey.extend({ key: z.string().describe("Shown only h
 export const linkRequest = z.strictObject({
   workspace: name,
   version: z
-    .union([z.int32().min(0), z.literal("head")])
+    .union([
+      z
+        .int()
+        .min(0)
+        .max(2 ** 31 - 1),
+      z.literal("head"),
+    ])
     .default("head")
     .describe("The link stays on the version that is the head when it is made"),
   path,

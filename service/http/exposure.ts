@@ -1,0 +1,31 @@
+import { lookup } from "node:dns/promises";
+import { BlockList } from "node:net";
+import { HandoffError } from "../../exporters/format/errors.js";
+import { openAdapter } from "../../sandbox-adapters/open.js";
+import type { Context } from "../context.js";
+
+async function isLoopback(host: string): Promise<boolean> {
+  const loopback = new BlockList();
+  loopback.addSubnet("127.0.0.0", 8);
+  loopback.addAddress("::1", "ipv6");
+  const found = host ? await lookup(host, { all: true }).catch(() => []) : [];
+  return (
+    found.length > 0 && found.every(({ address, family }) => loopback.check(address, family === 6 ? "ipv6" : "ipv4"))
+  );
+}
+
+/** An unconfined action can read the ledger and every tenant's store, so the network gets one only when asked. */
+export async function assertSafeToExpose({ config, settings, env }: Context, host: string): Promise<void> {
+  if (await isLoopback(host)) return;
+  for (const [name, environment] of Object.entries(config.environments)) {
+    if (environment.adapter !== "local" || environment.isolation !== "auto") continue;
+    const adapter = await openAdapter(environment, { home: settings.home, env });
+    await adapter.close();
+    if (adapter.isolation !== "none") continue;
+    throw new HandoffError(
+      "isolation_required",
+      `serving on ${host} would let agents run unconfined here, because bubblewrap does not work on this machine. ` +
+        `Install it, serve on 127.0.0.1, or set "isolation": "none" on the environment "${name}" in HANDOFF_CONFIG`,
+    );
+  }
+}

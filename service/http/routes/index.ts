@@ -1,0 +1,42 @@
+import { z } from "zod";
+import { type Route, route } from "../route.js";
+import { accessRoutes } from "./access.js";
+import { eventRoutes } from "./events.js";
+import { healthRoutes } from "./health.js";
+import { holdRoutes } from "./holds.js";
+import { importRoutes } from "./imports.js";
+import { maintenanceRoutes } from "./maintenance.js";
+import { objectRoutes } from "./objects.js";
+import { operationRoutes } from "./operations.js";
+import { sandboxRoutes } from "./sandboxes.js";
+import { treeRoutes } from "./trees.js";
+import { workspaceRoutes } from "./workspaces.js";
+
+let description: Promise<object> | undefined;
+
+/** The whole API. */
+export const routes: readonly Route[] = [
+  ...workspaceRoutes,
+  ...importRoutes,
+  ...operationRoutes,
+  ...treeRoutes,
+  ...holdRoutes,
+  ...eventRoutes,
+  ...sandboxRoutes,
+  ...accessRoutes,
+  ...objectRoutes,
+  ...maintenanceRoutes,
+  ...healthRoutes,
+  route({
+    method: "GET",
+    path: "/openapi.json",
+    id: "getOpenApi",
+    summary: "Describe the API",
+    access: "public",
+    answer: z.looseObject({ openapi: z.string() }),
+    async handle(): Promise<Response> {
+      description ??= import("../openapi.js").then(({ describeApi }) => describeApi(routes));
+      return Response.json(await description);
+    },
+  }),
+];

@@ -1,0 +1,86 @@
+import { environmentSummary } from "../../api/access.js";
+import { attachRequest, drainRequest, name } from "../../api/requests.js";
+import { drainReport, sandbox } from "../../api/resources.js";
+import { isAdministrator } from "../../service.js";
+import { flag, pageOf, paging, wait } from "../parameters.js";
+import { AGENTS, OPERATORS, READERS, type Route, route } from "../route.js";
+
+export const sandboxRoutes: Route[] = [
+  route({
+    method: "GET",
+    path: "/v1/sandboxes",
+    id: "listSandboxes",
+    summary: "List live sandboxes, or all",
+    access: READERS,
+    query: { workspace: name.optional(), environment: name.optional(), all: flag.optional(), ...paging },
+    answer: pageOf(sandbox),
+    handle: ({ service, actor, query }) => service.sandboxes.list(actor, query),
+  }),
+  route({
+    method: "POST",
+    path: "/v1/sandboxes",
+    id: "attachSandbox",
+    summary: "Attach a sandbox of your own to a task",
+    access: AGENTS,
+    body: attachRequest,
+    status: 201,
+    answer: sandbox,
+    handle: ({ service, actor, body }) => service.sandboxes.attach(actor, body),
+  }),
+  route({
+    method: "GET",
+    path: "/v1/sandboxes/{id}",
+    id: "getSandbox",
+    summary: "Read a sandbox",
+    access: READERS,
+    answer: sandbox,
+    handle: ({ service, actor, params }) => service.sandboxes.get(actor, params.id),
+  }),
+  route({
+    method: "POST",
+    path: "/v1/sandboxes/{id}/replace",
+    id: "replaceSandbox",
+    summary: "Release a sandbox, so that its task's next operation gets a fresh one",
+    access: OPERATORS,
+    query: { wait: wait(60) },
+    answer: sandbox,
+    handle: ({ service, actor, params, query, exchange }) =>
+      exchange.waitFor(query.wait, (waiting) => service.sandboxes.replace(actor, params.id, waiting)),
+  }),
+  route({
+    method: "POST",
+    path: "/v1/sandboxes/{id}/detach",
+    id: "detachSandbox",
+    summary: "Stop using an attached sandbox, and leave it as it is",
+    access: AGENTS,
+    answer: sandbox,
+    handle: ({ service, actor, params }) => service.sandboxes.detach(actor, params.id),
+  }),
+  route({
+    method: "GET",
+    path: "/v1/environments",
+    id: "listEnvironments",
+    summary: "List the environments that your tenant may use",
+    access: READERS,
+    answer: pageOf(environmentSummary),
+    async handle({ service, actor }) {
+      const { environments, defaultEnvironment } = service.context.config;
+      const items = Object.entries(environments)
+        .filter(([, { tenants }]) => isAdministrator(actor) || (tenants?.includes(actor.tenant) ?? true))
+        .map(([name, { adapter }]) => ({ name, adapter, default: name === defaultEnvironment }));
+      return { items, nextCursor: null };
+    },
+  }),
+  route({
+    method: "POST",
+    path: "/v1/environments/{environment}/drain",
+    id: "drainEnvironment",
+    summary: "Make one pass at moving work off an environment",
+    access: OPERATORS,
+    query: { wait: wait(30) },
+    body: drainRequest,
+    answer: drainReport,
+    handle: ({ service, actor, params, query, body, exchange }) =>
+      exchange.waitFor(query.wait, (waiting) => service.sandboxes.drain(actor, params.environment, body, waiting)),
+  }),
+];

@@ -1,0 +1,76 @@
+import { forkRequest, settingsRequest } from "../../api/requests.js";
+import { deletion, version, workspace } from "../../api/resources.js";
+import { pageOf, paging } from "../parameters.js";
+import { AGENTS, OPERATORS, READERS, type Route, route } from "../route.js";
+
+export const workspaceRoutes: Route[] = [
+  route({
+    method: "GET",
+    path: "/v1/workspaces",
+    id: "listWorkspaces",
+    summary: "List workspaces",
+    access: READERS,
+    query: paging,
+    answer: pageOf(workspace),
+    handle: ({ service, actor, query }) => service.workspaces.list(actor, query),
+  }),
+  route({
+    method: "GET",
+    path: "/v1/workspaces/{workspace}",
+    id: "getWorkspace",
+    summary: "Read a workspace's head and settings",
+    access: READERS,
+    answer: workspace,
+    handle: ({ service, actor, params }) => service.workspaces.get(actor, params.workspace),
+  }),
+  route({
+    method: "PUT",
+    path: "/v1/workspaces/{workspace}",
+    id: "setWorkspace",
+    summary: "Create a workspace or change its settings",
+    access: OPERATORS,
+    body: settingsRequest,
+    answer: workspace,
+    handle: ({ service, actor, params, body }) => service.workspaces.put(actor, params.workspace, body),
+  }),
+  route({
+    method: "DELETE",
+    path: "/v1/workspaces/{workspace}",
+    id: "deleteWorkspace",
+    summary: "Delete a workspace with its history and sandboxes",
+    access: OPERATORS,
+    answer: deletion,
+    handle: ({ service, actor, params }) => service.maintenance.deleteWorkspace(actor, params.workspace),
+  }),
+  route({
+    method: "POST",
+    path: "/v1/workspaces/{workspace}/forks",
+    id: "forkWorkspace",
+    summary: "Start a new workspace from a version",
+    access: AGENTS,
+    body: forkRequest,
+    status: 201,
+    answer: workspace,
+    handle: ({ service, actor, params, body }) => service.workspaces.fork(actor, params.workspace, body),
+  }),
+  route({
+    method: "GET",
+    path: "/v1/workspaces/{workspace}/versions",
+    id: "listVersions",
+    summary: "List versions, newest first",
+    access: READERS,
+    query: paging,
+    answer: pageOf(version),
+    handle: ({ service, actor, params, query }) => service.workspaces.versions(actor, params.workspace, query),
+  }),
+  route({
+    method: "GET",
+    path: "/v1/workspaces/{workspace}/versions/{version}",
+    id: "getVersion",
+    summary: "Read a version",
+    access: READERS,
+    answer: version,
+    handle: async ({ service, actor, params }) =>
+      (await service.workspaces.version(actor, params.workspace, params.version)).version,
+  }),
+];
