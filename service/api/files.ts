@@ -40,6 +40,9 @@ export const MAX_DIGESTS_PER_REQUEST = 50_000;
 const hexDigest = z.string().regex(/^[0-9a-f]{64}$/, "must be 64 lowercase hex digits");
 
 export const objectsRequest = z.strictObject({ digests: z.array(hexDigest).max(MAX_DIGESTS_PER_REQUEST) });
+export const fetchRequest = objectsRequest.extend({
+  verify: z.boolean().default(false).describe("Hash each object here too, trying other copies of a damaged one"),
+});
 export const missingObjects = z.object({ missing: z.array(z.string()) });
 
 export type TreeEntry = z.output<typeof treeEntry>;

@@ -1,7 +1,6 @@
 import { lookup } from "node:dns/promises";
 import { BlockList } from "node:net";
 import { HandoffError } from "../../exporters/format/errors.js";
-import { openAdapter } from "../../sandbox-adapters/open.js";
 import type { Context } from "../context.js";
 
 async function isLoopback(host: string): Promise<boolean> {
@@ -15,13 +14,11 @@ async function isLoopback(host: string): Promise<boolean> {
 }
 
 /** An unconfined action can read the ledger and every tenant's store, so the network gets one only when asked. */
-export async function assertSafeToExpose({ config, settings, env }: Context, host: string): Promise<void> {
+export async function assertSafeToExpose({ config, environments }: Context, host: string): Promise<void> {
   if (await isLoopback(host)) return;
   for (const [name, environment] of Object.entries(config.environments)) {
     if (environment.adapter !== "local" || environment.isolation !== "auto") continue;
-    const adapter = await openAdapter(environment, { home: settings.home, env });
-    await adapter.close();
-    if (adapter.isolation !== "none") continue;
+    if ((await environments.adapter(environment)).isolation !== "none") continue;
     throw new HandoffError(
       "isolation_required",
       `serving on ${host} would let agents run unconfined here, because bubblewrap does not work on this machine. ` +

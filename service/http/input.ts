@@ -1,8 +1,6 @@
 import type { z } from "zod";
-import { HandoffError, messageOf } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../exporters/format/errors.js";
 
-/** Validation reports on each value, so their number is bounded as well as their bytes. */
-const MAX_JSON_VALUES = 200_000;
 const ISSUES_SHOWN = 10;
 const MAX_ISSUE_LENGTH = 400;
 
@@ -31,27 +29,6 @@ export function validated<Schema extends z.ZodType>(
   const code = issues.map((issue) => issue.code === "custom" && issue.params?.code).find(Boolean);
   const detail = errors.map(({ field, message }) => `${field}: ${message}`).join("; ");
   throw new HandoffError(code ?? "invalid_request", detail, { details: { errors } });
-}
-
-/** An empty body is `{}`. The content type is not consulted: `curl -d` labels JSON as a form. */
-export function parseJson(bytes: Buffer): unknown {
-  let value: unknown;
-  try {
-    value = JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes).trim() || "{}");
-  } catch (error) {
-    const cause = error instanceof SyntaxError ? `is not JSON: ${messageOf(error)}` : "is not UTF-8; save it as UTF-8";
-    throw new HandoffError("invalid_json", `the body ${cause}`);
-  }
-  const values = [value];
-  for (const next of values) {
-    if (typeof next !== "object" || next === null) continue;
-    for (const child of Object.values(next)) {
-      if (values.push(child) > MAX_JSON_VALUES) {
-        throw new HandoffError("limit_exceeded", `a request holds at most ${MAX_JSON_VALUES} JSON values`);
-      }
-    }
-  }
-  return value;
 }
 
 /** Refuses bytes that are not UTF-8, where a lenient decoder would name some other file. */

@@ -12,7 +12,7 @@ const STATUSES: [status: number, title: string, codes: string][] = [
     "Conflict",
     "idempotency_conflict unresolved_conflict *_exists approval_* already_* not_* no_result invalid_state digest_mismatch",
   ],
-  [409, "Conflict", "hold_changed sandbox_held sandbox_attached sandbox_busy task_has_sandbox"],
+  [409, "Conflict", "hold_changed sandbox_held sandbox_attached sandbox_busy task_has_sandbox pack_collected"],
   [410, "Gone", "*_pruned content_missing link_expired"],
   [412, "Precondition Failed", "precondition_failed"],
   [413, "Content Too Large", "limit_exceeded"],

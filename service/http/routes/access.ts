@@ -111,7 +111,7 @@ export const accessRoutes: Route[] = [
         const file = await fileAt(content.reader, tree, grant.path);
         return await (await import("../download.js")).sendFile(exchange, content, file);
       } catch (error) {
-        throw hasCode(error, "workspace_not_found", "version_not_found", "version_pruned") ? deadLink() : error;
+        throw hasCode(error, "workspace_not_found", "version_not_found", "content_pruned") ? deadLink() : error;
       }
     },
   }),

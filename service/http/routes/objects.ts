@@ -1,7 +1,7 @@
 import { HandoffError } from "../../../exporters/format/errors.js";
 import { encodeFrame, NO_BODY } from "../../../exporters/format/frame.js";
 import { MAX_FRAME_BYTES } from "../../../exporters/format/limits.js";
-import { missingObjects, objectsRequest } from "../../api/files.js";
+import { fetchRequest, missingObjects, objectsRequest } from "../../api/files.js";
 import { AGENTS, READERS, type Route, route } from "../route.js";
 
 const BYTES = "application/octet-stream";
@@ -50,9 +50,11 @@ export const objectRoutes: Route[] = [
     id: "fetchObjects",
     summary: "Download objects as a stream of frames, each holding a pack",
     access: READERS,
-    body: objectsRequest,
+    body: fetchRequest,
     downloads: BYTES,
     handle: ({ service, actor, body, exchange }) =>
-      exchange.stream(() => framed(service.content(actor).packs(body.digests)), { headers: { "content-type": BYTES } }),
+      exchange.stream(() => framed(service.content(actor).packs(body.digests, body)), {
+        headers: { "content-type": BYTES },
+      }),
   }),
 ];
