@@ -1,5 +1,7 @@
 import { createHash } from "node:crypto";
 import type { IncomingMessage } from "node:http";
+import { buffer } from "node:stream/consumers";
+import { finished } from "node:stream/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import {
   AbortMultipartUploadCommand,
@@ -218,10 +220,15 @@ function ifAbsent(error: unknown): undefined {
   throw error;
 }
 
+/** Fills one buffer as the bytes arrive, so that a value is never in memory twice. */
 async function collect(body: IncomingMessage, length: number | undefined): Promise<Buffer> {
-  const chunks: Buffer[] = [];
-  for await (const chunk of body) chunks.push(chunk);
-  const bytes = Buffer.concat(chunks);
-  if (length !== undefined && bytes.length !== length) throw new Error(`${bytes.length} of ${length} bytes arrived`);
+  if (length === undefined) return buffer(body);
+  const bytes = Buffer.allocUnsafe(length);
+  let filled = 0;
+  body.on("data", (chunk: Buffer) => {
+    filled += chunk.copy(bytes, filled);
+  });
+  await finished(body);
+  if (filled !== length) throw new Error(`${filled} of ${length} bytes arrived`);
   return bytes;
 }
