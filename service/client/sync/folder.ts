@@ -1,11 +1,11 @@
 import { mkdir, readFile, realpath, stat } from "node:fs/promises";
 import { basename, dirname, join, relative, resolve } from "node:path";
-import envPaths from "env-paths";
 import { type Scan, scanDirectory } from "../../../exporters/directory/scan.js";
 import { StatCache } from "../../../exporters/directory/stat-cache.js";
 import { sha256 } from "../../../exporters/format/digest.js";
 import { HandoffError, hasCode } from "../../../exporters/format/errors.js";
 import { hasEnded } from "../../api/states.js";
+import { homeOf } from "../../settings.js";
 import { ifFound } from "../errors.js";
 import { saveWhole } from "../save.js";
 import type { Base, Peer } from "./remote.js";
@@ -62,7 +62,7 @@ export class Folder {
   /** The folder need not exist yet. */
   static async open(path: string, givenHome: string | undefined): Promise<Folder> {
     const root = await realPathOf(path);
-    const home = await realPathOf(givenHome || process.env.HANDOFF_HOME || envPaths("handoff", { suffix: "" }).data);
+    const home = await realPathOf(givenHome || homeOf(process.env));
     const records = join(home, "folders", sha256(root));
     return new Folder(root, home, records, await StatCache.load(join(records, "stat-cache")));
   }

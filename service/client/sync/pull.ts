@@ -4,6 +4,7 @@ import { basename, dirname, join } from "node:path";
 import { labelled } from "../../../exporters/format/digest.js";
 import { HandoffError } from "../../../exporters/format/errors.js";
 import { isWithin } from "../../../exporters/format/names.js";
+import type { ObjectSource } from "../../../exporters/format/pack.js";
 import { EMPTY_TREE, type TreeRef } from "../../../exporters/format/tree.js";
 import type { Abortable } from "../connection.js";
 import type { Source } from "../files.js";
@@ -44,7 +45,17 @@ const PATHS_IN_A_MESSAGE = 10;
 export async function pull(peer: Peer, path: string, source: Source, options: PullOptions): Promise<PullResult> {
   const folder = await Folder.open(path, peer.home);
   const remote = new Remote(peer, options.signal);
-  const { workspace, treeNode, ...bases } = await targetOf(peer, remote, source);
+  const target = await targetOf(peer, remote, source);
+  return remote.carefully((objects) => bring({ peer, remote, objects }, folder, target, options));
+}
+
+/** Starts from what the disk holds now, so it also finishes what an earlier attempt left. */
+async function bring(
+  { peer, remote, objects }: { peer: Peer; remote: Remote; objects: ObjectSource },
+  folder: Folder,
+  { workspace, treeNode, ...bases }: Target,
+  options: PullOptions,
+): Promise<PullResult> {
   const [{ id }, target] = await Promise.all([peer.workspaces.get(workspace), remote.tree({ treeNode })]);
   const exists = await folder.exists();
   const { synced, pulling = [] } = exists ? await folder.recall(peer, id) : {};
@@ -71,7 +82,7 @@ export async function pull(peer: Peer, path: string, source: Source, options: Pu
   const others = pulling.filter((base) => JSON.stringify(base) !== JSON.stringify(bases.base));
   await folder.remember(id, { synced, pulling: [...others, bases.base] });
   const totals = totalsOf(plan);
-  await deliver(folder, plan.changes, remote, {
+  await deliver(folder, plan.changes, objects, {
     scannedAt: scan && !options.overwrite ? scannedAt : undefined,
     onBytes: (bytes) => options.onProgress?.({ phase: "download", bytes, totalBytes: totals.bytesWritten }),
   });

@@ -1,6 +1,6 @@
 import { inGroups } from "../../../exporters/format/ahead.js";
 import { type Digest, unlabelled } from "../../../exporters/format/digest.js";
-import { type Failure, HandoffError } from "../../../exporters/format/errors.js";
+import { type Failure, HandoffError, hasCode } from "../../../exporters/format/errors.js";
 import { readFrames } from "../../../exporters/format/frame.js";
 import { fetchObjects, type ObjectSource } from "../../../exporters/format/pack.js";
 import type { TreeRef } from "../../../exporters/format/tree.js";
@@ -26,8 +26,8 @@ export type Base = { version: number; treeDigest: string } | { operation: string
 const DIGESTS_PER_REQUEST = 16_000;
 
 /** The tenant's stored objects, through the API. */
-export class Remote implements ObjectSource {
-  readonly reader: TreeReader = new TreeReader((nodes) => fetchObjects(this, nodes));
+export class Remote {
+  readonly reader: TreeReader = new TreeReader((nodes) => this.carefully((source) => fetchObjects(source, nodes)));
   readonly #peer: Peer;
   readonly #signal: AbortSignal | undefined;
 
@@ -36,8 +36,17 @@ export class Remote implements ObjectSource {
     this.#signal = signal;
   }
 
-  async *packs(digests: readonly Digest[]): AsyncGenerator<Buffer> {
-    for (const group of inGroups([...new Set(digests)], DIGESTS_PER_REQUEST)) yield* this.#fetch(group);
+  /**
+   * Objects normally arrive unchecked, since the receiver hashes them anyway. If that fails, `work` is repeated with
+   * the service checking too, which makes it try other copies and record the damage.
+   */
+  async carefully<T>(work: (source: ObjectSource) => Promise<T>): Promise<T> {
+    try {
+      return await work({ packs: (digests) => this.#packs(digests, false) });
+    } catch (error) {
+      if (!hasCode(error, "content_corrupt")) throw error;
+      return work({ packs: (digests) => this.#packs(digests, true) });
+    }
   }
 
   /** Those that the service lacks or knows to be damaged. */
@@ -67,8 +76,12 @@ export class Remote implements ObjectSource {
     return version?.treeDigest === base.treeDigest ? version : undefined;
   }
 
-  async *#fetch(digests: Digest[]): AsyncGenerator<Buffer> {
-    const call = { json: { digests }, signal: this.#signal, repeatable: true };
+  async *#packs(digests: readonly Digest[], verify: boolean): AsyncGenerator<Buffer> {
+    for (const group of inGroups([...new Set(digests)], DIGESTS_PER_REQUEST)) yield* this.#fetch(group, verify);
+  }
+
+  async *#fetch(digests: Digest[], verify: boolean): AsyncGenerator<Buffer> {
+    const call = { json: { digests, verify }, signal: this.#signal, repeatable: true };
     const stream = await this.#peer.api.send("POST", "/objects/fetch", call, async ({ body }) => body);
     let whole = false;
     for await (const { header, body } of readFrames(stream)) {

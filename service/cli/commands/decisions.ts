@@ -1,0 +1,161 @@
+import { InvalidArgumentError } from "commander";
+import { HandoffError } from "../../../exporters/format/errors.js";
+import { isSettled } from "../../api/states.js";
+import type { Paging } from "../../client/connection.js";
+import { type Commands, option, pagingOptions, printList, repeatable } from "../define.js";
+import { conclude, follow, settle } from "../follow.js";
+import { EXIT, usageError } from "../status.js";
+import { holdLines } from "../views/holds.js";
+import { availabilityLines } from "../views/operation.js";
+
+type Side = "operation" | "head";
+
+const holdOption = () => option("--hold <digest>", "act only if this is still the open hold");
+
+function choice(text: string): [string, Side] {
+  const [, path, side] = /^(.+)=(operation|head)$/s.exec(text) ?? [];
+  if (!path) throw new InvalidArgumentError("Write it as PATH=operation or PATH=head.");
+  return [path, side as Side];
+}
+
+export function addDecisions(commands: Commands): void {
+  addJudgements(commands);
+  addResolutions(commands);
+}
+
+function addJudgements(commands: Commands): void {
+  commands.add<[string], { digest: string; wait?: boolean }>({
+    usage: "approve <op>",
+    summary: "allow an operation to run once, exactly as its digest describes it",
+    examples: ["approve OP --digest sha256:… --as alice --wait"],
+    options: [
+      option("--digest <digest>", "the digest that `handoff show` printed").makeOptionMandatory(),
+      option("--wait", "follow it to its end"),
+    ],
+    async action(session, [id], { digest, wait }) {
+      const approved = await (await session.client()).operations.approve(id, { digest });
+      if (wait) return follow(session, await session.workingClient(), approved);
+      const status = await conclude(session, approved);
+      return isSettled(approved) ? status : EXIT.done;
+    },
+  });
+
+  commands.add<[string], { reason?: string }>({
+    usage: "reject <op>",
+    summary: "refuse an operation that awaits approval",
+    examples: ["reject OP --reason 'deletes too much'"],
+    options: [option("--reason <text>", "shown to the submitter")],
+    action: async (session, [id], { reason }) =>
+      conclude(session, await (await session.client()).operations.reject(id, { reason }), "rejected"),
+  });
+
+  commands.add<[string]>({
+    usage: "check <op>",
+    summary: "read an operation's stored bytes now, and record whether they can be delivered",
+    examples: ["check OP"],
+    async action(session, [id]) {
+      const operation = await (await session.client()).operations.check(id);
+      await session.print(operation, () => availabilityLines(operation));
+      return operation.availability?.status === "available" ? EXIT.done : EXIT.failed;
+    },
+  });
+
+  commands.add<[string], { accept?: boolean; decline?: boolean; treeDigest?: string; note?: string }>({
+    usage: "review <op>",
+    summary: "accept or decline the content that someone else's operation produced",
+    examples: ["review OP --accept --as alice"],
+    options: [
+      option("--accept", "check the bytes, then accept them").conflicts("decline"),
+      option("--decline", "decline them"),
+      option("--tree-digest <digest>", "only if this is the tree that you saw"),
+      option("--note <text>", "recorded with the verdict"),
+    ],
+    async action(session, [id], { accept, decline, treeDigest, note }) {
+      if (!accept && !decline) throw usageError("give --accept or --decline");
+      const { operations } = await session.client();
+      const operation = await operations.review(id, { verdict: accept ? "accept" : "decline", treeDigest, note });
+      await session.print(operation, () => [`${accept ? "Accepted" : "Declined"} ${operation.review?.treeDigest}`]);
+    },
+  });
+}
+
+function addResolutions(commands: Commands): void {
+  commands.add<[], Paging & { operation?: string }>({
+    usage: "holds",
+    summary: "list what is held, why, and what to run next",
+    examples: ["holds", "holds -w site"],
+    workspace: true,
+    options: [option("--operation <op>", "every hold that this operation ever had"), ...pagingOptions()],
+    async action(session, _, { operation, ...options }) {
+      const { holds } = await session.client();
+      await printList(
+        session,
+        options,
+        (paging) => holds.list({ workspace: session.optionalWorkspace, operation, ...paging }),
+        (items) => (items.length > 0 ? items.flatMap((hold) => ["", ...holdLines(hold)]).slice(1) : ["No holds."]),
+      );
+    },
+  });
+
+  commands.add<[string], { hold?: string }>({
+    usage: "recover <op>",
+    summary: "look for a held operation's result and store it; never runs the action",
+    examples: ["recover OP"],
+    options: [holdOption()],
+    async action(session, [id], { hold }) {
+      const client = await session.workingClient();
+      return conclude(session, await settle(client, await client.holds.recover(id, { hold })));
+    },
+  });
+
+  commands.add<[string], { hold?: string; choose?: [string, Side][]; rest?: Side }>({
+    usage: "merge <op>",
+    summary: "end a conflict by choosing a side for each path",
+    examples: ["merge OP --choose src/app.js=operation --rest head"],
+    options: [
+      repeatable("--choose <path=side>", "keep the operation's or the head's", choice),
+      option("--rest <side>", "the side for every other conflict").choices(["operation", "head"]),
+      holdOption(),
+    ],
+    async action(session, [id], { hold, choose = [], rest }) {
+      const client = await session.workingClient();
+      const held = await client.operations.get(id);
+      const digest = hold ?? held.hold?.digest;
+      if (!digest) throw new HandoffError("not_held", `${id} is ${held.state}, so there is nothing to merge`);
+      const others = rest ? (held.hold?.conflicts ?? []).map(({ path }): [string, Side] => [path, rest]) : [];
+      const merging = await client.holds.merge(id, {
+        hold: digest,
+        choices: Object.fromEntries([...others, ...choose]),
+      });
+      return conclude(session, await settle(client, merging));
+    },
+  });
+
+  commands.add<[string], { hold?: string }>({
+    usage: "abandon <op>",
+    summary: "give up a held operation's result, so that work can go on",
+    examples: ["abandon OP"],
+    options: [holdOption()],
+    async action(session, [id], { hold }) {
+      const client = await session.client();
+      return conclude(session, await client.holds.abandon(id, { hold }), "abandoned");
+    },
+  });
+
+  commands.add<[string], { hold: string }>({
+    usage: "re-execute <op>",
+    summary: "run a held operation's action AGAIN, as a new operation",
+    examples: ["re-execute OP --hold sha256:… --acknowledge-repeated-effects"],
+    options: [
+      option("--hold <digest>", "the hold's digest, from `handoff holds`").makeOptionMandatory(),
+      option(
+        "--acknowledge-repeated-effects",
+        "whatever it did outside the workspace may happen twice",
+      ).makeOptionMandatory(),
+    ],
+    async action(session, [id], { hold }) {
+      const successor = await (await session.client()).holds.reExecute(id, { hold, acknowledgeRepeatedEffects: true });
+      return follow(session, await session.workingClient(), successor);
+    },
+  });
+}

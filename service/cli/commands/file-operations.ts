@@ -1,0 +1,139 @@
+import { isUtf8 } from "node:buffer";
+import { HandoffError } from "../../../exporters/format/errors.js";
+import { MIB } from "../../../exporters/format/limits.js";
+import type { UploadOptions } from "../../client/files.js";
+import { type Commands, option, wholeNumber } from "../define.js";
+import { carryOut, conclude, environmentOption, type SubmitFlags, settle, submitOptions } from "../follow.js";
+import { note } from "../terminal.js";
+import { type OutputFlags, outputOptions, outputsOf } from "./run.js";
+
+interface FileFlags extends SubmitFlags {
+  environment?: string;
+  overwrite?: boolean;
+}
+
+/** The most that fits a request as base64. */
+const MAX_WRITE_BYTES = 9 * MIB;
+/** Text is easier for an approver to read, but JSON can swell it sixfold. */
+const MAX_TEXT_WRITE_BYTES = MIB;
+
+const overwriteOption = () => option("--overwrite", "replace what is already there");
+const baseOption = () => option("--base-version <n>", "merge from this version instead of the head", wholeNumber);
+
+export function addFileOperations(commands: Commands): void {
+  commands.add<[string], FileFlags>({
+    usage: "write <path>",
+    summary: "write one file from stdin, in the sandbox",
+    examples: ["write notes.txt -w site < notes.txt"],
+    workspace: true,
+    options: [overwriteOption(), environmentOption(), ...submitOptions()],
+    async action(session, [path], flags) {
+      const { overwrite, environment } = flags;
+      if (process.stdin.isTTY) note(`Type the content of ${path} for ${session.workspace}, then Ctrl-D.`);
+      const bytes = await readStdin();
+      const encoding = bytes.length <= MAX_TEXT_WRITE_BYTES && isUtf8(bytes) ? "utf8" : "base64";
+      const content = bytes.toString(encoding);
+      return carryOut(session, { kind: "write", path, content, encoding, overwrite, environment }, flags);
+    },
+  });
+
+  for (const kind of ["copy", "move"] as const) {
+    commands.add<[string, string], FileFlags>({
+      usage: `${kind} <source> <destination>`,
+      summary: `${kind} a file or folder`,
+      examples: [`${kind} draft.md posts/final.md -w site`],
+      workspace: true,
+      options: [overwriteOption(), environmentOption(), ...submitOptions()],
+      action: (session, [source, destination], { overwrite, environment, ...flags }) =>
+        carryOut(session, { kind, source, destination, overwrite, environment }, flags),
+    });
+  }
+
+  commands.add<[string], FileFlags & { recursive?: boolean }>({
+    usage: "delete <path>",
+    summary: "delete a file or folder; earlier versions keep it",
+    examples: ["delete build -w site --recursive"],
+    workspace: true,
+    options: [option("-r, --recursive", "also a folder that holds something"), environmentOption(), ...submitOptions()],
+    action: (session, [path], { recursive, environment, ...flags }) =>
+      carryOut(session, { kind: "delete", path, recursive, environment }, flags),
+  });
+
+  commands.add<[], SubmitFlags & OutputFlags>({
+    usage: "checkpoint",
+    summary: "store what an attached sandbox holds now",
+    examples: ["checkpoint -w site --output report.pdf"],
+    workspace: true,
+    options: [...outputOptions(), ...submitOptions()],
+    action: (session, _, flags) => carryOut(session, { kind: "checkpoint", outputs: outputsOf(flags) }, flags),
+  });
+
+  commands.add<[string], SubmitFlags & { baseVersion?: number }>({
+    usage: "revert <version>",
+    summary: "make a new version with an earlier one's content",
+    examples: ["revert 3 -w site"],
+    workspace: true,
+    options: [baseOption(), ...submitOptions()],
+    action: (session, [version], { baseVersion, ...flags }) =>
+      carryOut(session, { kind: "revert", version: wholeNumber(version), baseVersion }, flags),
+  });
+
+  commands.add<[string, string], UploadOptions & { executable?: boolean }>({
+    usage: "upload <file> <path>",
+    summary: "stream one file of any size into the workspace (- for stdin)",
+    examples: ["upload model.bin weights/model.bin -w site"],
+    workspace: true,
+    options: [overwriteOption(), option("--executable", "give it mode 755"), baseOption(), ...submitOptions()],
+    async action(session, [file, path], options) {
+      const { workspace } = session;
+      const client = await session.workingClient();
+      const submitted = await client.files.upload(workspace, path, await contentOf(file), options);
+      return conclude(session, await settle(client, submitted));
+    },
+  });
+
+  commands.add<[string], UploadOptions & { replace?: boolean; prefix?: string }>({
+    usage: "import <tar>",
+    summary: "import a tar or tar.gz (- for stdin)",
+    examples: ["import release.tar.gz -w site --prefix vendor"],
+    workspace: true,
+    options: [
+      option("--prefix <path>", "unpack it under this folder"),
+      option("--replace", "also remove what the tar lacks"),
+      overwriteOption(),
+      baseOption(),
+      ...submitOptions(),
+    ],
+    async action(session, [file], { replace, ...options }) {
+      const { workspace } = session;
+      const client = await session.workingClient();
+      const mode = replace ? "replace" : "overlay";
+      const submitted = await client.files.importTar(workspace, await contentOf(file), { ...options, mode });
+      return conclude(session, await settle(client, submitted));
+    },
+  });
+}
+
+async function contentOf(file: string): Promise<AsyncIterable<Uint8Array>> {
+  if (file === "-") return process.stdin;
+  const { open } = await import("node:fs/promises");
+  const handle = await open(file);
+  if ((await handle.stat()).isDirectory()) throw new HandoffError("invalid_path", `${file} is a folder; use push`);
+  return handle.createReadStream({ highWaterMark: MIB });
+}
+
+async function readStdin(): Promise<Buffer> {
+  const parts: Buffer[] = [];
+  let length = 0;
+  for await (const part of process.stdin) {
+    length += part.length;
+    if (length > MAX_WRITE_BYTES) {
+      throw new HandoffError(
+        "limit_exceeded",
+        `write takes at most ${MAX_WRITE_BYTES / MIB} MiB; use \`handoff upload\``,
+      );
+    }
+    parts.push(part);
+  }
+  return Buffer.concat(parts);
+}

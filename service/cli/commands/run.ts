@@ -1,0 +1,124 @@
+import { InvalidArgumentError } from "commander";
+import type { OperationInput } from "../../api/requests.js";
+import { isSettled } from "../../api/states.js";
+import { type Commands, decimal, option, positiveInteger, repeatable, wholeNumber } from "../define.js";
+import { carryOut, conclude, environmentOption, type SubmitFlags, submitOptions } from "../follow.js";
+import type { Session } from "../session.js";
+import { EXIT, usageError } from "../status.js";
+import { note } from "../terminal.js";
+import { outcomeLines } from "../views/operation.js";
+import { pushFolder } from "./sync.js";
+
+export interface OutputFlags {
+  output?: string[];
+  optionalOutput?: string[];
+  allowUnchanged?: boolean;
+  allowEmpty?: boolean;
+}
+
+interface RunFlags extends SubmitFlags, OutputFlags {
+  from?: string;
+  gitignore?: boolean;
+  environment?: string;
+  cwd?: string;
+  env?: [string, string][];
+  secret?: string[];
+  clean?: boolean;
+  timeout?: number;
+  successExitCode?: number[];
+  onFailure?: "salvage" | "keep";
+  maxOutput?: number;
+  tolerate?: "output_limit";
+  approvalPath?: string[];
+  detach?: boolean;
+}
+
+export const outputOptions = () => [
+  repeatable("--output <path>", "a file or folder that must come out fresh and not empty"),
+  repeatable("--optional-output <path>", "an output that may be absent"),
+  option("--allow-unchanged", "outputs need not be fresh"),
+  option("--allow-empty", "outputs may be empty"),
+];
+
+export function outputsOf({ output = [], optionalOutput = [], allowUnchanged, allowEmpty }: OutputFlags) {
+  const all = [...output.map((path) => ({ path })), ...optionalOutput.map((path) => ({ path, optional: true }))];
+  return all.map((declared) => ({ ...declared, allowUnchanged, allowEmpty }));
+}
+
+function variable(text: string): [string, string] {
+  const at = text.indexOf("=");
+  if (at < 1) throw new InvalidArgumentError("Write it as NAME=VALUE.");
+  return [text.slice(0, at), text.slice(at + 1)];
+}
+
+export function addRun(commands: Commands): void {
+  commands.add<[string[]], RunFlags>({
+    usage: "run <command...>",
+    summary: "run a command in the workspace's sandbox and store what it leaves",
+    examples: ["run -w site --from . --output dist --clean -- npm run build", "run -w site -- sh -c 'ls | wc -l'"],
+    workspace: true,
+    passThrough: true,
+    options: [
+      option("--from <dir>", "push this folder first"),
+      option("--gitignore", "with --from, leave out what .gitignore files match"),
+      environmentOption(),
+      option("--cwd <path>", "start in this folder of the workspace"),
+      repeatable("--env <name=value>", "set a variable; it is recorded, so not for secrets", variable),
+      repeatable("--secret <name>", "pass a secret that the service's config names"),
+      ...outputOptions(),
+      option("--clean", "remove the outputs before it starts"),
+      option("--timeout <seconds>", "end it after this long (default: 3600)", decimal),
+      repeatable("--success-exit-code <n>", "an exit code that counts as success, instead of 0", wholeNumber),
+      option("--on-failure <what>", "keep: a failed run's files become the head").choices(["salvage", "keep"]),
+      option("--max-output <bytes>", "the most it may print on each stream (default: 16 MiB)", positiveInteger),
+      option("--tolerate <kind>", "succeed despite this, if the outputs are fresh").choices(["output_limit"]),
+      ...submitOptions(),
+      repeatable("--approval-path <path>", "bind the approval to this path instead of the whole tree"),
+      option("--detach", "submit and return at once"),
+    ],
+    async action(session, [command], flags) {
+      const request = requestOf(command, flags);
+      if (flags.from !== undefined) {
+        const { operation } = await pushFolder(session, flags.from, { task: flags.task, gitignore: flags.gitignore });
+        if (operation.state !== "completed") {
+          note("The command was not submitted, because the push did not complete.");
+          return conclude(session, operation);
+        }
+        note(...outcomeLines(operation));
+      }
+      return flags.detach ? detach(session, request, flags) : carryOut(session, request, flags);
+    },
+  });
+}
+
+function requestOf(command: string[], flags: RunFlags): OperationInput {
+  const outputs = outputsOf(flags).map((output) => ({ ...output, clean: flags.clean }));
+  if (flags.clean && outputs.length === 0) throw usageError("--clean removes declared outputs; name one with --output");
+  if (flags.gitignore && flags.from === undefined) throw usageError("--gitignore applies to the folder of --from");
+  return {
+    kind: "exec",
+    command,
+    environment: flags.environment,
+    cwd: flags.cwd,
+    env: flags.env && Object.fromEntries(flags.env),
+    secrets: flags.secret,
+    timeoutSeconds: flags.timeout,
+    outputs,
+    successExitCodes: flags.successExitCode,
+    onFailure: flags.onFailure,
+    maxOutputBytes: flags.maxOutput,
+    tolerate: flags.tolerate && [flags.tolerate],
+    approvalPaths: flags.approvalPath,
+  };
+}
+
+async function detach(session: Session, request: OperationInput, flags: SubmitFlags): Promise<number> {
+  const { task, requireApproval, idempotencyKey } = flags;
+  const { workspace } = session;
+  const { operations } = await session.client();
+  const operation = await operations.submit(workspace, { ...request, task, requireApproval }, { idempotencyKey });
+  const status = await conclude(session, operation);
+  if (isSettled(operation)) return status;
+  if (session.inProcess) note("With no HANDOFF_URL, it starts when `wait`, `worker` or `serve` next runs.");
+  return EXIT.done;
+}

@@ -1,0 +1,95 @@
+import { InvalidArgumentError } from "commander";
+import { type Commands, option, positiveInteger, wholeNumber } from "../define.js";
+import type { Session } from "../session.js";
+import { note } from "../terminal.js";
+
+const DEFAULT_PORT = 8080;
+
+function port(text: string): number {
+  if (wholeNumber(text) > 65_535) throw new InvalidArgumentError("A port is at most 65535.");
+  return Number(text);
+}
+
+const hostOption = () => option("--host <address>", "the address to listen on").default("127.0.0.1");
+const concurrencyOption = () => option("--concurrency <n>", "steps that the worker takes at once", positiveInteger);
+
+function untilSignalled(session: Session): Promise<void> {
+  return new Promise((resolve) => {
+    // A worker may hold nothing else that keeps Node running.
+    const alive = setInterval(() => {}, 2 ** 30);
+    session.intercept(["SIGINT", "SIGTERM"], () => {
+      clearInterval(alive);
+      resolve();
+    });
+  });
+}
+
+export function addServing(commands: Commands): void {
+  commands.add<[], { host: string; port: number; worker: boolean; concurrency?: number }>({
+    usage: "serve",
+    summary: "serve the HTTP API and the console, with a worker",
+    examples: ["serve --port 8080", "serve --host 0.0.0.0 --no-worker"],
+    options: [
+      option("--port <port>", "the port, or 0 for any free one", port).default(DEFAULT_PORT),
+      hostOption(),
+      option("--no-worker", "leave the work to `handoff worker` processes"),
+      concurrencyOption(),
+    ],
+    async action(session, _, { host, port, worker, concurrency }) {
+      const [{ serve }, service] = await Promise.all([
+        import("../../http/serve.js"),
+        session.service({ daemon: true }),
+      ]);
+      const { url, firstKey, close } = await serve(service, { host, port });
+      const signalled = untilSignalled(session);
+      if (worker) await service.startWorker({ concurrency });
+      await session.print({ url, key: firstKey ?? null }, () => [
+        `Handoff is serving its API and console at ${url}`,
+        ...(firstKey ? ["The first operator key is shown only this once:"] : []),
+        `  export HANDOFF_URL=${url}${firstKey ? ` HANDOFF_API_KEY=${firstKey}` : ""}`,
+      ]);
+      await signalled;
+      await close();
+    },
+  });
+
+  commands.add<[], { host: string; metricsPort?: number; concurrency?: number }>({
+    usage: "worker",
+    summary: "work on whatever is due, until stopped",
+    examples: ["worker --concurrency 16 --metrics-port 9090"],
+    options: [
+      concurrencyOption(),
+      option("--metrics-port <port>", "serve /metrics, /healthz and /readyz here", port),
+      hostOption(),
+    ],
+    async action(session, _, { host, metricsPort, concurrency }) {
+      const service = await session.service({ daemon: true });
+      const probes =
+        metricsPort === undefined
+          ? undefined
+          : await (await import("../../http/serve.js")).serveHealth(service, { host, port: metricsPort });
+      const signalled = untilSignalled(session);
+      await service.startWorker({ concurrency });
+      const where = probes ? `, with metrics at ${probes.url}/metrics` : "";
+      await session.print({ metricsUrl: probes ? `${probes.url}/metrics` : null }, () => [
+        `The worker is running${where}`,
+      ]);
+      await signalled;
+      note("Stopping. Running actions go on, and another worker takes them over.");
+      await probes?.close();
+    },
+  });
+
+  commands.add<[], { task?: string }>({
+    usage: "mcp",
+    summary: "give an agent its tools, over the Model Context Protocol on stdio",
+    examples: ["mcp -w site"],
+    workspace: true,
+    options: [option("--task <name>", "the task that its operations belong to (default: main)")],
+    async action(session, _, { task }) {
+      await session.client({ role: "agent", local: false });
+      const [{ serveMcp }, client] = await Promise.all([import("../../mcp/server.js"), session.workingClient()]);
+      await serveMcp(client, { workspace: session.optionalWorkspace, task });
+    },
+  });
+}

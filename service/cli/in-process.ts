@@ -1,0 +1,28 @@
+import { userInfo } from "node:os";
+import { HandoffClient } from "../client/client.js";
+import { createApp } from "../http/app.js";
+import { type Actor, DEFAULT_TENANT, type Service } from "../service.js";
+
+/** A client whose requests reach the HTTP API without a socket. */
+export function inProcessClient(
+  service: Service,
+  who: Pick<Actor, "role" | "local"> & { name?: string },
+): HandoffClient {
+  const app = createApp(service, { actor: { ...who, tenant: DEFAULT_TENANT, name: who.name ?? userName() } });
+  return new HandoffClient({
+    url: "http://localhost",
+    apiKey: "",
+    fetch: (url, init) => app.fetch(new Request(url, init)),
+    // Nothing here restarts by itself, so a fault is better reported than waited out.
+    resendSeconds: 0,
+  });
+}
+
+function userName(): string {
+  try {
+    return userInfo().username;
+  } catch {
+    // Containers often run as an id that has no name.
+    return `uid-${process.getuid?.()}`;
+  }
+}

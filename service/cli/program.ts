@@ -1,0 +1,84 @@
+import { Command, CommanderError } from "commander";
+import { failureOf, HandoffError, hasCode } from "../../exporters/format/errors.js";
+import manifest from "../../package.json" with { type: "json" };
+import { ApiError } from "../client/errors.js";
+import { addAdministration } from "./commands/administration.js";
+import { addDecisions } from "./commands/decisions.js";
+import { addFileOperations } from "./commands/file-operations.js";
+import { addOperations } from "./commands/operations.js";
+import { addReading } from "./commands/reading.js";
+import { addRun } from "./commands/run.js";
+import { addSandboxes } from "./commands/sandboxes.js";
+import { addServing } from "./commands/serving.js";
+import { addSync } from "./commands/sync.js";
+import { addWorkspaces } from "./commands/workspaces.js";
+import { Commands, describe } from "./define.js";
+import { Session } from "./session.js";
+import { EXIT, usageError } from "./status.js";
+import { jsonLine, note, writeIfRead } from "./terminal.js";
+
+const FOOTER = `
+Without HANDOFF_URL, each command runs the service itself, on the data in HANDOFF_HOME.
+Exit status: 0 done, 1 failed, 2 usage, 3 needs a person.`;
+
+/** Resolves to the exit status. */
+export async function runProgram(argv: string[]): Promise<number> {
+  let session: Session | undefined;
+  let status: number = EXIT.done;
+  const program = new Command("handoff")
+    .description("Run commands in replaceable sandboxes, and keep what they make in verified storage.")
+    .version(manifest.version)
+    .enablePositionalOptions()
+    .exitOverride()
+    .configureOutput({ outputError: () => {} })
+    .configureHelp({ subcommandTerm: (command) => command.name() });
+  const examples = ["run -w site --from . --output dist -- npm run build", "pull . -w site"];
+  describe(program, examples, true).addHelpText("after", FOOTER);
+  const commands = new Commands(program, async (command, action) => {
+    session = new Session(command.optsWithGlobals());
+    const outcome = await action(session);
+    if (typeof outcome === "number") status = outcome;
+  });
+  addRun(commands.heading("Work"));
+  addSync(commands);
+  addFileOperations(commands);
+  addReading(commands.heading("Read"));
+  addOperations(commands.heading("Follow"));
+  addDecisions(commands.heading("Decide"));
+  addWorkspaces(commands.heading("Manage"));
+  addSandboxes(commands);
+  addServing(commands.heading("Operate"));
+  addAdministration(commands);
+  try {
+    await program.parseAsync(argv, { from: "user" });
+  } catch (error) {
+    // The signal's handler ends the process, with its own status.
+    if (session?.leaving) await new Promise(() => {});
+    const ownArguments = argv.includes("--") ? argv.slice(0, argv.indexOf("--")) : argv;
+    status = await report(error, session?.json ?? ownArguments.includes("--json"));
+  }
+  await session?.close();
+  return status;
+}
+
+async function report(error: unknown, json: boolean): Promise<number> {
+  if (hasCode(error, "output_closed")) return EXIT.done;
+  if (error instanceof CommanderError) {
+    if (error.exitCode === 0) return EXIT.done;
+    const message = error.code === "commander.help" ? "name a command" : error.message.replace(/^error: /, "");
+    return report(usageError(message), json);
+  }
+  const { code, message } = failureOf(error, isSystemError(error) ? "io_error" : "internal_error");
+  const [first, ...rest] = message.split("\n");
+  note(`handoff: ${first} [${code}]`, ...rest.map((line) => `  ${line}`));
+  if (code === "usage") note("Add --help to see the options and an example.");
+  if (code === "internal_error" && error instanceof Error) note(...(error.stack?.split("\n").slice(1) ?? []));
+  const details = error instanceof HandoffError ? error.details : {};
+  const problem = error instanceof ApiError ? error.problem : { ...details, code, detail: message };
+  if (json) await writeIfRead(process.stdout, jsonLine(problem, 2));
+  return code === "usage" ? EXIT.usage : EXIT.failed;
+}
+
+function isSystemError(error: unknown): boolean {
+  return error instanceof Error && "syscall" in error;
+}

@@ -1,0 +1,160 @@
+import { join as shellWords } from "shlex";
+import type { Binding, Execution, Operation } from "../../api/operation.js";
+import type { OperationRequest } from "../../api/requests.js";
+import { hasEnded } from "../../api/states.js";
+import { age, clipped, columns, count, fields, indented, size, some, table } from "./format.js";
+import { holdLines } from "./holds.js";
+
+const EFFECTS = {
+  none: "none: nothing ran",
+  possible: "possible: it may have run",
+  occurred: "occurred",
+};
+
+export function requestLine(request: OperationRequest): string {
+  switch (request.kind) {
+    case "exec":
+      return shellWords(request.command);
+    case "write":
+    case "delete":
+      return shellWords([request.kind, request.path]);
+    case "copy":
+    case "move":
+      return shellWords([request.kind, request.source, request.destination]);
+    case "revert":
+      return `revert to version ${request.version}`;
+    case "import":
+      return `import (${request.mode}${request.prefix === "." ? "" : ` under ${request.prefix}`})`;
+    default:
+      return request.kind;
+  }
+}
+
+export function operationTable(operations: Operation[]): string[] {
+  const rows = operations.map(({ id, state, blockedBy, workspace, task, handoff, salvage, createdAt, request }) => [
+    id,
+    blockedBy.length > 0 ? "blocked" : state,
+    workspace,
+    task,
+    handoff?.version ?? (salvage && "salvage"),
+    age(createdAt),
+    clipped(requestLine(request), 60),
+  ]);
+  return table(["OPERATION", "STATE", "WORKSPACE", "TASK", "VERSION", "AGE", "REQUEST"], rows, "No operations.");
+}
+
+/** How it stands, and the command to run next. */
+export function outcomeLines(operation: Operation): string[] {
+  if (operation.hold && operation.state === "held") return holdLines(operation.hold);
+  const next = nextCommands(operation);
+  return [headline(operation), ...(next.length > 0 ? fields({ "Next:": next }) : [])];
+}
+
+function headline(operation: Operation): string {
+  const { id, workspace, state, handoff, error, blockedBy, salvage, effect } = operation;
+  if (blockedBy.length > 0) return `${id} has not started: ${workspace} is held by ${some(blockedBy)}.`;
+  if (state === "awaiting_approval")
+    return `${id} is awaiting approval by someone other than ${operation.submittedBy}.`;
+  if (!hasEnded(operation)) return `${id} is ${state}.`;
+  const changed = handoff?.version !== operation.baseVersion;
+  const result = handoff
+    ? ` ${workspace} ${changed ? "has" : "stays at"} version ${handoff.version}, verified (${size(handoff.bytesUploaded)} uploaded).`
+    : salvage && " Its files are kept as salvage; the head did not move.";
+  const why = error ? `: ${error.message} [${error.code}]` : "";
+  return `${id} ${state}${why}.${result || (effect === "none" ? " It had no effect." : "")}`;
+}
+
+function nextCommands(operation: Operation): string[] {
+  const { id, workspace, state, request } = operation;
+  if (operation.blockedBy.length > 0) return [`handoff holds -w ${workspace}`, `handoff wait ${id}`];
+  if (state === "awaiting_approval") return [`handoff show ${id}`];
+  if (!hasEnded(operation)) return [`handoff wait ${id}`];
+  if (operation.supersededBy) return [`handoff show ${operation.supersededBy}`];
+  if (operation.error?.code === "target_exists") return ["the same command with --overwrite, to replace what is there"];
+  if (operation.salvage && request.kind === "exec") {
+    return [`handoff diff --operation ${id}`, `handoff pull DIR --operation ${id}`];
+  }
+  const made = request.kind === "exec" && operation.handoff && operation.handoff.version !== operation.baseVersion;
+  return made ? [`handoff pull DIR -w ${workspace}`] : [];
+}
+
+/** Everything about one operation. `proposal` is the change that an approver is asked to allow. */
+export function operationDetails(operation: Operation, proposal: string[]): string[] {
+  const { id, error, waiting, approval, execution, handoff, salvage, review, hold, binding } = operation;
+  const summary = fields({
+    Operation: id,
+    Request: requestLine(operation.request),
+    Workspace: `${operation.workspace}, task ${operation.task}`,
+    Submitted: `${operation.createdAt} by ${operation.submittedBy}`,
+    State: operation.state + (operation.cancelRequested && !hasEnded(operation) ? ", cancelling" : ""),
+    Error: error && `${error.message} [${error.code}]`,
+    Waiting: waiting && `${waiting.message} [${waiting.code}]`,
+    "Blocked by": operation.blockedBy,
+    Effect: EFFECTS[operation.effect],
+    Base: operation.baseVersion !== null && `version ${operation.baseVersion}`,
+    Digest: operation.operationDigest,
+    Approval: approval && (approval.by ? `${approval.at} by ${approval.by}` : `expires ${approval.expiresAt}`),
+    Execution: execution && executionLines(execution),
+    Handoff: handoff && [
+      `version ${handoff.version}, verified ${handoff.verifiedAt}, ${size(handoff.bytesUploaded)} uploaded`,
+      handoff.treeDigest,
+      handoff.merge && `merged with version ${handoff.merge.head}`,
+      ...(handoff.merge?.notes.map(({ path, rule, kept }) => `${path}: kept the ${kept}'s (${rule})`) ?? []),
+    ],
+    Salvage: salvage && [`verified ${salvage.verifiedAt}`, salvage.treeDigest],
+    Availability: availabilityLines(operation),
+    Review: review && [`${review.verdict} by ${review.by}, ${review.at}`, review.note],
+    Supersedes: operation.supersedes,
+    "Superseded by": operation.supersededBy,
+  });
+  if (hold) return [...summary, "", ...holdLines(hold)];
+  if (operation.state !== "awaiting_approval" || !binding) {
+    return [...summary, ...fields({ "Next:": nextCommands(operation) })];
+  }
+  const next = [`handoff approve ${id} --digest ${operation.operationDigest}`, `handoff reject ${id}`];
+  const covered = indented([...bindingLines(binding), ...proposal]);
+  return [...summary, "", "The digest covers:", ...covered, "", ...fields({ "Next:": next })];
+}
+
+function executionLines(execution: Execution): string[] {
+  const { outcome, exitCode, signal, sandbox, proof, logs, killed, skipped } = execution;
+  const seconds = (Date.parse(execution.endedAt) - Date.parse(execution.startedAt)) / 1000;
+  const ending = signal ? `, signal ${signal}` : exitCode === null ? "" : `, exit code ${exitCode}`;
+  const place = `${execution.sandboxFresh ? "fresh" : "reused"} sandbox ${sandbox} of ${execution.environment}`;
+  return [
+    `${outcome}${ending}, ${seconds.toFixed(1)} s`,
+    sandbox && `${place}, isolation: ${execution.isolation}`,
+    ...execution.outputs.map(({ path, digest, size: bytes, fresh }) =>
+      digest ? `output ${path}: ${fresh ? "fresh" : "not fresh"}, ${size(bytes)}, ${digest}` : `output ${path}: absent`,
+    ),
+    proof && `${proof.tolerated} tolerated on fresh outputs. ${proof.limit}`,
+    (logs?.stdout.truncated || logs?.stderr.truncated) && "the log keeps only its head and tail",
+    killed.length > 0 &&
+      `killed ${count(killed.length, "leftover process", "leftover processes")}: ${some(killed.map(({ command }) => command))}`,
+    skipped.length > 0 && `skipped ${some(skipped.map(({ path, type }) => `${path} (${type})`))}`,
+  ].filter((line): line is string => Boolean(line));
+}
+
+export function availabilityLines({ availability }: Operation): string[] {
+  if (!availability) return [];
+  const { status, checkedAt, by, store, tenant, outputs, damaged } = availability;
+  return [
+    `${status}, checked ${checkedAt} by ${by}`,
+    `in ${store}, for tenant ${tenant}`,
+    ...outputs.map((output) => `output ${output.path}: ${output.status}; at the head: ${output.atHead}`),
+    ...damaged.map((path) => `damaged: ${path}`),
+  ];
+}
+
+function bindingLines({ tenant, workspace, task, kind, parameters, environment, targets }: Binding): string[] {
+  const pairs = (values: Record<string, unknown>): string[] =>
+    columns(Object.entries(values).map(([name, value]) => [name, JSON.stringify(value)]));
+  // A write's content is shown as a diff, and can be megabytes long.
+  const { content, ...rest } = parameters;
+  return fields({
+    Action: `${kind} in ${tenant}/${workspace}, task ${task}`,
+    Parameters: pairs(typeof content === "string" ? { ...rest, content: clipped(content, 200) } : parameters),
+    Environment: environment && pairs(environment),
+    Targets: columns(targets.map(({ path, type, mode, digest }) => [path, type, mode?.toString(8), digest])),
+  });
+}

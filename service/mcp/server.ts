@@ -1,0 +1,23 @@
+import { once } from "node:events";
+import { McpServer } from "@modelcontextprotocol/sdk/server/mcp.js";
+import { StdioServerTransport } from "@modelcontextprotocol/sdk/server/stdio.js";
+import manifest from "../../package.json" with { type: "json" };
+import type { HandoffClient } from "../client/index.js";
+import { addActingTools } from "./acting.js";
+import { addReadingTools } from "./reading.js";
+import { type Scope, Tools } from "./tools.js";
+
+const INSTRUCTIONS =
+  "These tools work on a durable workspace. Commands run in a sandbox that may be replaced between calls: files in " +
+  "the workspace always survive, background processes and files elsewhere do not. Never repeat a command because " +
+  "its answer was slow or unclear: call check with its operation id.";
+
+/** Serves until the client closes stdin. */
+export async function serveMcp(client: HandoffClient, scope: Scope): Promise<void> {
+  const server = new McpServer({ name: "handoff", version: manifest.version }, { instructions: INSTRUCTIONS });
+  const tools = new Tools(server, scope);
+  addActingTools(tools, client);
+  addReadingTools(tools, client);
+  await server.connect(new StdioServerTransport());
+  await once(process.stdin, "end");
+}
