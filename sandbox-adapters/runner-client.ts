@@ -53,7 +53,9 @@ const report = z.object({
       state: z.literal("sealed"),
       seal: ending.extend({
         tree,
-        outputs: z.array(z.object({ path, fresh: z.boolean(), readable: z.boolean() })).max(10_000),
+        outputs: z
+          .array(z.object({ path, digest: digest.nullable(), size: count, fresh: z.boolean(), readable: z.boolean() }))
+          .max(10_000),
         skipped,
       }),
     }),

@@ -37,9 +37,6 @@ export interface BubblewrapConfig {
  */
 export type RunnerCommand = "init" | "call" | "serve" | "stop" | "remove";
 
-/** Where a request has to pass through a file, `call` takes a launch's `secrets` from this variable, as JSON. */
-export const SECRETS_VARIABLE = "HANDOFF_SECRETS";
-
 export const MIN_NODE_MAJOR = 18;
 
 /** What follows `node runner.cjs`. */

@@ -71,7 +71,7 @@ export interface Ending {
 export interface Seal extends Ending {
   tree: TreeRef;
   /** In the order declared. `fresh`: created or changed in bytes; a folder, if a file in it was. */
-  outputs: { path: string; fresh: boolean; readable: boolean }[];
+  outputs: { path: string; digest: Digest | null; size: number; fresh: boolean; readable: boolean }[];
   /** At most 100. */
   skipped: Skipped[];
 }

@@ -1,0 +1,50 @@
+import { messageOf } from "../../exporters/format/errors.js";
+import { encodeFrame, type Frame, NO_BODY, readFrames } from "../../exporters/format/frame.js";
+import { answerOnce } from "./call.js";
+import type { RunnerCommand, RunnerConfig } from "./config.js";
+import { GREETING } from "./connection.js";
+import { type HostRequest, manageHost } from "./host.js";
+import { initSandbox, removeSandbox, stopSandbox } from "./lifecycle.js";
+import { serve } from "./serve.js";
+
+function print(frame: Frame): void {
+  for (const part of encodeFrame(frame)) process.stdout.write(part);
+}
+
+async function firstFrame(): Promise<Frame> {
+  for await (const frame of readFrames(process.stdin)) return frame;
+  throw new Error("expected a request frame on stdin");
+}
+
+async function main(command: RunnerCommand | "host", argument: string | undefined): Promise<void> {
+  if (command === "host") {
+    const header = await manageHost((await firstFrame()).header as HostRequest);
+    process.stdout.write(GREETING);
+    return print({ header, body: NO_BODY });
+  }
+  if (argument === undefined) throw new Error("usage: runner.cjs init|call|serve|stop|remove CONFIG_AS_JSON");
+  const config: RunnerConfig = JSON.parse(argument);
+  switch (command) {
+    case "init":
+      return initSandbox(config);
+    case "call":
+      return print(await answerOnce(config, await firstFrame()));
+    case "serve":
+      return serve(config);
+    case "stop":
+      return stopSandbox(config, { refuseCalls: false });
+    case "remove":
+      return removeSandbox(config);
+    default:
+      throw new Error(`unknown command ${command}`);
+  }
+}
+
+// A caller that has gone cannot be told anything, and must not take a supervisor with it.
+process.stderr.on("error", () => {});
+// The same command must leave the same modes in every sandbox, whatever the login's own mask is.
+process.umask(0o022);
+main(process.argv[2] as RunnerCommand, process.argv[3]).catch((error) => {
+  process.stderr.write(`${messageOf(error)}\n`);
+  process.exitCode = 1;
+});

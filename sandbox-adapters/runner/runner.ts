@@ -1,0 +1,242 @@
+import { randomBytes } from "node:crypto";
+import { applyBatch } from "../../exporters/directory/apply.js";
+import { packObjects } from "../../exporters/directory/pack-objects.js";
+import { failureOf, HandoffError } from "../../exporters/format/errors.js";
+import { type Frame, NO_BODY } from "../../exporters/format/frame.js";
+import type { RunnerConfig } from "./config.js";
+import type { BeforeEffect } from "./file-actions.js";
+import { removeIfEmpty } from "./lock.js";
+import { bootIdentity } from "./processes.js";
+import type { Calls, Fence, Status, Watching } from "./protocol.js";
+import { keyOf, Records, type Ticket } from "./records.js";
+import { assertWorkspace, MAX_SKIPPED, Sealer } from "./sealer.js";
+import { Supervisor } from "./supervisor.js";
+import { Trees } from "./trees.js";
+import { watch } from "./watch.js";
+
+type Request<K extends keyof Calls> = Calls[K]["request"];
+type AnyRequest = { [K in keyof Calls]: Request<K> & { call: K } }[keyof Calls];
+
+export interface RunnerDependencies {
+  beforeEffect?: BeforeEffect;
+}
+
+function compareFences(a: Fence, b: Fence): number {
+  return a.epoch - b.epoch || a.step - b.step;
+}
+
+function reply<K extends keyof Calls>(header: Calls[K]["reply"], body: Buffer = NO_BODY): Frame {
+  return { header, body };
+}
+
+/** Answers the calls of one sandbox in this process. Any number of them, here or elsewhere, may serve one sandbox. */
+export class Runner {
+  readonly #config: RunnerConfig;
+  readonly #records: Records;
+  readonly #trees: Trees;
+  readonly #sealer: Sealer;
+  readonly #supervisor: Supervisor;
+  #closing = false;
+
+  constructor(config: RunnerConfig, { beforeEffect = () => {} }: RunnerDependencies = {}) {
+    const records = new Records(config);
+    const trees = new Trees(config, records);
+    this.#config = config;
+    this.#records = records;
+    this.#trees = trees;
+    this.#sealer = new Sealer(config, records, trees);
+    this.#supervisor = new Supervisor({ config, records, trees, sealer: this.#sealer, beforeEffect });
+  }
+
+  /** Whether this runner is supervising an action. */
+  get busy(): boolean {
+    return this.#supervisor.running !== undefined;
+  }
+
+  /**
+   * A refusal is a reply. It throws, so that the caller concludes nothing, when the sandbox is stopped or gone and
+   * when the fate of an action cannot be told.
+   */
+  async handle({ header, body }: Frame): Promise<Frame> {
+    const request = header as AnyRequest;
+    this.#assertRunning();
+    if (request?.call === "launch") return this.#launch(request, body);
+    if (request?.call === "cancel") return this.#cancel(request);
+    if (request?.call === "watch") return this.#watch(request);
+    try {
+      return await this.#answer(request, body);
+    } catch (error) {
+      this.#assertRunning();
+      assertWorkspace(this.#config);
+      return {
+        header: { error: failureOf(error, request?.call === "restore" ? "restore_failed" : "runner_failed") },
+        body: NO_BODY,
+      };
+    }
+  }
+
+  /** Saves the stat cache for the next process. Best done when no call is waiting. */
+  saveCache(): Promise<void> {
+    return this.#trees.saveCache();
+  }
+
+  /** Cuts watches short, waits until the action it supervises is sealed, and tidies up. */
+  async close(): Promise<void> {
+    this.#closing = true;
+    this.#supervisor.events.emit("settled");
+    // A launch that is waiting for the lock may yet start one.
+    await this.#records.lock.drained();
+    await this.#supervisor.running;
+    await this.saveCache();
+    this.#supervisor.pipes.remove();
+    if (!this.#config.volatile) removeIfEmpty(this.#records.volatile);
+  }
+
+  #answer(request: Exclude<AnyRequest, Watching>, body: Buffer): Promise<Frame> {
+    switch (request?.call) {
+      case "prepare":
+        return this.#locked(() => this.#prepare(request));
+      case "restore":
+        return this.#locked(() => this.#restore(request, body));
+      case "scan":
+        return this.#locked(() => this.#scan(request));
+      case "nodes":
+        return this.#trees.pack(request.digests).then((pack) => reply<"nodes">({}, pack));
+      case "objects":
+        return this.#objects(request);
+      default:
+        throw new HandoffError("invalid_request", "this runner does not know that call");
+    }
+  }
+
+  #assertRunning(): void {
+    if (!this.#records.exists) throw new HandoffError("sandbox_missing", `${this.#config.state} is gone`);
+    if (this.#records.has("stopped")) throw new HandoffError("sandbox_stopped", "the sandbox is stopped");
+  }
+
+  #locked<T>(work: () => T | Promise<T>): Promise<T> {
+    return this.#records.lock.hold(() => {
+      // It may have been stopped while this call waited.
+      this.#assertRunning();
+      return work();
+    });
+  }
+
+  /** Lets a `prepare` or `restore` through only if it is current and no action can be harmed. */
+  async #admit({ fence, operationId }: { fence: Fence; operationId: string }): Promise<{ restored: boolean }> {
+    const records = this.#records;
+    assertWorkspace(this.#config);
+    const highest = records.read("fence");
+    if (highest && compareFences(fence, highest) < 0) {
+      throw new HandoffError("fenced", "a later call has already reached this sandbox");
+    }
+    if (records.has(`${keyOf(operationId)}.claim`)) {
+      throw new HandoffError("claimed", `${operationId} has already been started in this sandbox`);
+    }
+    const latest = records.read("recent")?.at(-1);
+    const status = latest === undefined ? undefined : await this.#sealer.settle(latest);
+    if (status?.state === "running") throw new HandoffError("claimed", "an action is still running in this sandbox");
+    if (status?.state === "unsealed") records.write(`${latest}.unsealed`, { problem: status.problem, final: true });
+    if (highest && compareFences(fence, highest) === 0) return highest;
+    records.voidTicket();
+    records.write("fence", { ...fence, restored: false });
+    return { restored: false };
+  }
+
+  async #prepare(request: Request<"prepare">): Promise<Frame> {
+    const { fence, scope, expect } = request;
+    const key = keyOf(request.operationId);
+    await this.#admit(request);
+    const issued = [this.#ticket(), this.#records.read(`${key}.withdrawn`)].find(
+      (ticket) => ticket?.key === key && compareFences(ticket.fence, fence) === 0,
+    );
+    if (issued) return reply<"prepare">({ tree: issued.tree, ticket: issued.ticket });
+    const scan = await this.#trees.scan(scope);
+    this.#trees.keep("scan", scan);
+    const { tree } = scan;
+    if (tree.digest !== expect) return reply<"prepare">({ tree, ticket: null });
+    const ticket = randomBytes(16).toString("hex");
+    this.#records.writeTicket({ ticket, key, fence, tree, boot: bootIdentity() });
+    return reply<"prepare">({ tree, ticket });
+  }
+
+  async #restore(request: Request<"restore">, pack: Buffer): Promise<Frame> {
+    if (!(await this.#admit(request)).restored) {
+      this.#records.voidTicket();
+      await applyBatch(this.#config.workspace, { steps: request.steps, pack }, { cache: await this.#trees.cache() });
+      this.#records.write("fence", { ...request.fence, restored: true });
+    }
+    return reply<"restore">({});
+  }
+
+  async #scan({ scope }: Request<"scan">): Promise<Frame> {
+    assertWorkspace(this.#config);
+    const scan = await this.#trees.scan(scope);
+    this.#trees.keep("scan", scan);
+    return reply<"scan">({ tree: scan.tree, skipped: scan.skipped.slice(0, MAX_SKIPPED) });
+  }
+
+  async #objects({ wants, search }: Request<"objects">): Promise<Frame> {
+    const { workspace, attached } = this.#config;
+    assertWorkspace(this.#config);
+    const pack = async (untouched: boolean): Promise<Frame & { header: Calls["objects"]["reply"] }> => {
+      // A search follows a miss, so it takes nobody's word for a digest.
+      const cache = search ? undefined : await this.#trees.cache();
+      const packed = await packObjects(workspace, wants, { search, cache, untouched });
+      return { header: { missing: packed.missing }, body: packed.pack };
+    };
+    if (attached) return pack(true);
+    // Plain reads overlap freely. Opening up an unreadable file changes its mode for a moment, so that takes the lock.
+    const first = search ? undefined : await pack(true).catch(() => undefined);
+    return first?.header.missing.length === 0 ? first : this.#locked(() => pack(false));
+  }
+
+  /** Where there is no memory disk, the file may have come back with the disk; then it is from an earlier boot. */
+  #ticket(watching?: Watching): Ticket | undefined {
+    const ticket = this.#records.readTicket();
+    if (ticket?.boot !== bootIdentity()) return undefined;
+    if (watching && (ticket.ticket !== watching.ticket || ticket.key !== keyOf(watching.operationId))) return undefined;
+    return this.#records.has(`${ticket.key}.claim`) ? undefined : ticket;
+  }
+
+  async #launch(request: Request<"launch">, body: Buffer): Promise<Frame> {
+    if (!this.#records.has(`${keyOf(request.operationId)}.claim`)) {
+      await this.#locked(() => {
+        const ticket = this.#ticket(request);
+        if (!ticket) return;
+        assertWorkspace(this.#config);
+        this.#supervisor.start(ticket, request, body);
+      });
+    }
+    return this.#watch(request);
+  }
+
+  async #cancel(request: Request<"cancel">): Promise<Frame> {
+    const key = keyOf(request.operationId);
+    if (!this.#records.has(`${key}.claim`)) {
+      await this.#locked(() => {
+        const ticket = this.#ticket(request);
+        if (!ticket) return;
+        // In this order, a crash in between reads as unknown, and never as withdrawn beside a ticket that works.
+        this.#records.voidTicket();
+        this.#records.write(`${key}.withdrawn`, ticket);
+      });
+    }
+    if (request.kill && this.#sealer.peek(key)?.state === "running") this.#supervisor.cancel(key);
+    return this.#watch(request);
+  }
+
+  #watch(request: Watching): Promise<Frame> {
+    const key = keyOf(request.operationId);
+    const status = async (): Promise<Status> =>
+      this.#sealer.peek(key) ??
+      this.#locked(async (): Promise<Status> => {
+        const claimed = await this.#sealer.settle(key);
+        if (claimed) return claimed;
+        if (this.#ticket(request)) return { state: "ticketed" };
+        return { state: this.#records.read(`${key}.withdrawn`)?.ticket === request.ticket ? "withdrawn" : "unknown" };
+      });
+    const { events } = this.#supervisor;
+    return watch(request, { records: this.#records, events, status, abandoned: () => this.#closing });
+  }
+}
