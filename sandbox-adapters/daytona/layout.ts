@@ -59,11 +59,11 @@ export async function planAttached(toolbox: Toolbox, name: string, { root, grant
 const MARK = "handoff-survey";
 
 // Prints fields that end in NUL, the one byte that no path has: Node's version and path, then each folder with its
-// links resolved. A folder's last name need not exist yet. An empty field means "none".
+// links resolved. A folder need not exist yet (BusyBox lacks -m). An empty field means "none".
 const SURVEY = String.raw`
 printf '\000${MARK}\000%s\000%s\000' "$(node --version 2>/dev/null)" "$(command -v node)"
 for path in "$HOME" "$@"; do
-  if [ -d "$path" ] || [ ! -e "$path" ]; then readlink -f -- "$path" 2>/dev/null; fi
+  if [ -d "$path" ] || [ ! -e "$path" ]; then readlink -m -- "$path" || readlink -f -- "$path"; fi 2>/dev/null
   printf '\000'
 done
 printf '${MARK}\000'`;

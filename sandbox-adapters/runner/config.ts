@@ -29,13 +29,14 @@ export interface BubblewrapConfig {
 /**
  * - `init` makes the folders. Repeating it is harmless.
  * - `call` reads one request frame on stdin and writes one reply frame on stdout.
+ * - `relay` is `call` for a provider that carries only text and files.
  * - `serve` answers numbered frames until stdin closes.
  * - `stop` ends every action and forgets the ticket.
  * - `remove` stops, then deletes the state and, unless it is attached, the workspace.
  *
  * Each exits with 0, or with 1 and a message on stderr. A refused call is a reply, so it exits with 0.
  */
-export type RunnerCommand = "init" | "call" | "serve" | "stop" | "remove";
+export type RunnerCommand = "init" | "call" | "relay" | "serve" | "stop" | "remove";
 
 export const MIN_NODE_MAJOR = 18;
 

@@ -5,6 +5,7 @@ import type { RunnerCommand, RunnerConfig } from "./config.js";
 import { GREETING } from "./connection.js";
 import { type HostRequest, manageHost } from "./host.js";
 import { initSandbox, removeSandbox, stopSandbox } from "./lifecycle.js";
+import { relay } from "./relay.js";
 import { serve } from "./serve.js";
 
 function print(frame: Frame): void {
@@ -22,13 +23,15 @@ async function main(command: RunnerCommand | "host", argument: string | undefine
     process.stdout.write(GREETING);
     return print({ header, body: NO_BODY });
   }
-  if (argument === undefined) throw new Error("usage: runner.cjs init|call|serve|stop|remove CONFIG_AS_JSON");
+  if (argument === undefined) throw new Error("usage: runner.cjs init|call|relay|serve|stop|remove CONFIG_AS_JSON");
   const config: RunnerConfig = JSON.parse(argument);
   switch (command) {
     case "init":
       return initSandbox(config);
     case "call":
       return print(await answerOnce(config, await firstFrame()));
+    case "relay":
+      return void process.stdout.write(await relay(config));
     case "serve":
       return serve(config);
     case "stop":

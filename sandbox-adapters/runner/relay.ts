@@ -5,6 +5,7 @@ import { json } from "node:stream/consumers";
 import { sha256 } from "../../exporters/format/digest.js";
 import { decodeFrame, encodeFrame, type Frame, NO_BODY } from "../../exporters/format/frame.js";
 import { MIB } from "../../exporters/format/limits.js";
+import { answerOnce } from "./call.js";
 import type { RunnerConfig } from "./config.js";
 import { type Delivery, isWhole, type Parcel, RELAY_MARK, spoolFolder } from "./relay-protocol.js";
 
@@ -16,14 +17,14 @@ const MAX_SPOOL_BYTES = 32 * MIB;
 const ABANDONED_AFTER_MS = 10 * 60_000;
 
 /** Answers one call that arrives as text on stdin. Returns the line to print. */
-export async function relay(config: RunnerConfig, answer: (request: Frame) => Promise<Frame>): Promise<string> {
+export async function relay(config: RunnerConfig): Promise<string> {
   const { request, discard } = (await json(process.stdin)) as Delivery;
   const spool = spoolFolder(config.state);
   const bytes = "file" in request ? await take(join(spool, request.file)) : Buffer.from(request.base64, "base64");
   for (const { name, mtimeMs } of await filesIn(spool)) {
     if (discard.includes(name) || Date.now() - mtimeMs > ABANDONED_AFTER_MS) await remove(join(spool, name));
   }
-  const reply = isWhole(request, bytes) ? await wrap(spool, await answer(decodeFrame(bytes))) : null;
+  const reply = isWhole(request, bytes) ? await wrap(spool, await answerOnce(config, decodeFrame(bytes))) : null;
   return `\n${RELAY_MARK}${JSON.stringify(reply)}\n`;
 }
 
