@@ -11,14 +11,19 @@ import type { Toolbox } from "./toolbox.js";
 const DONE = "handoff-done";
 const UNUSABLE = "handoff-unusable";
 
-// Uploads overwrite in place and can stop halfway, so a file takes its real name only once its hash is right.
-// Checking the real name last lets a replayed command succeed although the first one moved the file.
+// Uploads overwrite in place, can stop halfway and can come again, so only a copy of checked bytes gets the real
+// name. Looking at that name last lets a replayed command succeed although the first one took the upload.
 const PUBLISH = `
-const fs = require("fs"), [staged, path, digest] = process.argv.slice(1);
-const holds = (file) => require("crypto").createHash("sha256").update(fs.readFileSync(file)).digest("hex") === digest;
-try { if (holds(staged)) fs.renameSync(staged, path); } catch {}
-fs.rmSync(staged, { force: true });
-if (holds(path)) console.log("${DONE}");`;
+const fs = require("fs"), [staged, path, digest] = process.argv.slice(1), copy = staged + process.pid;
+try {
+  const bytes = fs.readFileSync(staged);
+  if (require("crypto").createHash("sha256").update(bytes).digest("hex") === digest) {
+    fs.writeFileSync(copy, bytes, { mode: 0o700 });
+    fs.renameSync(copy, path);
+  }
+} catch (error) { console.log(error.message); }
+for (const file of [staged, copy]) fs.rmSync(file, { force: true });
+if (fs.existsSync(path)) console.log("${DONE}");`;
 
 // Before there is a Node, only its length can tell a binary that was cut short from one for another system.
 const PUBLISH_NODE = `
