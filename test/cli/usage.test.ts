@@ -1,0 +1,58 @@
+import { existsSync } from "node:fs";
+import { split } from "shlex";
+import { expect, test } from "vitest";
+import { installCli } from "../support/cli.js";
+
+test("every --help has an example, whose options exist", async () => {
+  const cli = installCli();
+  const helps = new Map<string, string>();
+  const visit = async (words: string[]) => {
+    const { stdout } = await cli.run([...words, "--help"]);
+    helps.set(words.join(" "), stdout);
+    const listed = stdout.slice(stdout.indexOf("display help"), stdout.indexOf("\nExample"));
+    const names = [...listed.matchAll(/^ {2}([a-z][\w-]*) {2}/gm)]
+      .map(([, name]) => name)
+      .filter((name) => name !== "help");
+    await Promise.all(names.map((name) => visit([...words, name])));
+  };
+  await visit([]);
+  expect([...helps.keys()]).toEqual(expect.arrayContaining(["run", "sandboxes drain", "keys create", "rebuild"]));
+  for (const [command, help] of helps) {
+    const examples = [...help.matchAll(/^ {2}handoff (.*)/gm)].map(([, line]) => split(line.split(" -- ")[0]));
+    expect(examples.length, command).toBeGreaterThan(0);
+    expect(help).not.toMatch(/retry/i);
+    for (const words of examples) {
+      const own = helps.get(words.slice(0, 2).join(" ")) ?? helps.get(words[0]);
+      for (const flag of words.filter((word) => word.startsWith("--")))
+        expect(own).toMatch(new RegExp(`^ +(-\\w, )?${flag} `, "m"));
+    }
+  }
+  expect(existsSync(cli.env.HANDOFF_HOME)).toBe(false);
+});
+
+test.each([
+  [[]],
+  [["retry", "op"]],
+  [["sandboxes"]],
+  [["run", "--", "true"]],
+  [["run", "-w", "w"]],
+  [["run", "-w", "w", "--timeout", "5m", "--", "true"]],
+  [["run", "-w", "w", "--env", "NAME", "--", "true"]],
+  [["run", "-w", "w", "--clean", "--", "true"]],
+  [["pull", "x", "-w", "w", "--version", "1.5"]],
+  [["revert", "latest", "-w", "w"]],
+  [["approve", "op"]],
+  [["review", "op"]],
+  [["merge", "op", "--choose", "a=mine"]],
+  [["ls", "a", "b", "-w", "w"]],
+])("%j is a usage error that touches nothing", async (args) => {
+  const cli = installCli();
+  expect(await cli.json(args, { status: 2 })).toMatchObject({ code: "usage" });
+  expect(existsSync(cli.env.HANDOFF_HOME)).toBe(false);
+});
+
+test("a bad config is an error with a code, and doctor still answers", async () => {
+  const cli = installCli({ config: { enviroments: {} } });
+  expect(await cli.json(["workspaces", "list"], { status: 1 })).toMatchObject({ code: "invalid_config" });
+  expect(await cli.json(["doctor"], { status: 1 })).toMatchObject({ ok: false });
+});
