@@ -42,7 +42,6 @@ export async function batchOf(files) {
 /** Plays the service's part against one sandbox, using nothing but runner calls. */
 export class Driver {
   epoch = 0;
-  calls = 0;
 
   constructor(adapter, handle) {
     this.use(adapter, handle);
@@ -54,7 +53,6 @@ export class Driver {
   }
 
   call(name, request, body) {
-    this.calls++;
     return this.client.call(name, request, body);
   }
 
