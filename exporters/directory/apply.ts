@@ -140,8 +140,9 @@ class Writer {
     }
   }
 
-  async #writeChunk({ path, offset, digest }: StepOf<"chunk">): Promise<void> {
+  async #writeChunk({ path, offset, size, digest }: StepOf<"chunk">): Promise<void> {
     const bytes = await this.#objects.read(digest);
+    if (bytes.length !== size) throw mismatch({ path, digest });
     const fd = await this.#openStaged(path);
     try {
       writeAll(fd, bytes, offset);
@@ -154,9 +155,9 @@ class Writer {
     const fd = await this.#openStaged(path);
     let old: number | undefined;
     try {
-      old = openToRead(this.#disk(path), false);
-      const bytes = peekChunk(old, from, from + size);
-      if (sha256(bytes) !== digest) {
+      if (lstatIfPresent(this.#disk(path))?.isFile()) old = openToRead(this.#disk(path), false);
+      const bytes = old === undefined ? NO_BYTES : peekChunk(old, from, from + size);
+      if (bytes.length !== size || sha256(bytes) !== digest) {
         const message = `${JSON.stringify(path)} changed while it was being updated; try again when it is at rest`;
         throw new HandoffError("tree_changing", message, { details: { path } });
       }
@@ -254,7 +255,7 @@ function writeAll(fd: number, bytes: Buffer, offset: number): void {
   }
 }
 
-function mismatch({ path, digest }: FileStep): HandoffError {
+function mismatch({ path, digest }: { path: string; digest: Digest }): HandoffError {
   const message = `the bytes restored for ${JSON.stringify(path)} do not add up to ${labelled(digest)}`;
   return new HandoffError("content_corrupt", message, { details: { path, digests: [digest] } });
 }

@@ -101,7 +101,7 @@ class Collector {
       if (this.#lacking.size === 0) return;
       const placeOf = (offset: number, size: number): string => (anyOffset ? `${size}` : `${offset} ${size}`);
       const places = new Set([...this.#lacking.values()].map(({ offset, size }) => placeOf(offset, size)));
-      for await (const file of this.#files("")) {
+      for await (const file of this.#files()) {
         for (let offset = 0; offset < file.size; offset += CHUNK_BYTES) {
           const size = Math.min(CHUNK_BYTES, file.size - offset);
           if (!places.has(placeOf(offset, size))) continue;
@@ -113,15 +113,19 @@ class Collector {
     }
   }
 
-  async *#files(folder: string): AsyncGenerator<{ path: string; size: number }> {
-    const list = (): string[] =>
+  async *#files(): AsyncGenerator<{ path: string; size: number }> {
+    const folders = [""];
+    const list = (folder: string): string[] =>
       this.#parents.reach(joinPath(folder, "*")) ? listNames(diskPath(this.#root, folder)) : [];
-    for (const name of ifInReach(list) ?? []) {
-      if (this.#pacer.due) await this.#pacer.rest();
-      const path = joinPath(folder, name);
-      const stats = ifInReach(() => lstatIfPresent(diskPath(this.#root, path)));
-      if (stats?.isDirectory()) yield* this.#files(path);
-      else if (stats?.isFile()) yield { path, size: stats.size };
+    while (folders.length > 0) {
+      const folder = folders.pop() as string;
+      for (const name of ifInReach(() => list(folder)) ?? []) {
+        if (this.#pacer.due) await this.#pacer.rest();
+        const path = joinPath(folder, name);
+        const stats = ifInReach(() => lstatIfPresent(diskPath(this.#root, path)));
+        if (stats?.isDirectory()) folders.push(path);
+        else if (stats?.isFile()) yield { path, size: stats.size };
+      }
     }
   }
 

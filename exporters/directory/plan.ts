@@ -1,11 +1,11 @@
 import type { Digest } from "../format/digest.js";
 import { HandoffError } from "../format/errors.js";
-import { CHUNK_BYTES, MIB } from "../format/limits.js";
+import { MIB } from "../format/limits.js";
 import { type Block, encodePack, type ObjectSource, parsePack } from "../format/pack.js";
 import { chunksOf, type Entry, type FileEntry, type FolderEntry, sameContent, type TreeRef } from "../format/tree.js";
 import { type Change, diffTrees } from "../format/tree-diff.js";
 import type { TreeReader } from "../format/tree-reader.js";
-import type { Batch, FileStep, Step } from "./steps.js";
+import type { Batch, Step } from "./steps.js";
 
 /** These three keep a batch within one frame, and the call that applies it to seconds. */
 export const BATCH_STEPS = 10_000;
@@ -39,8 +39,7 @@ export async function* batchesFor(
   source: ObjectSource,
   { keepTimes }: PlanOptions,
 ): AsyncGenerator<Batch> {
-  const plan = new Plan(keepTimes);
-  for (const change of await depthFirst(changes)) plan.add(change);
+  const plan = await planOf(changes, keepTimes);
   const { uses } = plan;
   const batcher = new Batcher(plan.large);
   yield* batcher.addAll([...plan.removals, ...plan.local]);
@@ -67,13 +66,22 @@ export async function* batchesFor(
   yield* batcher.flush();
 }
 
-/** The order in which scans export, and so the order in which objects lie in packs. */
-async function depthFirst(changes: AsyncIterable<Change[]> | Iterable<Change[]>): Promise<Change[]> {
-  const keyed: { key: string; change: Change }[] = [];
-  for await (const group of changes) {
-    for (const change of group) keyed.push({ key: change.path.split("/").join("\0"), change });
-  }
-  return keyed.sort((a, b) => (a.key < b.key ? -1 : 1)).map(({ change }) => change);
+async function planOf(changes: AsyncIterable<Change[]> | Iterable<Change[]>, keepTimes: boolean): Promise<Plan> {
+  const all: Change[] = [];
+  for await (const group of changes) for (const change of group) all.push(change);
+  const plan = new Plan(keepTimes);
+  // Depth first is the order of an export, and so the order in which objects lie in packs.
+  for (const change of all.sort((a, b) => comparePaths(a.path, b.path))) plan.add(change);
+  return plan;
+}
+
+/** Like comparing name by name, so "a/z" precedes "a.b". */
+function comparePaths(a: string, b: string): number {
+  const shared = Math.min(a.length, b.length);
+  let at = 0;
+  while (at < shared && a.charCodeAt(at) === b.charCodeAt(at)) at++;
+  if (at === shared) return a.length - b.length;
+  return a[at] === "/" ? -1 : b[at] === "/" ? 1 : a.charCodeAt(at) - b.charCodeAt(at);
 }
 
 interface LargeFile {
@@ -109,7 +117,7 @@ class Plan {
       this.local.push({ op: "link", path, target: after.target, mtime });
     } else {
       // Written anew even for a change of mode, because chmod would reach every hard link to the old file.
-      this.#addFile({ path, mode: after.mode, mtime, size: after.size, digest: after.digest }, before, after);
+      this.#addFile(path, before, after, mtime);
     }
   }
 
@@ -119,18 +127,19 @@ class Plan {
     else if (mtime !== undefined) this.closing.push({ op: "attributes", path, mtime });
   }
 
-  #addFile(file: FileStep, before: Entry | undefined, after: FileEntry): void {
-    const { path } = file;
-    if (!after.chunks) {
-      if (after.size === 0) this.local.push({ op: "file", ...file });
-      else this.#use(after.digest, { op: "file", ...file });
+  #addFile(path: string, before: Entry | undefined, after: FileEntry, mtime: number | undefined): void {
+    const { chunks } = after;
+    const file: Step = { op: "file", path, mode: after.mode, mtime, size: after.size, digest: after.digest };
+    if (!chunks) {
+      if (after.size === 0) this.local.push(file);
+      else this.#use(after.digest, file);
       return;
     }
-    this.large.set(path, { finish: { op: "finish", ...file, chunks: after.chunks }, chunksLeft: after.chunks.length });
+    this.large.set(path, { finish: { ...file, op: "finish", chunks }, chunksLeft: chunks.length });
     const held = new Map((before?.type === "file" ? chunksOf(before) : []).map((old) => [old.digest, old.offset]));
     for (const { digest, offset, size } of chunksOf(after)) {
       const from = held.get(digest);
-      if (from === undefined) this.#use(digest, { op: "chunk", path, offset, digest });
+      if (from === undefined) this.#use(digest, { op: "chunk", path, offset, size, digest });
       else this.local.push({ op: "keep", path, offset, digest, from, size });
     }
   }
@@ -198,7 +207,7 @@ class Batcher {
   #push(step: Step): void {
     this.#steps.push(step);
     this.#characters += step.path.length + (step.op === "link" ? step.target.length : 0);
-    this.#writeBytes += step.op === "chunk" ? CHUNK_BYTES : "size" in step ? step.size : 0;
+    this.#writeBytes += "size" in step ? step.size : 0;
   }
 
   #isFull(): boolean {

@@ -2,6 +2,7 @@ import { type Digest, isDigest } from "../format/digest.js";
 import { HandoffError } from "../format/errors.js";
 import { CHUNK_BYTES, MAX_LINK_BYTES, MAX_TREE_BYTES } from "../format/limits.js";
 import { byteLength, isCanonical, parsePath } from "../format/names.js";
+import { type Chunk, isTime } from "../format/tree.js";
 
 /** `mtime` is in microseconds. Without it, the entry has the time at which it is written. */
 export interface FileStep {
@@ -21,9 +22,9 @@ export type Step =
   /** Writes a file of at most one chunk from the batch's pack. */
   | ({ op: "file" } & FileStep)
   /** Writes an object of the pack into the staged copy of a large file. */
-  | { op: "chunk"; path: string; offset: number; digest: Digest }
+  | ({ op: "chunk"; path: string } & Chunk)
   /** The same, but from offset `from` of the file that is being replaced. */
-  | { op: "keep"; path: string; offset: number; digest: Digest; from: number; size: number }
+  | ({ op: "keep"; path: string; from: number } & Chunk)
   /** Hashes the staged copy and gives it its name. Never in a batch with its chunks, whose replay would stage anew. */
   | ({ op: "finish"; chunks: Digest[] } & FileStep)
   | { op: "link"; path: string; target: string; mtime?: number }
@@ -41,8 +42,10 @@ const isUpTo = (value: unknown, most: number): boolean =>
   Number.isSafeInteger(value) && (value as number) >= 0 && (value as number) <= most;
 const isMode = (value: unknown): boolean => isUpTo(value, 0o777);
 const isOffset = (value: unknown): boolean => isUpTo(value, MAX_TREE_BYTES);
-const isTime = (value: unknown): boolean => value === undefined || Number.isInteger(value);
-const isFile = (step: FileStep): boolean => isMode(step.mode) && isTime(step.mtime) && isDigest(step.digest);
+const isTimeOrNone = (value: unknown): boolean => value === undefined || isTime(value);
+const isChunk = (step: Chunk): boolean =>
+  isOffset(step.offset) && isUpTo(step.size, CHUNK_BYTES) && isDigest(step.digest);
+const isFile = (step: FileStep): boolean => isMode(step.mode) && isTimeOrNone(step.mtime) && isDigest(step.digest);
 
 /** Throws `invalid_path` or `invalid_step`. */
 export function checkStep(step: Step): void {
@@ -66,18 +69,18 @@ function isWellFormed(step: Step): boolean {
     case "file":
       return isFile(step) && isUpTo(step.size, CHUNK_BYTES);
     case "chunk":
-      return isOffset(step.offset) && isDigest(step.digest);
+      return isChunk(step);
     case "keep":
-      return isOffset(step.offset) && isDigest(step.digest) && isOffset(step.from) && isUpTo(step.size, CHUNK_BYTES);
+      return isChunk(step) && isOffset(step.from);
     case "finish":
       return isFile(step) && isOffset(step.size) && Array.isArray(step.chunks) && step.chunks.every(isDigest);
     case "link": {
       const { target } = step;
       if (typeof target !== "string" || target === "") return false;
-      return isCanonical(target) && byteLength(target) <= MAX_LINK_BYTES && isTime(step.mtime);
+      return isCanonical(target) && byteLength(target) <= MAX_LINK_BYTES && isTimeOrNone(step.mtime);
     }
     case "attributes":
-      return (step.mode === undefined || isMode(step.mode)) && isTime(step.mtime);
+      return (step.mode === undefined || isMode(step.mode)) && isTimeOrNone(step.mtime);
     default:
       return false;
   }

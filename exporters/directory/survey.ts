@@ -46,6 +46,8 @@ export async function inFolder<T>(
   { path, mode }: { path: string; mode: number },
   work: () => Promise<T>,
 ): Promise<T> {
+  // Starts from a fresh stack, which the deepest trees would otherwise overflow.
+  await Promise.resolve();
   const disk = diskPath(root, path);
   const borrowed = !untouched && borrow(disk, mode, TO_LIST);
   try {

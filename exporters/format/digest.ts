@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import crypto from "node:crypto";
 import { HandoffError } from "./errors.js";
 
 /** SHA-256 as 64 lowercase hex digits. The API adds a `sha256:` label. */
@@ -8,7 +8,8 @@ const HEX_DIGEST = /^[0-9a-f]{64}$/;
 const LABEL = "sha256:";
 
 export function sha256(bytes: Uint8Array | string): Digest {
-  return createHash("sha256").update(bytes).digest("hex");
+  // The one-shot form leaves the garbage collector no native object per file, but Node 18 lacks it.
+  return crypto.hash ? crypto.hash("sha256", bytes) : crypto.createHash("sha256").update(bytes).digest("hex");
 }
 
 export function isDigest(value: unknown): value is Digest {

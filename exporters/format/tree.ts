@@ -5,6 +5,8 @@ import { CHUNK_BYTES, MAX_LINK_BYTES, MAX_NODE_BYTES, MAX_TREE_BYTES, MAX_TREE_E
 import { byteLength, isCanonical, isValidName } from "./names.js";
 
 const NODE_FORMAT = 1;
+/** Hashing line by line is slow, and all at once holds a large folder in memory twice. */
+const HASH_AT_CHARACTERS = 16 * 1024;
 
 /** Names a folder's content. */
 export interface TreeRef {
@@ -123,6 +125,10 @@ function summarise(node: Digest, entries: readonly Entry[]): TreeRef {
     previous = entry.name;
     const value = entry.type === "link" ? entry.target : `${entry.mode} ${entry.digest}`;
     lines += `${entry.type}\0${entry.name}\0${value}\0`;
+    if (lines.length >= HASH_AT_CHARACTERS) {
+      content.update(lines);
+      lines = "";
+    }
     if (entry.type !== "link") size += entry.size;
     if (entry.type === "folder") count += entry.count;
   }
@@ -139,6 +145,11 @@ export function assertWithinLimits(size: number, count: number): void {
   }
 }
 
+/** Whether this is a number of microseconds that fits a file system's 64-bit seconds. */
+export function isTime(value: unknown): boolean {
+  return Number.isInteger(value) && Math.abs(value as number) <= 2 ** 63 * 1e6;
+}
+
 const isCount = (value: unknown): boolean => Number.isSafeInteger(value) && (value as number) >= 0;
 const EMPTY_FILE = sha256("");
 
@@ -152,7 +163,7 @@ function checkedEntry(entry: Entry): Entry {
   const expect = (holds: boolean, field: string): void => {
     if (!holds) throw invalid(`${JSON.stringify(name)} has a malformed ${field}`);
   };
-  expect(Number.isInteger(mtime), "mtime");
+  expect(isTime(mtime), "mtime");
   if (entry.type === "link") {
     const { type, target } = entry;
     expect(typeof target === "string" && target !== "" && isCanonical(target), "target");

@@ -102,6 +102,16 @@ test("an included path is not reached through a link", async () => {
   expect(await scanned(root, { exclude: ["out"], include: ["out/dist"] })).toEqual([]);
 });
 
+test("no pattern and no name makes a match throw", () => {
+  const text = fc.string({ unit: fc.constantFrom(..."ab-/\\*?[]!^:(){}+|$.# \n"), minLength: 1 });
+  fc.assert(
+    fc.property(text, text, fc.boolean(), (pattern, path, isFolder) => {
+      exclusionsOf([pattern])(path.replaceAll("/", "x"), isFolder);
+    }),
+    { seed: 3, numRuns: 20_000 },
+  );
+});
+
 test("exclusionsOf covers what an excluded folder holds, and never the root", () => {
   const excludes = exclusionsOf(["cache/", "*.o"]);
   expect(excludes("a/cache/b/c", false)).toBe(true);

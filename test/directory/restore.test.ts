@@ -3,10 +3,11 @@ import fs from "node:fs";
 import { describe, expect, test } from "vitest";
 import { applyBatch } from "../../exporters/directory/apply.js";
 import { BATCH_STEPS, batchesFor } from "../../exporters/directory/plan.js";
+import { removeTree } from "../../exporters/directory/remove.js";
 import { scanDirectory } from "../../exporters/directory/scan.js";
 import type { Batch, Step } from "../../exporters/directory/steps.js";
 import { sha256 } from "../../exporters/format/digest.js";
-import { CHUNK_BYTES } from "../../exporters/format/limits.js";
+import { CHUNK_BYTES, MAX_PATH_BYTES } from "../../exporters/format/limits.js";
 import { unpack } from "../../exporters/format/pack.js";
 import { hasPrograms } from "../support/servers.js";
 import { seededBytes, snapshot, writeFiles } from "../support/trees.js";
@@ -125,7 +126,7 @@ test.each([
   ...["", ".", "../x", "/x", "a//b", "a\0", 7].map((path) => [{ op: "remove", path }, "invalid_path"]),
   [{ op: "folder", path: "a", mode: 0o4755 }, "invalid_step"],
   [{ op: "link", path: "a", target: "" }, "invalid_step"],
-  [{ op: "chunk", path: "a", offset: -1, digest: sha256("") }, "invalid_step"],
+  [{ op: "chunk", path: "a", offset: -1, size: 1, digest: sha256("") }, "invalid_step"],
   [{ op: "format", path: "a" }, "invalid_step"],
   [{ op: "file", path: "a", mode: 0o644, size: 1, digest: sha256("1") }, "content_missing"],
 ])("a batch with the step %j is refused whole", async (step, code) => {
@@ -162,6 +163,8 @@ describe("a file keeps its old bytes", () => {
     writeFiles(copy, { file: "edited" });
     await expect(applyAll(copy, batches)).rejects.toMatchObject({ code: "tree_changing" });
     expect(fs.readFileSync(`${copy}/file`, "utf8")).toBe("edited");
+    fs.rmSync(`${copy}/file`);
+    await expect(applyAll(copy, batches)).rejects.toMatchObject({ code: "tree_changing" });
   });
 });
 
@@ -178,6 +181,17 @@ test("what an interrupted restore left is removed by the next, or taken over", a
     await resume(copy);
     expect(snapshot(copy)).toEqual(snapshot(shorter));
   }
+});
+
+test("the deepest tree there can be is restored, and removed even when nested past what a path can name", async () => {
+  const deepest = "d/".repeat(MAX_PATH_BYTES / 2 - 1);
+  const [root, copy] = [folderWith({ [`${deepest}f`]: "1" }), folderWith()];
+  const { to } = await sync(root, copy);
+  expect((await scanDirectory(copy)).tree).toEqual(to.tree);
+  fs.renameSync(`${copy}/d`, `${root}/${deepest}d`);
+  await expect(scanDirectory(root)).rejects.toMatchObject({ code: "limit_exceeded" });
+  await removeTree(root, "d");
+  expect(fs.readdirSync(root)).toEqual([]);
 });
 
 describe.runIf(hasPrograms("bwrap"))("on a disk of 1 MiB", () => {
