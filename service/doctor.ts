@@ -1,0 +1,148 @@
+import { mkdir } from "node:fs/promises";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { codeOf, HandoffError, messageOf } from "../exporters/format/errors.js";
+import { openStore } from "../exporters/stores/open.js";
+import { probeStore } from "../exporters/stores/probe.js";
+import type { Store } from "../exporters/stores/store.js";
+import { openAdapter } from "../sandbox-adapters/open.js";
+import type { DoctorReport } from "./api/resources.js";
+import { type Config, loadConfig } from "./config.js";
+import type { Context } from "./context.js";
+import { assertOwnStore, openInstallation } from "./ledger/installation.js";
+import { Journal } from "./ledger/journal.js";
+import { Ledger } from "./ledger/ledger.js";
+import { migrate } from "./ledger/migrations.js";
+import { silentLog } from "./log.js";
+import { openQueue } from "./queue/open.js";
+import type { Queue } from "./queue/queue.js";
+import { readSettings, type Settings, type Variables } from "./settings.js";
+
+type Check = DoctorReport["checks"][number];
+
+/** Longer than a store goes on retrying, so that the part's own message is the one shown. */
+const CHECK_DEADLINE_MS = 60_000;
+
+const ACCOUNT_FIX = "Correct the user and password in HANDOFF_DATABASE_URL";
+/** By error code. The numbers are PostgreSQL's. */
+const FIXES: Record<string, string> = {
+  invalid_config: "Correct that setting",
+  format_too_new: "Upgrade Handoff",
+  store_ahead: "Run `handoff rebuild`",
+  store_mismatch: "Use the store and the ledger of one installation; to adopt a store, rebuild into an empty ledger",
+  "28000": ACCOUNT_FIX,
+  "28P01": ACCOUNT_FIX,
+  "3D000": "Create the database, or correct its name in HANDOFF_DATABASE_URL",
+  "42501": "Make the user in HANDOFF_DATABASE_URL the owner of its database",
+  "25006": "Point HANDOFF_DATABASE_URL at the primary, not at a replica",
+  "53300": "Raise PostgreSQL's max_connections, or run fewer processes",
+  SQLITE_CORRUPT: "Move the ledger's files out of HANDOFF_HOME, then run `handoff rebuild`",
+  SQLITE_NOTADB: "Move the ledger's files out of HANDOFF_HOME, then run `handoff rebuild`",
+};
+
+/** Never throws. `work` describes the part when it is well. */
+async function check(name: string, usualFix: string, work: () => Promise<string>): Promise<Check> {
+  const late = sleep(CHECK_DEADLINE_MS, undefined, { ref: false }).then(() => {
+    throw new Error(`no answer in ${CHECK_DEADLINE_MS / 1000} s`);
+  });
+  try {
+    return { name, ok: true, detail: await Promise.race([work(), late]), fix: null };
+  } catch (error) {
+    const own = error instanceof HandoffError ? error.details.fix : undefined;
+    const fix = typeof own === "string" ? own : (FIXES[codeOf(error) ?? ""] ?? usualFix);
+    return { name, ok: false, detail: messageOf(error).replace(`. ${fix}.`, ""), fix };
+  }
+}
+
+/** Each is opened by the check that first needs it, so that one broken part hides no other. */
+interface Parts {
+  ledger: Promise<Ledger>;
+  store: Promise<Store>;
+  queue: Promise<Queue>;
+}
+
+async function checkParts(settings: Settings, parts: Parts): Promise<Check[]> {
+  const ledgerFix = settings.databaseUrl
+    ? "Check that PostgreSQL is running, and that HANDOFF_DATABASE_URL leads to it"
+    : `Check that this user may write to ${settings.home}, or set HANDOFF_HOME`;
+  const checks = await Promise.all([
+    check("ledger", ledgerFix, async () => {
+      const ledger = await parts.ledger;
+      // A write that changes nothing, which a replica or a read-only file still refuses.
+      await ledger.write("doctor", ({ db }) => db.deleteFrom("meta").where("key", "=", "").execute());
+      return settings.databaseUrl ? "PostgreSQL takes writes" : `SQLite in ${settings.home} takes writes`;
+    }),
+    check("queue", "Check HANDOFF_REDIS_URL", async () => {
+      await (await parts.queue).depth();
+      return settings.redisUrl ? "Redis answers" : "in process";
+    }),
+    check("store", "Check HANDOFF_STORE_URL", async () => {
+      const store = await parts.store;
+      await probeStore(store);
+      return `${store.location} keeps what is written, and refuses to overwrite it`;
+    }),
+  ]);
+  if (!checks[0].ok || !checks[2].ok) return checks;
+  const history = await check("history", "Check that the store allows listing", async () => {
+    const [ledger, store] = await Promise.all([parts.ledger, parts.store]);
+    await assertOwnStore(store, await openInstallation(ledger, store));
+    await new Journal(ledger, store).assertCurrent();
+    return "the ledger belongs to this store, and is not behind it";
+  });
+  return [...checks, history];
+}
+
+function checkEnvironments({ environments }: Config, { home }: Settings, env: Variables): Promise<Check[]> {
+  return Promise.all(
+    Object.entries(environments).map(([name, environment]) =>
+      check(`environment ${name}`, `Do as that says, or change environments.${name} in HANDOFF_CONFIG`, async () => {
+        const adapter = await openAdapter(environment, { home, env });
+        return adapter.check().finally(() => adapter.close());
+      }),
+    ),
+  );
+}
+
+function reportOf(...groups: Check[][]): DoctorReport {
+  const checks = groups.flat();
+  return { ok: checks.every(({ ok }) => ok), checks };
+}
+
+/** Checks the parts of a running service. */
+export async function doctor({ settings, config, env, ledger, store, queue }: Context): Promise<DoctorReport> {
+  const parts = { ledger: Promise.resolve(ledger), store: Promise.resolve(store), queue: Promise.resolve(queue) };
+  return reportOf(...(await Promise.all([checkParts(settings, parts), checkEnvironments(config, settings, env)])));
+}
+
+/** `doctor` for a service that may not be able to open. Never throws. */
+export async function diagnose(env: Variables): Promise<DoctorReport> {
+  const read: { settings?: Settings; config?: Config } = {};
+  const configured = await check("settings", "Correct that setting", async () => {
+    read.settings = readSettings(env);
+    read.config = await loadConfig(read.settings.configFile);
+    return read.settings.configFile ?? "no config file";
+  });
+  const { settings, config } = read;
+  if (!settings) return reportOf([configured]);
+
+  const parts: Parts = {
+    ledger: openLedger(settings),
+    store: openStore({ url: settings.storeUrl, folder: join(settings.home, "store"), env }),
+    queue: openQueue({ url: settings.redisUrl, namespace: "doctor", log: silentLog }),
+  };
+  const groups = await Promise.all([
+    checkParts(settings, parts),
+    config ? checkEnvironments(config, settings, env) : [],
+  ]);
+  await Promise.allSettled([parts.ledger, parts.store, parts.queue].map(async (part) => (await part).close()));
+  return reportOf([configured], ...groups);
+}
+
+async function openLedger({ home, databaseUrl, leaseMs }: Settings): Promise<Ledger> {
+  await mkdir(home, { recursive: true, mode: 0o700 });
+  const database = databaseUrl
+    ? (await import("./ledger/postgres.js")).openPostgres(databaseUrl, leaseMs, silentLog)
+    : await (await import("./ledger/sqlite.js")).openSqlite(join(home, "ledger.sqlite"));
+  await migrate(database);
+  return new Ledger(database, Date.now);
+}
