@@ -5,8 +5,6 @@ import {
   fchmodSync,
   fstatSync,
   ftruncateSync,
-  futimesSync,
-  lutimesSync,
   mkdirSync,
   openSync,
   renameSync,
@@ -24,7 +22,7 @@ import { PackReader } from "./pack-reader.js";
 import { baseName, Parents, parentOf } from "./parents.js";
 import { Primer } from "./primer.js";
 import { removeTree } from "./remove.js";
-import { utimeOf } from "./stamps.js";
+import { setMtime } from "./stamps.js";
 import type { StatCache } from "./stat-cache.js";
 import { type Batch, checkStep, type FileStep, type Step } from "./steps.js";
 
@@ -61,7 +59,6 @@ class Writer {
   readonly #primer?: Primer;
   readonly #parents: Parents;
   readonly #pacer = new Pacer();
-  readonly #atime = Date.now() / 1000;
 
   constructor(root: string, objects: PackReader, primer: Primer | undefined) {
     this.#root = root;
@@ -200,7 +197,7 @@ class Writer {
 
   async #publish(fd: number, staged: string, step: FileStep): Promise<void> {
     fchmodSync(fd, step.mode);
-    if (step.mtime !== undefined) futimesSync(fd, this.#atime, utimeOf(step.mtime));
+    if (step.mtime !== undefined) setMtime(this.#disk(staged), step.mtime);
     await this.#rename(staged, step.path);
     if (step.mtime !== undefined) this.#primer?.note(fd, step);
   }
@@ -208,7 +205,7 @@ class Writer {
   async #makeLink({ path, target, mtime }: StepOf<"link">): Promise<void> {
     const staged = stagedPath(path);
     await this.#create(staged, (disk) => symlinkSync(nameToBytes(target), disk));
-    if (mtime !== undefined) lutimesSync(this.#disk(staged), this.#atime, utimeOf(mtime));
+    if (mtime !== undefined) setMtime(this.#disk(staged), mtime);
     await this.#rename(staged, path);
   }
 
@@ -221,7 +218,7 @@ class Writer {
         // chmod follows links. The bits that a tree does not record, such as an inherited setgid, stay.
         if (stats?.isDirectory() && (stats.mode & 0o777) !== mode) chmodSync(disk, (stats.mode & 0o7000) | mode);
       }
-      if (mtime !== undefined) lutimesSync(disk, this.#atime, utimeOf(mtime));
+      if (mtime !== undefined) setMtime(disk, mtime);
     } catch (error) {
       if (!isAbsent(error)) throw error;
     }

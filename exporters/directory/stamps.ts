@@ -1,4 +1,4 @@
-import type { BigIntStats, Stats } from "node:fs";
+import { type BigIntStats, lstatSync, lutimesSync, type Stats } from "node:fs";
 
 /** What `lstat` says of an entry, as far as it shows a change. A listing keeps its stamps end to end in one array. */
 export type Stamp = [mode: number, size: number, inode: number, mtimeMs: number, ctimeMs: number];
@@ -64,13 +64,18 @@ export function modeOf(stats: BigIntStats): number {
   return Number(stats.mode) & 0o777;
 }
 
-/**
- * The `utimes` argument for a recorded time. Node truncates to microseconds, so aiming at the middle of one absorbs
- * float error. It is text because Node replaces a negative number with the current time.
- */
-export function utimeOf(microseconds: number): string {
-  const seconds = Math.trunc(microseconds / 1e6);
-  return String(seconds + (microseconds - seconds * 1e6 + (microseconds < 0 ? -0.5 : 0.5)) / 1e6);
+/** Sets a time that `mtimeOf` reads back exactly. Never follows a link. */
+export function setMtime(disk: string | Buffer, microseconds: number): void {
+  // As text, because Node replaces a negative number with the current time.
+  const set = (seconds: number): void => lutimesSync(disk, Date.now() / 1000, String(seconds));
+  const whole = Math.trunc(microseconds / 1e6);
+  const nanoseconds = (microseconds - whole * 1e6) * 1000;
+  let seconds = whole + nanoseconds / 1e9;
+  // The nearest float may lie just below, in the microsecond before. The next one up does not.
+  if ((seconds - whole) * 1e9 < nanoseconds) seconds += Math.abs(seconds) * Number.EPSILON * 0.75;
+  set(seconds);
+  // Some versions of Node cut to microseconds towards zero, which before 1970 is upwards.
+  if (nanoseconds < 0 && mtimeOf(lstatSync(disk, { bigint: true })) !== microseconds) set((microseconds - 0.5) / 1e6);
 }
 
 // Rounds as Node does for `mtimeMs`.

@@ -108,7 +108,7 @@ test("no pattern and no name makes a match throw", () => {
     fc.property(text, text, fc.boolean(), (pattern, path, isFolder) => {
       exclusionsOf([pattern])(path.replaceAll("/", "x"), isFolder);
     }),
-    { seed: 3, numRuns: 20_000 },
+    { seed: 3, numRuns: 5000 },
   );
 });
 

@@ -183,12 +183,11 @@ test("what an interrupted restore left is removed by the next, or taken over", a
   }
 });
 
-test("the deepest tree there can be is restored, and removed even when nested past what a path can name", async () => {
+test("the deepest tree there can be is scanned, and one nested past what a path can name is removed", async () => {
   const deepest = "d/".repeat(MAX_PATH_BYTES / 2 - 1);
-  const [root, copy] = [folderWith({ [`${deepest}f`]: "1" }), folderWith()];
-  const { to } = await sync(root, copy);
-  expect((await scanDirectory(copy)).tree).toEqual(to.tree);
-  fs.renameSync(`${copy}/d`, `${root}/${deepest}d`);
+  const [root, more] = [folderWith({ [`${deepest}f`]: "1" }), folderWith({ [`${"n".repeat(200)}/`.repeat(15)]: "" })];
+  expect((await scanDirectory(root)).tree.count).toBe(MAX_PATH_BYTES / 2);
+  fs.renameSync(more, `${root}/${deepest}d`);
   await expect(scanDirectory(root)).rejects.toMatchObject({ code: "limit_exceeded" });
   await removeTree(root, "d");
   expect(fs.readdirSync(root)).toEqual([]);

@@ -1,8 +1,10 @@
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { createServer } from "node:net";
+import fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
 import { type ScanProgress, scanDirectory } from "../../exporters/directory/scan.js";
+import { mtimeOf, setMtime } from "../../exporters/directory/stamps.js";
 import { sha256 } from "../../exporters/format/digest.js";
 import { CHUNK_BYTES, MAX_PATH_BYTES, MAX_TREE_BYTES } from "../../exporters/format/limits.js";
 import { EMPTY_TREE } from "../../exporters/format/tree.js";
@@ -70,7 +72,25 @@ test.each([
   execFileSync("touch", ["-d", `@${seconds}`, `${root}/file`]);
   const { to } = await sync(root, copy);
   expect((await entriesOf(to)).get("file").mtime).toBe(microseconds);
-  expect(fs.statSync(`${copy}/file`, { bigint: true }).mtimeNs / 1000n).toBe(BigInt(microseconds));
+  expect(snapshot(copy).file.mtime).toBe(microseconds);
+});
+
+test("a time in whole seconds is restored to the nanosecond", async () => {
+  const [root, copy] = [folderWith({ file: "1" }), folderWith()];
+  fs.utimesSync(`${root}/file`, 1_700_000_000, 1_700_000_000);
+  await sync(root, copy);
+  expect(fs.statSync(`${copy}/file`, { bigint: true }).mtimeNs).toBe(1_700_000_000_000_000_000n);
+});
+
+test("any microsecond from 1906 to 2096 is set exactly", () => {
+  const path = `${folderWith({ file: "" })}/file`;
+  fc.assert(
+    fc.property(fc.oneof(fc.integer({ min: -2e15, max: 4e15 }), fc.integer()), (microseconds) => {
+      setMtime(path, microseconds);
+      return mtimeOf(fs.statSync(path, { bigint: true })) === microseconds;
+    }),
+    { seed: 1, numRuns: 20_000 },
+  );
 });
 
 test("a time changes the node and not the digest", async () => {
