@@ -1,4 +1,3 @@
-import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { codeOf, HandoffError, messageOf } from "../exporters/format/errors.js";
@@ -9,11 +8,12 @@ import { openAdapter } from "../sandbox-adapters/open.js";
 import type { DoctorReport } from "./api/resources.js";
 import { type Config, loadConfig } from "./config.js";
 import type { Context } from "./context.js";
-import { assertOwnStore, openInstallation } from "./ledger/installation.js";
+import { openInstallation } from "./ledger/installation.js";
 import { Journal } from "./ledger/journal.js";
 import { Ledger } from "./ledger/ledger.js";
 import { migrate } from "./ledger/migrations.js";
 import { silentLog } from "./log.js";
+import { openDatabase } from "./parts.js";
 import { openQueue } from "./queue/open.js";
 import type { Queue } from "./queue/queue.js";
 import { readSettings, type Settings, type Variables } from "./settings.js";
@@ -54,7 +54,7 @@ async function check(name: string, usualFix: string, work: () => Promise<string>
   }
 }
 
-/** Each is opened by the check that first needs it, so that one broken part hides no other. */
+/** Each may fail to open, and so fail its own check while hiding no other. */
 interface Parts {
   ledger: Promise<Ledger>;
   store: Promise<Store>;
@@ -85,8 +85,7 @@ async function checkParts(settings: Settings, parts: Parts): Promise<Check[]> {
   if (!checks[0].ok || !checks[2].ok) return checks;
   const history = await check("history", "Check that the store allows listing", async () => {
     const [ledger, store] = await Promise.all([parts.ledger, parts.store]);
-    await assertOwnStore(store, await openInstallation(ledger, store));
-    await new Journal(ledger, store).assertCurrent();
+    await new Journal(ledger, store, await openInstallation(ledger, store)).assertCurrent();
     return "the ledger belongs to this store, and is not behind it";
   });
   return [...checks, history];
@@ -138,11 +137,8 @@ export async function diagnose(env: Variables): Promise<DoctorReport> {
   return reportOf([configured], ...groups);
 }
 
-async function openLedger({ home, databaseUrl, leaseMs }: Settings): Promise<Ledger> {
-  await mkdir(home, { recursive: true, mode: 0o700 });
-  const database = databaseUrl
-    ? (await import("./ledger/postgres.js")).openPostgres(databaseUrl, leaseMs, silentLog)
-    : await (await import("./ledger/sqlite.js")).openSqlite(join(home, "ledger.sqlite"));
+async function openLedger(settings: Settings): Promise<Ledger> {
+  const database = await openDatabase(settings, silentLog);
   await migrate(database);
   return new Ledger(database, Date.now);
 }
