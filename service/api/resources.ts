@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { time } from "./operation.js";
+import { failure, time } from "./operation.js";
 import { approvalPolicy, digest, role } from "./requests.js";
 
 export interface Page<T> {
@@ -59,6 +59,7 @@ export const sandbox = z
     operation: z.string().nullable().describe("The operation that is using or holding it"),
     held: z.boolean(),
     retiring: z.boolean().describe("It is released as soon as that is safe"),
+    waiting: failure.nullable().describe("Why its release has not finished"),
     salvage: z.string().nullable().describe("The operation that stored its latest drift"),
     createdAt: time,
     lastUsedAt: time,

@@ -59,7 +59,7 @@ export class LedgerCatalog implements Catalog {
   markDamaged(packId: string, digests?: readonly Digest[]): Promise<void> {
     return this.ledger.write("pack.damaged", async ({ db, dialect }) => {
       let update = db.updateTable("objects").set({ damaged: 1 }).where("packId", "=", packId);
-      if (digests) update = update.where("digest", "in", sql<Digest>`(select value from ${dialect.strings(digests)})`);
+      if (digests) update = update.where("digest", "in", dialect.among(digests));
       await update.execute();
     });
   }
@@ -96,7 +96,7 @@ export async function insertObjects(
  */
 export async function stampPacks(tx: Tx, packIds: ReadonlySet<string>): Promise<number> {
   if (packIds.size === 0) return 0;
-  const wanted = sql<string>`(select value from ${tx.dialect.strings([...packIds])})`;
+  const wanted = tx.dialect.among([...packIds]);
   const packs = await tx.dialect
     .locked(tx.db.selectFrom("packs").select(["state", "size", "usedAt"]).where("id", "in", wanted).orderBy("id"))
     .execute();

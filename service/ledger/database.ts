@@ -23,6 +23,8 @@ export interface Database {
     exclusive(db: Db, subject: string): Promise<void>;
     /** A table with one `value` column, from one parameter: far cheaper than a parameter for each value. */
     strings(values: readonly string[]): RawBuilder<unknown>;
+    /** The same as the right side of `in`. */
+    among(values: readonly string[]): RawBuilder<string>;
     /** The same for tuples, whose fields are `value ->> 0` and so on. */
     tuples(values: readonly unknown[][]): RawBuilder<unknown>;
   };

@@ -2,6 +2,7 @@ import { sql } from "kysely";
 import { eachAhead } from "../../exporters/format/ahead.js";
 import { HandoffError, hasCode } from "../../exporters/format/errors.js";
 import type { Store } from "../../exporters/stores/store.js";
+import { assertOwnStore } from "./installation.js";
 import type { Ledger } from "./ledger.js";
 import { decodeRecord, JOURNAL_PREFIX, recordKey, seqOfKey, storeAhead } from "./records.js";
 
@@ -10,9 +11,12 @@ const WORKSPACES_AT_ONCE = 8;
 
 /** Carries records from the ledger to the store, and notices when the store knows more than the ledger. */
 export class Journal {
+  #ownsStore = false;
+
   constructor(
     private readonly ledger: Ledger,
     private readonly store: Store,
+    private readonly installation: string,
   ) {}
 
   /** Resolves once every record of the workspace so far has been written, in order, and read back. */
@@ -28,6 +32,7 @@ export class Journal {
         .limit(RECORDS_AT_ONCE)
         .execute();
       if (rows.length === 0) return;
+      await this.#assertOwnStore();
       for (const { seq, body } of rows) await this.#send(recordKey(seq), Buffer.from(body));
       await this.ledger.write("journal.sent", async ({ db }) => {
         for (const { seq } of rows)
@@ -60,6 +65,7 @@ export class Journal {
   async assertCurrent(): Promise<void> {
     const { journal, frozen } = await this.#sequence();
     if (frozen) throw storeAhead();
+    await this.#assertOwnStore();
     let newest = 0;
     for await (const { key } of this.store.list(JOURNAL_PREFIX, recordKey(journal))) {
       newest = seqOfKey(key) ?? newest;
@@ -67,6 +73,11 @@ export class Journal {
     }
     // Other workers write meanwhile, but the ledger always numbers a record before the store has it.
     if (newest > 0 && newest > (await this.#sequence()).journal) await this.#freeze();
+  }
+
+  async #assertOwnStore(): Promise<void> {
+    if (!this.#ownsStore) await assertOwnStore(this.store, this.installation);
+    this.#ownsStore = true;
   }
 
   #sequence(): Promise<{ journal: number; frozen: number }> {

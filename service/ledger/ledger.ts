@@ -46,6 +46,8 @@ export class Ledger {
   readonly changes: Changes;
   /** Set once there is a queue. It must not throw. */
   announce: (wakeup: Wakeup) => void = () => {};
+  /** Sees the events that this process commits. It must not throw. */
+  observe: (events: Tx["events"]) => void = () => {};
   readonly #database: Database;
   readonly #now: () => number;
   readonly #around: AroundWrite;
@@ -69,6 +71,7 @@ export class Ledger {
         return { tx, result };
       });
       for (const wakeup of tx.wakeups) this.announce(wakeup);
+      this.observe(tx.events);
       this.changes.notify(tx.events, tx.topics);
       return result;
     });

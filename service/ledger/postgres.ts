@@ -36,6 +36,7 @@ export function openPostgres(url: string, lockMs: number, log: Logger): Database
   pool.on("error", (error) => log.warn({ error: messageOf(error) }, "ledger connection lost"));
   pool.on("connect", (client) => client.on("error", () => {}));
   const db = new Kysely<Tables>({ dialect: new Dialect({ pool }), plugins: [parseJsonColumns] });
+  const strings = (values: readonly string[]) => sql`json_array_elements_text(${JSON.stringify(values)}::json)`;
 
   return {
     db,
@@ -56,7 +57,8 @@ export function openPostgres(url: string, lockMs: number, log: Logger): Database
       exclusive: async (held, subject) => {
         await sql`select pg_advisory_xact_lock(hashtext(${`handoff ${subject}`}))`.execute(held);
       },
-      strings: (values) => sql`json_array_elements_text(${JSON.stringify(values)}::json)`,
+      strings,
+      among: (values) => sql`(select value from ${strings(values)})`,
       tuples: (values) => sql`jsonb_array_elements(${JSON.stringify(values)}::jsonb)`,
     },
   };

@@ -72,6 +72,7 @@ export async function openSqlite(file: string): Promise<Database> {
       locked: (query) => query,
       exclusive: async () => {},
       strings: each,
+      among: (values) => sql`(select value from ${each(values)})`,
       tuples: each,
     },
   };

@@ -284,3 +284,15 @@ export const JSON_COLUMNS: ReadonlySet<string> = new Set([
 ]);
 
 export const UNLEASED: Leasable = { dueAt: null, leaseToken: null, leaseHolder: null, attempts: 0, waiting: null };
+
+export function withoutLease<Row extends Leasable>(row: Row): Omit<Row, keyof Leasable> {
+  const {
+    dueAt: _due,
+    leaseToken: _token,
+    leaseHolder: _holder,
+    attempts: _attempts,
+    waiting: _waiting,
+    ...rest
+  } = row;
+  return rest;
+}

@@ -1,0 +1,112 @@
+import { SandboxBusy } from "../../sandbox-adapters/adapter.js";
+import type { Tx } from "../ledger/ledger.js";
+import type { OperationRow, SandboxRow, WorkspaceRow } from "../ledger/tables.js";
+import { acquireSandbox } from "../sandboxes/acquire.js";
+import { parked, waitingFor } from "../worker/lease.js";
+import { workspaceOf } from "../workspaces/rows.js";
+import { approvalPolicyOf, type Bound, bind, describeDifference, namesItsBase } from "./binding.js";
+import { blockersOf, openHolds } from "./holds.js";
+import type { LeasedOperation } from "./leased.js";
+import { endOperation, letGoOfSandbox, updateOperation } from "./rows.js";
+
+export interface Admitted {
+  workspace: WorkspaceRow;
+  /** None for an import or a revert. */
+  sandbox?: SandboxRow;
+}
+
+/**
+ * Binds the operation at the front of its task, and in one transaction checks holds and approval, pins its base
+ * and takes its sandbox. Every attempt to prepare begins here, so none builds on a head that it has not just seen.
+ * Returns nothing if the operation has to wait or has ended.
+ */
+export async function admit(leased: LeasedOperation): Promise<Admitted | undefined> {
+  const { context } = leased;
+  while (leased.leased) {
+    const seen = await workspaceOf(context.ledger.db, leased.operation);
+    const bound = await bind(context, leased.operation, seen);
+    const admitted = await leased.write("operation.admit", async (tx, operation, workspace) => {
+      if (workspace.head !== seen.head || JSON.stringify(workspace.settings) !== JSON.stringify(seen.settings)) return;
+      if (!(await mayStart(tx, operation))) return;
+      if (!(await isApproved(leased, tx, operation, workspace, bound))) return;
+      return pin(leased, tx, operation, workspace, bound);
+    });
+    if (admitted) return admitted;
+  }
+  return undefined;
+}
+
+/** Ends an operation whose approval has run out, and sends one that a hold stops back to wait. */
+export async function mayStart(tx: Tx, operation: OperationRow): Promise<boolean> {
+  const { approval } = operation;
+  if (approval && approval.expiresAt <= tx.now) {
+    const message = approval.by ? "its approval ran out before it could start" : "nobody approved it in time";
+    await endOperation(tx, operation, "expired", { code: "approval_expired", message });
+    return false;
+  }
+  if (operation.state === "awaiting_approval") {
+    await updateOperation(tx, operation, parked(approval?.expiresAt ?? null));
+    return false;
+  }
+  if (blockersOf(await openHolds(tx.db, [operation.workspaceId]), operation).length === 0) return true;
+  await letGoOfSandbox(tx, operation);
+  await updateOperation(tx, operation, { state: "queued", waiting: null, ...parked(approval?.expiresAt ?? null) });
+  return false;
+}
+
+async function isApproved(
+  { context }: LeasedOperation,
+  tx: Tx,
+  operation: OperationRow,
+  workspace: WorkspaceRow,
+  { binding, operationDigest }: Bound,
+): Promise<boolean> {
+  if (operation.approval) {
+    if (operation.operationDigest === operationDigest) return true;
+    const message = `${describeDifference(operation.binding ?? binding, binding)} after it was put up for approval`;
+    await endOperation(tx, operation, "stale", { code: "approval_stale", message });
+    return false;
+  }
+  const { required, ttlMs } = approvalPolicyOf(context, workspace, operation.request);
+  if (!required) return true;
+  const approval = { expiresAt: tx.now + ttlMs, by: null, at: null, used: false };
+  await letGoOfSandbox(tx, operation);
+  await updateOperation(tx, operation, {
+    state: "awaiting_approval",
+    binding,
+    operationDigest,
+    approval,
+    ...parked(approval.expiresAt),
+  });
+  return false;
+}
+
+async function pin(
+  { context }: LeasedOperation,
+  tx: Tx,
+  operation: OperationRow,
+  workspace: WorkspaceRow,
+  { binding, operationDigest, environment }: Bound,
+): Promise<Admitted | undefined> {
+  const { request } = operation;
+  const direct = request.kind === "import" || request.kind === "revert";
+  const sandbox = direct ? undefined : await acquireSandbox(context, tx, workspace, operation, environment);
+  if (sandbox instanceof SandboxBusy) {
+    const waiting = waitingFor(operation, { code: sandbox.code, message: sandbox.message }, tx.now);
+    await updateOperation(tx, operation, { state: "queued", waiting, ...parked(tx.now + sandbox.retryAfterMs) });
+    return undefined;
+  }
+  const base =
+    sandbox && request.kind === "checkpoint"
+      ? { baseVersion: sandbox.syncedVersion, baseTree: sandbox.syncedTree }
+      : { baseVersion: workspace.head, baseTree: workspace.tree };
+  await updateOperation(tx, operation, {
+    state: "preparing",
+    binding,
+    operationDigest,
+    sandboxId: sandbox?.id ?? null,
+    ...(operation.attempts === 0 && { waiting: null }),
+    ...(!namesItsBase(request) && base),
+  });
+  return { workspace, sandbox };
+}

@@ -1,0 +1,85 @@
+import { labelled, unlabelled } from "../../exporters/format/digest.js";
+import { HandoffError } from "../../exporters/format/errors.js";
+import type { Context } from "../context.js";
+import type { OperationRow } from "../ledger/tables.js";
+import type { Actor } from "../service.js";
+import { parked } from "../worker/lease.js";
+import { approvalPolicyOf } from "./binding.js";
+import {
+  announceOperation,
+  type Change,
+  changeOperation,
+  endOperation,
+  findOperation,
+  isSubmitter,
+  updateOperation,
+} from "./rows.js";
+
+/** A person's change to an operation. It takes no lease: what it ends, it also takes from any worker. */
+export async function decide(
+  context: Context,
+  actor: Actor,
+  id: string,
+  name: string,
+  change: Change<void>,
+): Promise<OperationRow> {
+  const found = await findOperation(context.ledger.db, actor.tenant, id);
+  const { operation } = await changeOperation(context, name, found, change);
+  if (!operation.open) await context.journal.tryFlush(operation.workspaceId);
+  return operation;
+}
+
+function assertAwaitingApproval({ id, state, approval }: OperationRow, now: number): void {
+  if (state === "expired" || (state === "awaiting_approval" && approval && approval.expiresAt <= now)) {
+    throw new HandoffError("approval_expired", `the time to approve ${id} has run out; submit it again`);
+  }
+  if (state === "awaiting_approval") return;
+  if (approval?.by)
+    throw new HandoffError("already_resolved", `${approval.by} has already approved ${id}, which is ${state}`);
+  throw new HandoffError("invalid_state", `${id} is ${state}, not awaiting approval`);
+}
+
+export function approve(context: Context, actor: Actor, id: string, digest: string): Promise<OperationRow> {
+  return decide(context, actor, id, "operation.approve", async (tx, operation, workspace) => {
+    if (isSubmitter(operation, actor.name)) {
+      throw new HandoffError("self_approval", `${actor.name} submitted ${id}, so someone else has to approve it`);
+    }
+    assertAwaitingApproval(operation, tx.now);
+    if (unlabelled(digest) !== operation.operationDigest) {
+      const message = `${digest} is not the digest of ${id}; look at what it covers again`;
+      throw new HandoffError("digest_mismatch", message, {
+        details: { operationDigest: labelled(operation.operationDigest ?? "") },
+      });
+    }
+    // The time to start is counted afresh, so an approval given at the last moment is still of use.
+    const expiresAt = tx.now + approvalPolicyOf(context, workspace, operation.request).ttlMs;
+    const approval = { expiresAt, by: actor.name, at: tx.now, used: false };
+    announceOperation(tx, operation, "approved", { by: actor.name, digest });
+    await updateOperation(tx, operation, { state: "queued", approval, ...parked(tx.now) });
+    tx.wake({ kind: "operation", id });
+  });
+}
+
+export function reject(context: Context, actor: Actor, id: string, reason: string | undefined): Promise<OperationRow> {
+  return decide(context, actor, id, "operation.reject", async (tx, operation) => {
+    assertAwaitingApproval(operation, tx.now);
+    const message = `${actor.name} rejected it${reason ? `: ${reason}` : ""}`;
+    await endOperation(tx, operation, "rejected", { code: "rejected", message });
+  });
+}
+
+/** Once the action has ended there is nothing left to cancel, and the operation goes on to its own end. */
+export function cancel(context: Context, actor: Actor, id: string): Promise<OperationRow> {
+  return decide(context, actor, id, "operation.cancel", async (tx, operation) => {
+    if (operation.state === "held") {
+      throw new HandoffError("not_allowed", `${id} is held, and only a resolution ends a hold`);
+    }
+    if (!operation.open || operation.state === "exporting" || operation.cancelRequested) return;
+    if (operation.state === "running") {
+      await updateOperation(tx, operation, { cancelRequested: 1 });
+      return announceOperation(tx, operation, "cancelling", { by: actor.name });
+    }
+    const error = { code: "cancelled", message: `${actor.name} cancelled it before it ran` };
+    await endOperation(tx, operation, "cancelled", error, { cancelRequested: 1 });
+  });
+}

@@ -1,0 +1,40 @@
+import type { Tx } from "../ledger/ledger.js";
+import type { OperationRow } from "../ledger/tables.js";
+
+// A task's open operations stand in line by position. Only the one at the front is ever due.
+
+type TaskOf = Pick<OperationRow, "workspaceId" | "task">;
+
+function lineOf(tx: Tx, { workspaceId, task }: TaskOf) {
+  return tx.db
+    .selectFrom("operations")
+    .select(["id", "position", "state", "leaseToken"])
+    .where("workspaceId", "=", workspaceId)
+    .where("open", "=", 1)
+    .where("task", "=", task)
+    .limit(1);
+}
+
+/** Zero when the line is empty. The workspace must be locked. */
+export async function nextPosition(tx: Tx, task: TaskOf): Promise<number> {
+  const last = await lineOf(tx, task).orderBy("position", "desc").executeTakeFirst();
+  return last ? last.position + 1 : 0;
+}
+
+/** Makes the front of a task due, if it is only waiting for its turn. The workspace must be locked. */
+export async function wakeTask(tx: Tx, task: TaskOf): Promise<void> {
+  const front = await lineOf(tx, task).orderBy("position").executeTakeFirst();
+  if (front?.state !== "queued" || front.leaseToken) return;
+  await tx.db
+    .updateTable("operations")
+    .set({ dueAt: tx.now })
+    .where("id", "=", front.id)
+    .where("leaseToken", "is", null)
+    .execute();
+  tx.wake({ kind: "operation", id: front.id });
+}
+
+export async function wakeWorkspace(tx: Tx, workspaceId: string): Promise<void> {
+  const open = tx.db.selectFrom("operations").where("workspaceId", "=", workspaceId).where("open", "=", 1);
+  for (const { task } of await open.select("task").distinct().execute()) await wakeTask(tx, { workspaceId, task });
+}

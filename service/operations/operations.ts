@@ -1,0 +1,109 @@
+import type { Operation } from "../api/operation.js";
+import { hasEnded, isSettled } from "../api/states.js";
+import type { Context } from "../context.js";
+import { pageOf } from "../ledger/paging.js";
+import { storeAhead } from "../ledger/records.js";
+import type { OperationRow } from "../ledger/tables.js";
+import type { Service } from "../service.js";
+import { findWorkspace } from "../workspaces/rows.js";
+import { check, review } from "./check.js";
+import { approve, cancel, reject } from "./decisions.js";
+import { isBeingLookedAt } from "./holds.js";
+import { readLogs } from "./logs.js";
+import { abandonHold, mergeHold, recoverHold, reExecute } from "./resolve.js";
+import { findOperation } from "./rows.js";
+import { submitOperation } from "./submit.js";
+import { treesOf } from "./trees.js";
+import { viewHolds, viewOperation, viewOperations } from "./views.js";
+
+/** Whether only a person can move it on. A hold that is being recovered just now may need nobody. */
+async function isAtRest(context: Context, operation: Operation): Promise<boolean> {
+  if (hasEnded(operation) || !isSettled(operation)) return hasEnded(operation);
+  const ids = operation.state === "held" ? [operation.id] : operation.blockedBy;
+  if (ids.length === 0) return true;
+  const query = context.ledger.db.selectFrom("operations").select(["state", "dueAt", "leaseToken", "look"]);
+  const held = await query.where("id", "in", ids).execute();
+  return held.some((row) => row.state === "held" && !isBeingLookedAt(row, context.now()));
+}
+
+export function operationsOf(context: Context): Service["operations"] {
+  const { db, changes } = context.ledger;
+  const viewed = async (row: Promise<OperationRow>): Promise<Operation> => viewOperation(context, await row);
+  return {
+    async submit(actor, workspace, request, idempotencyKey) {
+      const { operation, created } = await submitOperation(context, actor, workspace, request, idempotencyKey);
+      return { operation: await viewOperation(context, operation), created };
+    },
+
+    async get({ tenant }, id, waiting) {
+      const first = await findOperation(db, tenant, id);
+      if (!waiting || !first.open) return viewOperation(context, first);
+      const look = async (): Promise<[Operation, boolean]> => {
+        const operation = await viewed(findOperation(db, tenant, id));
+        if (waiting.seconds > 0 && operation.waiting?.code === "store_ahead") throw storeAhead();
+        return [operation, waiting.untilEnded ? hasEnded(operation) : await isAtRest(context, operation)];
+      };
+      return (await changes.until([id, first.workspaceId], waiting, look, ([, enough]) => enough))[0];
+    },
+
+    async list({ tenant }, filter) {
+      let query = db.selectFrom("operations").selectAll().orderBy("id", "desc");
+      if (filter.workspace === undefined) query = query.where("tenant", "=", tenant);
+      else query = query.where("workspaceId", "=", (await findWorkspace(db, tenant, filter.workspace)).id);
+      if (filter.task) query = query.where("task", "=", filter.task);
+      if (filter.state) query = query.where("tenant", "=", tenant).where("state", "=", filter.state);
+      if (filter.salvage) query = query.where("salvage", "is not", null);
+      if (filter.cursor) query = query.where("id", "<", filter.cursor);
+      const page = await pageOf(query, filter, (row) => row.id);
+      return { ...page, items: await viewOperations(context, page.items) };
+    },
+
+    trees: async ({ tenant }, id) => treesOf(context, await findOperation(db, tenant, id)),
+
+    async logs({ tenant }, id, offsets, waiting) {
+      const { workspaceId } = await findOperation(db, tenant, id);
+      const look = async () => {
+        const row = await findOperation(db, tenant, id);
+        const page = await readLogs(context, row, offsets);
+        const news = page.done || page.stdout !== "" || page.stderr !== "";
+        if (!news && row.waiting?.code === "store_ahead") throw storeAhead();
+        return { page, enough: news || (await isAtRest(context, await viewOperation(context, row))) };
+      };
+      return (await changes.until([id, workspaceId], waiting, look, ({ enough }) => enough)).page;
+    },
+
+    approve: (actor, id, { digest }) => viewed(approve(context, actor, id, digest)),
+    reject: (actor, id, { reason }) => viewed(reject(context, actor, id, reason)),
+    cancel: (actor, id) => viewed(cancel(context, actor, id)),
+    check: (actor, id) => viewed(check(context, actor, id)),
+    review: (actor, id, request) => viewed(review(context, actor, id, request)),
+
+    async checks({ tenant }, id, paging) {
+      await findOperation(db, tenant, id);
+      let query = db.selectFrom("checks").selectAll().where("operationId", "=", id).orderBy("id", "desc");
+      if (paging.cursor) query = query.where("id", "<", paging.cursor);
+      const page = await pageOf(query, paging, (row) => row.id);
+      return { ...page, items: page.items.map((row) => row.availability) };
+    },
+  };
+}
+
+export function holdsOf(context: Context): Service["holds"] {
+  const { db } = context.ledger;
+  const viewed = async (row: Promise<OperationRow>): Promise<Operation> => viewOperation(context, await row);
+  return {
+    async list({ tenant }, filter) {
+      let query = db.selectFrom("holds").selectAll().where("tenant", "=", tenant).orderBy("id");
+      if (filter.operation === undefined) query = query.where("open", "=", 1);
+      else query = query.where("operationId", "=", (await findOperation(db, tenant, filter.operation)).id);
+      if (filter.workspace)
+        query = query.where("workspaceId", "=", (await findWorkspace(db, tenant, filter.workspace)).id);
+      const page = await pageOf(query.where("id", ">", filter.cursor ?? ""), filter, (row) => row.id);
+      return { ...page, items: await viewHolds(context, page.items) };
+    },
+    recover: (actor, id, { hold }, waiting) => viewed(recoverHold(context, actor, id, hold, waiting)),
+    reExecute: (actor, id, { hold }) => viewed(reExecute(context, actor, id, hold)),
+    abandon: (actor, id, { hold }) => viewed(abandonHold(context, actor, id, hold)),
+    merge: (actor, id, { hold, choices }) => viewed(mergeHold(context, actor, id, hold, choices)),
+  };
+}

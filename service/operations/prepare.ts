@@ -1,0 +1,149 @@
+import { labelled, sha256 } from "../../exporters/format/digest.js";
+import { codeOf, HandoffError, hasCode, messageOf } from "../../exporters/format/errors.js";
+import type { TreeRef } from "../../exporters/format/tree.js";
+import { SandboxBusy, SandboxRefused } from "../../sandbox-adapters/adapter.js";
+import type { Scope } from "../../sandbox-adapters/runner/protocol.js";
+import { RunnerRefused } from "../../sandbox-adapters/runner-client.js";
+import type { SandboxRow, WorkspaceRow } from "../ledger/tables.js";
+import { type Connection, connect, viewOf } from "../sandboxes/connection.js";
+import { exportDrift, saveDrift } from "../sandboxes/drift.js";
+import { Restorer } from "../sandboxes/restore.js";
+import { announceSandbox, recordSandbox, updateSandbox } from "../sandboxes/rows.js";
+import { runSetup } from "../sandboxes/setup.js";
+import type { Slot } from "../worker/lease.js";
+import { settingsOf } from "../workspaces/rows.js";
+import { scopeOf } from "../workspaces/scope.js";
+import { mayStart } from "./admit.js";
+import { filled, type LeasedOperation, lockOwnSandbox } from "./leased.js";
+import { recordOperation, updateOperation } from "./rows.js";
+import { secretValues } from "./secrets.js";
+
+/** A restore is proven by the scan that follows it. One that is still wrong after a second go will stay wrong. */
+const RESTORES = 2;
+
+/** Brings the sandbox to the base and spends the approval on a ticket. Nothing has run when this returns. */
+export async function prepareAndStart(
+  leased: LeasedOperation,
+  workspace: WorkspaceRow,
+  acquired: SandboxRow,
+  slot: Slot,
+): Promise<void> {
+  const { context, operation } = leased;
+  const { request, tenant } = operation;
+  if (request.kind === "exec") secretValues(context, tenant, request.secrets);
+  await context.journal.assertCurrent();
+
+  const sandbox = acquired.handle ? acquired : await create(leased, acquired);
+  const base = filled(operation.baseTree, "base");
+  const { exclude } = settingsOf(workspace);
+  const connection = await connect(context, sandbox, leased.signal);
+  const sync = new Sync(leased, sandbox, connection, base, exclude);
+  const scope = await scopeOf(context.content(tenant).reader, exclude, [base]);
+  if (!sandbox.ready) {
+    await runSetup(connection, sandbox, scope, (id) => sync.toBase(id), slot);
+    await sync.update("sandbox.ready", { ready: 1 });
+  }
+  const ticket = await sync.toBase(operation.id);
+
+  await leased.write("operation.start", async (tx, locked) => {
+    const own = await lockOwnSandbox(tx, locked);
+    const start = { ticket, scope, fresh: !own.used, at: tx.now };
+    await updateSandbox(tx, own, { storedTree: base, syncedTree: base, syncedVersion: locked.baseVersion });
+    if (!(await mayStart(tx, locked))) return;
+    await updateSandbox(tx, own, { used: 1 });
+    const approval = locked.approval && { ...locked.approval, used: true };
+    await updateOperation(tx, locked, {
+      state: "running",
+      effect: "possible",
+      start,
+      approval,
+      attempts: 0,
+      waiting: null,
+    });
+    recordSandbox(tx, own);
+    await recordOperation(tx, locked);
+  });
+}
+
+async function create(
+  leased: LeasedOperation,
+  { id, tenant, workspaceId, task, definition }: SandboxRow,
+): Promise<SandboxRow> {
+  const { environments, installation } = leased.context;
+  const adapter = await environments.adapter(definition);
+  const slot = sha256(`${workspaceId} ${task}`).slice(0, 16);
+  const handle = await adapter.create(id, { owner: installation, tenant, slot });
+  return leased.writeSandbox("sandbox.created", async (tx, sandbox) => {
+    await updateSandbox(tx, sandbox, {
+      phase: "live",
+      handle,
+      isolation: adapter.isolation,
+      ready: definition.setup ? 0 : 1,
+    });
+    announceSandbox(tx, sandbox, "created");
+  });
+}
+
+class Sync {
+  readonly #restorer: Restorer;
+
+  constructor(
+    private readonly leased: LeasedOperation,
+    private sandbox: SandboxRow,
+    private readonly connection: Connection,
+    private readonly base: TreeRef,
+    private readonly exclude: string[],
+  ) {
+    this.#restorer = new Restorer(leased.context.content(sandbox.tenant), connection, sandbox.epoch);
+  }
+
+  async update(name: string, changes: Partial<SandboxRow>): Promise<void> {
+    this.sandbox = await this.leased.writeSandbox(name, (tx, sandbox) => updateSandbox(tx, sandbox, changes));
+  }
+
+  /** Returns the ticket that the runner issues once its own scan finds the base. */
+  async toBase(operationId: string): Promise<string> {
+    const { reader } = this.leased.context.content(this.sandbox.tenant);
+    const scope: Scope = await scopeOf(reader, this.exclude, [this.base, this.sandbox.storedTree]);
+    for (let restores = 0; ; restores++) {
+      const request = { fence: this.#restorer.nextFence(), operationId, scope, expect: this.base.digest };
+      const { tree, ticket } = (await this.connection.call("prepare", request)).reply;
+      if (ticket && tree.digest === this.base.digest) return ticket;
+      if (restores === RESTORES) {
+        const found = `${labelled(tree.digest)} instead of ${labelled(this.base.digest)}`;
+        throw new HandoffError("restore_failed", `after a restore, sandbox ${this.sandbox.id} holds ${found}`);
+      }
+      await this.#restore(operationId, await this.#secure(tree), restores > 0 || this.leased.operation.attempts > 0);
+    }
+  }
+
+  /** Makes sure that the store has everything on the disk, and then marks the disk as free to overwrite. */
+  async #secure(scanned: TreeRef): Promise<TreeRef> {
+    const { leased, sandbox } = this;
+    const { storedTree } = sandbox;
+    if (!storedTree) return scanned;
+    const job = { base: storedTree, tree: scanned, signal: leased.signal };
+    const drifted = scanned.digest !== storedTree.digest;
+    const drift = drifted && (await exportDrift(leased.context, sandbox, viewOf(this.connection), job));
+    if (drift) {
+      await leased.writeSandbox("sandbox.salvage", (tx, locked) => saveDrift(tx, locked, drift));
+      await leased.context.journal.flush(sandbox.workspaceId);
+    }
+    await this.update("sandbox.overwrite", { storedTree: null, syncedTree: null, syncedVersion: null });
+    return drifted ? scanned : storedTree;
+  }
+
+  async #restore(operationId: string, from: TreeRef, verify: boolean): Promise<void> {
+    try {
+      await this.#restorer.restore(operationId, from, this.base, { keepTimes: !this.sandbox.used, verify });
+    } catch (error) {
+      const plain = error instanceof SandboxBusy || error instanceof SandboxRefused;
+      if (plain || hasCode(error, "sandbox_gone", "disk_full", "claimed") || codeOf(error)?.startsWith("store_"))
+        throw error;
+      // What the runner finds corrupt may have another copy; what the store itself reports has none.
+      const final = hasCode(error, "content_missing", "content_corrupt") && !(error instanceof RunnerRefused);
+      const message = `the base could not be restored: ${messageOf(error)}`;
+      throw new HandoffError("restore_failed", message, { cause: error, details: { final } });
+    }
+  }
+}

@@ -1,0 +1,151 @@
+import { labelled } from "../../exporters/format/digest.js";
+import type { Failure } from "../../exporters/format/errors.js";
+import type { TreeRef } from "../../exporters/format/tree.js";
+import type { Exit, Seal } from "../../sandbox-adapters/runner/protocol.js";
+import type { Execution } from "../api/operation.js";
+import type { OperationRequest, RequestOf } from "../api/requests.js";
+import { isoTime } from "../ids.js";
+import type { OperationRow, SandboxRow } from "../ledger/tables.js";
+
+export type Output = RequestOf<"checkpoint">["outputs"][number];
+export type FoundOutput = Seal["outputs"][number];
+
+/** The most that the runner keeps of one stream. */
+export const MAX_LOG_BYTES = 64 * 1024 * 1024;
+const PROOF_LIMIT = "The outputs are new, not empty and stored. That does not vouch for what their content means.";
+
+export function outputsOf(request: OperationRequest): Output[] {
+  return "outputs" in request ? request.outputs : [];
+}
+
+/** Anything but a recorded, expected exit code fails. */
+export function exitFailure(exit: Exit, successCodes: readonly number[], timeoutSeconds?: number): Failure | null {
+  switch (exit.kind) {
+    case "exited":
+      return successCodes.includes(exit.code)
+        ? null
+        : { code: "exit_code", message: `the command exited with ${exit.code}` };
+    case "signalled":
+      return { code: "signal", message: `the command was killed by ${exit.signal}` };
+    case "timeout":
+      return { code: "timeout", message: `the command was still running after ${timeoutSeconds} seconds` };
+    case "cancelled":
+      return { code: "cancelled", message: "it was cancelled while it ran" };
+    case "refused":
+      return exit.failure;
+    case "lost":
+      return { code: "exit_lost", message: "its supervisor died before recording how it ended" };
+  }
+}
+
+function outputFailure(output: Output, found: FoundOutput | undefined): Failure | null {
+  const fail = (code: string, why: string): Failure => ({
+    code,
+    message: `the output ${JSON.stringify(output.path)} ${why}`,
+  });
+  if (!found?.digest) return output.optional ? null : fail("output_missing", "does not exist");
+  if (!found.readable) return fail("output_unreadable", "is not readable");
+  if (found.size === 0 && !output.allowEmpty) return fail("output_empty", "is empty");
+  if (!found.fresh && !output.allowUnchanged) {
+    return fail(
+      "output_not_fresh",
+      "was there before, with the same bytes; use clean or allowUnchanged if that is expected",
+    );
+  }
+  return null;
+}
+
+function outputsFailure(outputs: readonly Output[], found: readonly FoundOutput[]): Failure | null {
+  return outputs.map((output, index) => outputFailure(output, found[index])).find((failure) => failure) ?? null;
+}
+
+function judgeExec(request: RequestOf<"exec">, seal: Seal): Pick<Execution, "error" | "proof"> {
+  const { outputs, maxOutputBytes } = request;
+  const exited = exitFailure(seal.exit, request.successExitCodes, request.timeoutSeconds);
+  if (exited) return { error: exited, proof: null };
+  const error = outputsFailure(outputs, seal.outputs);
+  if (Math.max(seal.logs.stdout.written, seal.logs.stderr.written) <= maxOutputBytes) return { error, proof: null };
+
+  const overLimit = (why: string): Pick<Execution, "error" | "proof"> => ({
+    error: { code: "output_limit", message: `the command printed more than ${maxOutputBytes} bytes${why}` },
+    proof: null,
+  });
+  if (!request.tolerate.includes("output_limit")) return overLimit("");
+  if (error) return { error, proof: null };
+  const required = outputs.filter(({ optional }) => !optional).map(({ path }) => path);
+  if (required.length === 0) return overLimit(", and no required output proves that it did its work");
+  const strict = outputs.map((output) =>
+    output.optional ? output : { ...output, allowEmpty: false, allowUnchanged: false },
+  );
+  const unproven = outputsFailure(strict, seal.outputs);
+  if (unproven) return overLimit(`, and there is no proof of its work: ${unproven.message}`);
+  return {
+    error: null,
+    proof: { kind: "fresh_outputs", tolerated: "output_limit", outputs: required, limit: PROOF_LIMIT },
+  };
+}
+
+/** The receipt of something that ran no action: an import, a revert or a checkpoint. */
+export function plainReceipt(
+  request: OperationRequest,
+  found: {
+    tree: TreeRef;
+    outputs: readonly FoundOutput[];
+    skipped: Seal["skipped"];
+    startedAt: number;
+    endedAt: number;
+  },
+  sandbox?: SandboxRow,
+): Execution {
+  const outputs = outputsOf(request);
+  const error = outputsFailure(outputs, found.outputs);
+  return {
+    outcome: error ? "failed" : "succeeded",
+    error,
+    exitCode: null,
+    signal: null,
+    sandbox: sandbox?.id ?? null,
+    sandboxFresh: false,
+    environment: sandbox?.environment ?? null,
+    // Handoff confined nothing that ran in a caller's own sandbox.
+    isolation: sandbox && !sandbox.attached ? sandbox.isolation : null,
+    startedAt: isoTime(found.startedAt),
+    endedAt: isoTime(found.endedAt),
+    treeDigest: labelled(found.tree.digest),
+    outputs: outputs.map(({ path }, index) => {
+      const { digest = null, size = 0, fresh = false } = found.outputs[index] ?? {};
+      return { path, digest: digest && labelled(digest), size, fresh };
+    }),
+    logs: null,
+    proof: null,
+    killed: [],
+    skipped: found.skipped,
+  };
+}
+
+export function receiptOf({ request, start }: OperationRow, seal: Seal, sandbox: SandboxRow): Execution {
+  const { exit, logs } = seal;
+  const { error, proof } =
+    request.kind === "exec" ? judgeExec(request, seal) : { error: exitFailure(exit, [0]), proof: null };
+  const streamOf = ({ written }: { written: number }, limit: number) => ({
+    bytes: written,
+    truncated: written > Math.min(limit, MAX_LOG_BYTES),
+  });
+  return {
+    ...plainReceipt(request, seal, sandbox),
+    outcome: exit.kind === "cancelled" ? "cancelled" : error ? "failed" : "succeeded",
+    error,
+    exitCode: exit.kind === "exited" ? exit.code : null,
+    signal: exit.kind === "signalled" ? exit.signal : null,
+    sandboxFresh: start?.fresh ?? false,
+    logs:
+      request.kind === "exec"
+        ? {
+            stdout: streamOf(logs.stdout, request.maxOutputBytes),
+            stderr: streamOf(logs.stderr, request.maxOutputBytes),
+          }
+        : null,
+    proof,
+    killed: seal.killed,
+  };
+}

@@ -1,0 +1,150 @@
+import { exportTree } from "../../exporters/export.js";
+import { type Digest, unlabelled } from "../../exporters/format/digest.js";
+import { HandoffError } from "../../exporters/format/errors.js";
+import type { ResolutionAction } from "../api/operation.js";
+import type { Context } from "../context.js";
+import { newId } from "../ids.js";
+import type { Tx } from "../ledger/ledger.js";
+import type { HoldRow, OperationRow } from "../ledger/tables.js";
+import { freeSandbox, lockSandbox, recordSandbox } from "../sandboxes/rows.js";
+import type { Actor, Waiting } from "../service.js";
+import type { Side } from "../workspaces/merge.js";
+import { namesItsBase } from "./binding.js";
+import { commit, finish, type Resolving } from "./commit.js";
+import { allowedFor, alreadyResolved, findHold, resolveHold } from "./holds.js";
+import { filled, type Owner } from "./leased.js";
+import {
+  changeOperation,
+  endOperation,
+  findOperation,
+  newOperation,
+  recordOperation,
+  updateOperation,
+} from "./rows.js";
+import { enqueue } from "./submit.js";
+
+/** Without a digest the latest hold is meant, so that someone who comes too late is shown who won. */
+async function holdDigestOf({ ledger }: Context, operation: OperationRow, named: string | undefined): Promise<Digest> {
+  if (named) return unlabelled(named);
+  if (operation.holdDigest) return operation.holdDigest;
+  const holds = ledger.db.selectFrom("holds").select("digest").where("operationId", "=", operation.id);
+  const latest = await holds.orderBy("id", "desc").limit(1).executeTakeFirst();
+  if (!latest) throw new HandoffError("not_held", `${operation.id} is ${operation.state}, and has never been held`);
+  return latest.digest;
+}
+
+async function intend(context: Context, actor: Actor, id: string, action: ResolutionAction, named: string | undefined) {
+  const operation = await findOperation(context.ledger.db, actor.tenant, id);
+  const resolving: Resolving = { hold: await holdDigestOf(context, operation, named), action, by: actor.name };
+  return { operation, resolving };
+}
+
+async function requestLook(tx: Tx, operation: OperationRow, by: string): Promise<void> {
+  await updateOperation(tx, operation, {
+    look: { id: newId("look"), by },
+    ...(!operation.leaseToken && { dueAt: tx.now }),
+  });
+  tx.wake({ kind: "operation", id: operation.id });
+}
+
+/** Asks for a look if the operation has a hold that allows one. */
+export async function askForRecovery(context: Context, by: string, id: string): Promise<void> {
+  const holds = context.ledger.db.selectFrom("holds").select(["digest", "kind", "workspaceId"]);
+  const hold = await holds.where("operationId", "=", id).where("open", "=", 1).executeTakeFirst();
+  if (!hold || !allowedFor(hold.kind).includes("recover")) return;
+  await changeOperation(context, "hold.ask", { id, workspaceId: hold.workspaceId }, async (tx, operation) => {
+    if (operation.holdDigest === hold.digest && !operation.look) await requestLook(tx, operation, by);
+  });
+}
+
+export async function recoverHold(
+  context: Context,
+  actor: Actor,
+  id: string,
+  named: string | undefined,
+  waiting: Waiting,
+): Promise<OperationRow> {
+  const { ledger } = context;
+  const { operation, resolving } = await intend(context, actor, id, "recover", named);
+  await changeOperation(context, "hold.ask", operation, async (tx, locked) => {
+    const hold = await findHold(tx.db, locked, resolving.hold, "recover");
+    if (hold.open) return requestLook(tx, locked, actor.name);
+    // A background recovery that got there first has done what was asked.
+    if (!locked.outcome || (await recoveredBy(tx, hold)) !== "handoff") throw await alreadyResolved(tx.db, hold.digest);
+  });
+  const looked = (row: OperationRow): boolean => !row.open || (row.state === "held" && !row.look);
+  return ledger.changes.until([id], waiting, () => findOperation(ledger.db, actor.tenant, id), looked);
+}
+
+async function recoveredBy(tx: Tx, { digest }: HoldRow): Promise<string | undefined> {
+  const query = tx.db.selectFrom("resolutions").select("by").where("holdDigest", "=", digest);
+  return (await query.where("action", "=", "recover").executeTakeFirst())?.by;
+}
+
+/** After a conflict the sandbox holds nothing unstored. After the other kinds nobody knows what it is doing. */
+async function giveUpSandbox(tx: Tx, operation: OperationRow, hold: HoldRow): Promise<void> {
+  const sandbox = await lockSandbox(tx, operation.sandboxId);
+  if (sandbox?.operationId !== operation.id || hold.kind === "conflict") return;
+  await freeSandbox(tx, sandbox, { retire: 1, discard: 1 });
+  recordSandbox(tx, sandbox);
+}
+
+export async function abandonHold(
+  context: Context,
+  actor: Actor,
+  id: string,
+  named: string | undefined,
+): Promise<OperationRow> {
+  const { operation, resolving } = await intend(context, actor, id, "abandon", named);
+  const changed = await changeOperation(context, "hold.abandon", operation, async (tx, locked) => {
+    await giveUpSandbox(tx, locked, await resolveHold(tx, locked, resolving));
+    await endOperation(tx, locked, "abandoned", { code: "abandoned", message: `${actor.name} abandoned it` });
+  });
+  await context.journal.tryFlush(operation.workspaceId);
+  return changed.operation;
+}
+
+/** The only way that an action is ever started again: as a new operation, in the old one's place in line. */
+export async function reExecute(context: Context, actor: Actor, id: string, named: string): Promise<OperationRow> {
+  const { operation, resolving } = await intend(context, actor, id, "re-execute", named);
+  const { result } = await changeOperation(context, "hold.re-execute", operation, async (tx, old) => {
+    const successor = newOperation(old, old.request, actor.name, tx.now, {
+      position: old.position,
+      requestDigest: old.requestDigest,
+      inputTree: old.inputTree,
+      lineage: { supersedes: old.id, submitters: [old.submittedBy, ...(old.lineage?.submitters ?? [])] },
+      ...(namesItsBase(old.request) && { baseVersion: old.baseVersion, baseTree: old.baseTree }),
+    });
+    await giveUpSandbox(tx, old, await resolveHold(tx, old, resolving, successor.id));
+    await enqueue(tx, successor, true);
+    await recordOperation(tx, successor);
+    const error = { code: "superseded", message: `${actor.name} re-executed it as ${successor.id}` };
+    await endOperation(tx, old, "superseded", error, { supersededBy: successor.id });
+    return successor;
+  });
+  await context.journal.tryFlush(operation.workspaceId);
+  return result;
+}
+
+/** Merges against the head as it is now, which may bring conflicts that the hold did not list. */
+export async function mergeHold(
+  context: Context,
+  actor: Actor,
+  id: string,
+  named: string,
+  choices: Record<string, Side>,
+): Promise<OperationRow> {
+  const { operation, resolving } = await intend(context, actor, id, "merge", named);
+  const hold = await findHold(context.ledger.db, operation, resolving.hold, "merge");
+  if (!hold.open) throw await alreadyResolved(context.ledger.db, hold.digest);
+  await context.journal.assertCurrent();
+  const tree = filled(operation.resultTree, "result");
+  const result = await exportTree(context.content(actor.tenant), { base: tree, tree });
+  const owner: Owner = {
+    operation,
+    write: async (name, change) => (await changeOperation(context, name, operation, change)).result,
+  };
+  await commit(context, owner, { result, resolving, choices });
+  // If the store is down a worker finishes it later.
+  return finish(context, operation).catch(() => findOperation(context.ledger.db, actor.tenant, id));
+}

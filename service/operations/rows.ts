@@ -1,0 +1,161 @@
+import { type Failure, HandoffError } from "../../exporters/format/errors.js";
+import type { OperationState } from "../api/operation.js";
+import type { OperationRequest } from "../api/requests.js";
+import type { Context } from "../context.js";
+import { newId } from "../ids.js";
+import type { Db } from "../ledger/database.js";
+import type { Tx } from "../ledger/ledger.js";
+import { type OperationRow, UNLEASED, type WorkspaceRow, withoutLease } from "../ledger/tables.js";
+import { freeSandbox, lockSandbox } from "../sandboxes/rows.js";
+import { lockWorkspace } from "../workspaces/rows.js";
+import { wakeTask } from "./line.js";
+
+export type Change<T> = (tx: Tx, operation: OperationRow, workspace: WorkspaceRow) => Promise<T>;
+
+function notFound(id: string): HandoffError {
+  return new HandoffError("operation_not_found", `there is no operation ${JSON.stringify(id)}`);
+}
+
+export function findOperation(db: Db, tenant: string, id: string): Promise<OperationRow> {
+  const query = db.selectFrom("operations").selectAll().where("id", "=", id);
+  return query.where("tenant", "=", tenant).executeTakeFirstOrThrow(() => notFound(id));
+}
+
+/** One transaction on an operation as it is now, with its workspace locked. Returns the row as `change` left it. */
+export function changeOperation<T>(
+  { ledger }: Context,
+  name: string,
+  { id, workspaceId }: Pick<OperationRow, "id" | "workspaceId">,
+  change: Change<T>,
+): Promise<{ operation: OperationRow; result: T }> {
+  return ledger.write(name, async (tx) => {
+    const workspace = await lockWorkspace(tx, workspaceId);
+    const operation = await tx.dialect
+      .locked(tx.db.selectFrom("operations").selectAll().where("id", "=", id))
+      .executeTakeFirst();
+    if (!workspace || !operation) throw notFound(id);
+    tx.topics.add(id);
+    return { operation, result: await change(tx, operation, workspace) };
+  });
+}
+
+/** A queued operation, not yet inserted. */
+export function newOperation(
+  { tenant, workspaceId, workspace }: Pick<OperationRow, "tenant" | "workspaceId" | "workspace">,
+  request: OperationRequest,
+  submittedBy: string,
+  now: number,
+  fields: Partial<OperationRow>,
+): OperationRow {
+  return {
+    ...UNLEASED,
+    id: newId("op"),
+    tenant,
+    workspaceId,
+    workspace,
+    task: request.task,
+    position: 0,
+    request,
+    idempotencyKey: null,
+    requestDigest: "",
+    submittedBy,
+    lineage: null,
+    supersededBy: null,
+    state: "queued",
+    open: 1,
+    effect: "none",
+    error: null,
+    cancelRequested: 0,
+    binding: null,
+    operationDigest: null,
+    approval: null,
+    baseVersion: null,
+    baseTree: null,
+    inputTree: null,
+    sandboxId: null,
+    start: null,
+    seal: null,
+    execution: null,
+    resultTree: null,
+    logTree: null,
+    handoff: null,
+    salvage: null,
+    outcome: null,
+    holdDigest: null,
+    look: null,
+    availability: null,
+    review: null,
+    recorded: 0,
+    pruned: 0,
+    createdAt: now,
+    endedAt: null,
+    ...fields,
+  };
+}
+
+/** Changes a locked row, and the object that holds it. A new state is announced. */
+export async function updateOperation(tx: Tx, operation: OperationRow, changes: Partial<OperationRow>): Promise<void> {
+  const moved = changes.state !== undefined && changes.state !== operation.state;
+  await tx.db.updateTable("operations").set(changes).where("id", "=", operation.id).execute();
+  Object.assign(operation, changes);
+  if (moved) announceOperation(tx, operation, operation.state);
+}
+
+export function announceOperation(
+  tx: Tx,
+  operation: OperationRow,
+  what: string,
+  more: Record<string, unknown> = {},
+): void {
+  const { id, task, request, state, error } = operation;
+  const data = { task, kind: request.kind, state, ...(error && { code: error.code }), ...more };
+  tx.emit({ ...subjectOf(operation), operationId: id, type: `operation.${what}`, data });
+}
+
+export function subjectOf({
+  tenant,
+  workspaceId,
+  workspace,
+}: OperationRow): Pick<OperationRow, "tenant" | "workspaceId" | "workspace"> {
+  return { tenant, workspaceId, workspace };
+}
+
+/** Tells the store how the operation stands. A committed one is recorded in the state that this record will give it. */
+export async function recordOperation(tx: Tx, operation: OperationRow): Promise<void> {
+  const { request, look: _look, recorded, ...fact } = withoutLease(operation);
+  const ending = operation.outcome && { state: operation.outcome, open: 0 as const };
+  tx.record(operation.workspaceId, {
+    type: "operation",
+    operation: { ...fact, ...ending, ...(!recorded && { request }) },
+  });
+  if (!recorded) await updateOperation(tx, operation, { recorded: 1 });
+}
+
+/** Ends an operation that will commit nothing, and lets its task go on. */
+export async function endOperation(
+  tx: Tx,
+  operation: OperationRow,
+  state: OperationState,
+  error: Failure | null,
+  changes: Partial<OperationRow> = {},
+): Promise<void> {
+  await updateOperation(tx, operation, { ...UNLEASED, look: null, ...changes, state, error, open: 0, endedAt: tx.now });
+  await letGoOfSandbox(tx, operation);
+  await recordOperation(tx, operation);
+  await wakeTask(tx, operation);
+}
+
+export async function letGoOfSandbox(tx: Tx, operation: OperationRow): Promise<void> {
+  const sandbox = await lockSandbox(tx, operation.sandboxId);
+  if (sandbox?.operationId === operation.id) await freeSandbox(tx, sandbox);
+}
+
+/** Whether someone had a hand in submitting it, and so may neither approve nor review it. */
+export function isSubmitter({ submittedBy, lineage }: OperationRow, name: string): boolean {
+  return submittedBy === name || (lineage?.submitters.includes(name) ?? false);
+}
+
+/** A request spells the workspace's root "."; a tree spells it "". */
+export function treePath(path: string): string {
+  return path === "." ? "" : path;
+}

@@ -1,0 +1,206 @@
+import { type Failure, failureOf, HandoffError } from "../../exporters/format/errors.js";
+import type { Action, Report, Seal, Watching } from "../../sandbox-adapters/runner/protocol.js";
+import type { Tx } from "../ledger/ledger.js";
+import type { OperationRow, SandboxRow } from "../ledger/tables.js";
+import { type Answer, type Connection, connect } from "../sandboxes/connection.js";
+import { findSandbox } from "../sandboxes/rows.js";
+import { parked, type Slot } from "../worker/lease.js";
+import { type ActionRequest, needsOwnSandbox } from "./binding.js";
+import { openHold } from "./holds.js";
+import { filled, type LeasedOperation } from "./leased.js";
+import { appendLogs, hasLogs, logOffsets, previewOf } from "./logs.js";
+import { receiptOf } from "./receipt.js";
+import { endOperation, treePath, updateOperation } from "./rows.js";
+import { secretValues } from "./secrets.js";
+
+/** A command that takes longer than this gives up its worker slot. */
+const QUICK_MS = 1000;
+const WATCH_MS = 20_000;
+/** How often a launch is put off for a fault of ours before the ticket is withdrawn. */
+const LAUNCH_ATTEMPTS = 5;
+/** Past its timeout by this much, which covers scanning the largest tree, an action has lost its supervisor's attention. */
+const OVERDUE_MS = 3_600_000;
+
+export const NOT_STARTED: Failure = { code: "not_started", message: "its ticket was withdrawn before it ran" };
+export const NO_TRACE: Failure = {
+  code: "no_trace",
+  message: "the sandbox has neither the ticket nor a claim: it was restarted, or its disk was rolled back",
+};
+
+/**
+ * Launches the action, or attaches to it, and follows it until it is sealed. Returns the seal's preview pack.
+ * `justStarted` says that this worker recorded the ticket, and so need not ask whether it is still unspent.
+ */
+export async function supervise(
+  leased: LeasedOperation,
+  slot: Slot,
+  justStarted: boolean,
+): Promise<Buffer | undefined> {
+  const { context, operation } = leased;
+  const sandbox = await findSandbox(context.ledger.db, operation.sandboxId, operation.tenant);
+  const connection = await connect(context, sandbox, leased.signal);
+  const watching = watchingOf(
+    operation,
+    justStarted ? { stdout: 0, stderr: 0 } : await logOffsets(context.ledger.db, operation.id),
+  );
+  let answer = justStarted ? undefined : await connection.call("watch", watching);
+  if (!answer || answer.reply.status.state === "ticketed") answer = await launch(leased, connection, sandbox, watching);
+
+  const quickUntil = Date.now() + (hasLogs(answer) ? QUICK_MS : 0);
+  const ended = new AbortController();
+  let cancelling: Promise<void> | undefined;
+  try {
+    while (answer.reply.status.state === "running") {
+      const running = answer;
+      if (hasLogs(running) || leased.operation.waiting) {
+        watching.offsets = await leased.write("operation.progress", async (tx, locked) => {
+          if (locked.waiting) await updateOperation(tx, locked, { attempts: 0, waiting: null });
+          return appendLogs(tx, locked.id, watching.offsets, running);
+        });
+      }
+      assertNotOverdue(leased);
+      const quickMs = quickUntil - Date.now();
+      if (quickMs <= 0 && !cancelling) {
+        slot.leave();
+        cancelling = killWhenAsked(leased, connection, watching, ended.signal);
+      }
+      answer = await connection.call("watch", { ...watching, waitMs: quickMs > 0 ? quickMs : WATCH_MS });
+    }
+  } finally {
+    ended.abort();
+  }
+
+  const last = answer;
+  const { status } = last.reply;
+  await leased.write("operation.ended", async (tx, locked) => {
+    await appendLogs(tx, locked.id, watching.offsets, last);
+    if (status.state === "sealed") {
+      await recordSeal(tx, locked, status.seal, sandbox);
+      // Exporting is real work, so a command that gave up its slot queues for another.
+      await updateOperation(tx, locked, {
+        state: "exporting",
+        attempts: 0,
+        waiting: null,
+        ...(cancelling && parked(tx.now)),
+      });
+      if (cancelling) tx.wake({ kind: "operation", id: locked.id });
+    } else if (status.state === "unsealed") {
+      await updateOperation(tx, locked, { effect: "occurred" });
+      await openHold(tx, locked, "export_failed", status.problem);
+    } else if (status.state === "withdrawn") {
+      await endUnstarted(tx, locked);
+    } else {
+      await openHold(tx, locked, "outcome_unknown", NO_TRACE);
+    }
+  });
+  return previewOf(last);
+}
+
+export function watchingOf({ id, start }: OperationRow, offsets: Watching["offsets"]): Watching {
+  return { operationId: id, ticket: filled(start, "ticket").ticket, offsets, waitMs: 0 };
+}
+
+/** Writes the receipt, as soon as it is known and whatever becomes of the export. */
+export async function recordSeal(tx: Tx, operation: OperationRow, seal: Seal, sandbox: SandboxRow): Promise<void> {
+  const untouched = seal.exit.kind === "refused" && seal.tree.digest === operation.baseTree?.digest;
+  const execution = receiptOf(operation, seal, sandbox);
+  await updateOperation(tx, operation, { seal, execution, effect: untouched ? "none" : "occurred" });
+}
+
+/** For an operation whose ticket was spent without a launch. */
+export function endUnstarted(tx: Tx, operation: OperationRow): Promise<void> {
+  if (!operation.cancelRequested) {
+    const { code, message } = operation.waiting ?? NOT_STARTED;
+    return endOperation(tx, operation, "failed", { code, message }, { effect: "none" });
+  }
+  return endOperation(
+    tx,
+    operation,
+    "cancelled",
+    { code: "cancelled", message: "it was cancelled before it ran" },
+    { effect: "none" },
+  );
+}
+
+async function launch(
+  leased: LeasedOperation,
+  connection: Connection,
+  sandbox: SandboxRow,
+  watching: Watching,
+): Promise<Answer<Report>> {
+  const { context, operation } = leased;
+  const { request } = operation;
+  if (!needsOwnSandbox(request)) throw new Error(`a ${request.kind} has no action to launch`);
+  if (operation.cancelRequested || operation.attempts >= LAUNCH_ATTEMPTS) {
+    return connection.call("cancel", { ...watching, kill: operation.cancelRequested === 1 });
+  }
+  const secrets =
+    request.kind === "exec" && request.secrets.length > 0
+      ? secretValues(context, operation.tenant, request.secrets)
+      : undefined;
+  // With its start record in the store first, not even a lost ledger can forget that this may have run.
+  await context.journal.flush(operation.workspaceId);
+  const { scope } = filled(operation.start, "ticket");
+  const action = actionOf(request, sandbox);
+  const body = request.kind === "write" ? Buffer.from(request.content, request.encoding) : undefined;
+  return connection.call("launch", { ...watching, waitMs: QUICK_MS, scope, action, ...(secrets && { secrets }) }, body);
+}
+
+function actionOf(request: ActionRequest, sandbox: SandboxRow): Action {
+  switch (request.kind) {
+    case "exec": {
+      const { kind, command, timeoutSeconds, maxOutputBytes } = request;
+      const env = { ...sandbox.definition.env, ...request.env };
+      const outputs = request.outputs.map(({ path, clean }) => ({ path, clean }));
+      return { kind, command, cwd: treePath(request.cwd), env, timeoutSeconds, maxOutputBytes, outputs };
+    }
+    case "write":
+      return { kind: request.kind, path: request.path, overwrite: request.overwrite };
+    case "copy":
+    case "move":
+      return {
+        kind: request.kind,
+        source: request.source,
+        destination: request.destination,
+        overwrite: request.overwrite,
+      };
+    case "delete":
+      return { kind: request.kind, path: request.path, recursive: request.recursive };
+  }
+}
+
+function assertNotOverdue({ context, operation: { request, start } }: LeasedOperation): void {
+  const allowedMs = (request.kind === "exec" ? request.timeoutSeconds * 1000 : OVERDUE_MS) + OVERDUE_MS;
+  if (context.now() - filled(start, "ticket").at <= allowedMs) return;
+  throw new HandoffError("overdue", "the sandbox still reports the action as running, long after its timeout");
+}
+
+/** Never rejects: a cancel that does not get through is sent again. */
+async function killWhenAsked(
+  leased: LeasedOperation,
+  connection: Connection,
+  watching: Watching,
+  signal: AbortSignal,
+): Promise<void> {
+  const { ledger, log } = leased.context;
+  const { id } = leased.operation;
+  const isAsked = async (): Promise<boolean> => {
+    const row = await ledger.db
+      .selectFrom("operations")
+      .select("cancelRequested")
+      .where("id", "=", id)
+      .executeTakeFirst();
+    return row?.cancelRequested === 1;
+  };
+  while (!signal.aborted && !leased.signal.aborted) {
+    try {
+      if (!(await ledger.changes.until([id], { seconds: WATCH_MS / 1000, signal }, isAsked, (asked) => asked)))
+        continue;
+      await connection.call("cancel", { ...watching, waitMs: 0, kill: true });
+      return;
+    } catch (error) {
+      log.warn({ operation: id, ...failureOf(error, "cancel_failed") }, "could not look for or deliver a cancel");
+      await new Promise((resolve) => setTimeout(resolve, QUICK_MS).unref());
+    }
+  }
+}

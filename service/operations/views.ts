@@ -1,0 +1,100 @@
+import { labelled } from "../../exporters/format/digest.js";
+import type { Hold, Operation, OperationState } from "../api/operation.js";
+import type { Context } from "../context.js";
+import { isoTime } from "../ids.js";
+import type { HoldRow, OperationRow } from "../ledger/tables.js";
+import { allowedFor, blockersOf, type HoldBody, openHolds, stopsOf, viewResolution } from "./holds.js";
+
+const NOT_STARTED: OperationState[] = ["queued", "awaiting_approval", "preparing"];
+const MAX_BLOCKED = 1000;
+
+export async function viewOperations(context: Context, rows: OperationRow[]): Promise<Operation[]> {
+  const { db } = context.ledger;
+  const mayBeBlocked = (row: OperationRow): boolean => NOT_STARTED.includes(row.state);
+  const blockers = await openHolds(db, [...new Set(rows.filter(mayBeBlocked).map((row) => row.workspaceId))]);
+  const digests = rows.flatMap((row) => row.holdDigest ?? []);
+  const held =
+    digests.length > 0 ? await db.selectFrom("holds").selectAll().where("digest", "in", digests).execute() : [];
+  const holds = new Map((await viewHolds(context, held)).map((hold) => [hold.operation, hold]));
+
+  return rows.map((row) => {
+    const { approval, waiting } = row;
+    const operationDigest = row.operationDigest && labelled(row.operationDigest);
+    // A commit is not a handoff until the store has its records.
+    const settled = !row.open || row.state === "held";
+    return {
+      id: row.id,
+      workspace: row.workspace,
+      task: row.task,
+      request: row.request,
+      state: row.state,
+      effect: row.effect,
+      operationDigest,
+      binding: row.binding,
+      baseVersion: row.baseVersion,
+      error: row.open ? null : row.error,
+      blockedBy: mayBeBlocked(row) ? blockersOf(blockers, row) : [],
+      waiting: waiting && { code: waiting.code, message: waiting.message },
+      approval:
+        approval && operationDigest
+          ? {
+              ...approval,
+              digest: operationDigest,
+              expiresAt: isoTime(approval.expiresAt),
+              at: approval.at === null ? null : isoTime(approval.at),
+            }
+          : null,
+      execution: row.execution,
+      handoff: settled ? row.handoff : null,
+      salvage: settled ? row.salvage : null,
+      availability: row.availability,
+      review: row.review,
+      hold: holds.get(row.id) ?? null,
+      cancelRequested: row.cancelRequested === 1,
+      supersedes: row.lineage?.supersedes ?? null,
+      supersededBy: row.supersededBy,
+      submittedBy: row.submittedBy,
+      createdAt: isoTime(row.createdAt),
+      endedAt: row.open || row.endedAt === null ? null : isoTime(row.endedAt),
+    };
+  });
+}
+
+export async function viewOperation(context: Context, row: OperationRow): Promise<Operation> {
+  return (await viewOperations(context, [row]))[0] as Operation;
+}
+
+export function viewHolds(context: Context, rows: HoldRow[]): Promise<Hold[]> {
+  return Promise.all(rows.map((row) => viewHold(context, row)));
+}
+
+async function viewHold({ ledger: { db } }: Context, row: HoldRow): Promise<Hold> {
+  // A later release may write kinds, and so bodies, that this one does not know.
+  const body: Partial<HoldBody> = JSON.parse(row.body);
+  const stops = stopsOf(row.kind);
+  let waiting = db
+    .selectFrom("operations")
+    .select("id")
+    .where("workspaceId", "=", row.workspaceId)
+    .where("open", "=", 1);
+  if (stops === "task") waiting = waiting.where("task", "=", row.task);
+  const blocked = row.open ? await waiting.where("state", "in", NOT_STARTED).limit(MAX_BLOCKED).execute() : [];
+  const resolutions = db.selectFrom("resolutions").selectAll().where("holdDigest", "=", row.digest);
+  const resolution = row.open ? undefined : await resolutions.executeTakeFirst();
+  return {
+    kind: row.kind,
+    digest: labelled(row.digest),
+    allowed: row.open ? allowedFor(row.kind) : [],
+    operation: row.operationId,
+    workspace: body.workspace ?? "",
+    task: row.task,
+    sandbox: row.sandboxId,
+    openedAt: isoTime(row.openedAt),
+    cause: body.cause ?? { code: row.kind, message: "this build does not know this kind of hold" },
+    stops,
+    blocks: blocked.map(({ id }) => id).sort(),
+    conflicts: body.conflicts ?? [],
+    lastLook: row.lastLook && { ...row.lastLook, at: isoTime(row.lastLook.at) },
+    resolution: resolution ? viewResolution(resolution) : null,
+  };
+}

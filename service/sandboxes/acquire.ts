@@ -1,0 +1,90 @@
+import { HandoffError } from "../../exporters/format/errors.js";
+import { SandboxBusy } from "../../sandbox-adapters/adapter.js";
+import type { Context } from "../context.js";
+import type { Tx } from "../ledger/ledger.js";
+import type { OperationRow, SandboxRow, WorkspaceRow } from "../ledger/tables.js";
+import { type NamedEnvironment, recipeOf } from "./environments.js";
+import { lockSandbox, newSandbox, retireSandbox, sandboxOfTask, updateSandbox } from "./rows.js";
+
+/** The end of a release wakes its own task at once; this is for room that others make. */
+const LOOK_FOR_ROOM_MS = 500;
+
+function waitFor(code: string, message: string): SandboxBusy {
+  return Object.assign(new SandboxBusy(message, LOOK_FOR_ROOM_MS), { code });
+}
+
+/**
+ * Gives an operation its task's sandbox, recording a new one if need be, or returns what to wait for.
+ * From here until the operation lets go, no release can begin.
+ */
+export async function acquireSandbox(
+  context: Context,
+  tx: Tx,
+  workspace: WorkspaceRow,
+  operation: OperationRow,
+  environment: NamedEnvironment | null,
+): Promise<SandboxRow | SandboxBusy> {
+  const current = await tx.dialect.locked(sandboxOfTask(tx.db, operation)).executeTakeFirst();
+  if (!environment) {
+    if (current?.phase !== "live" || !current.syncedTree) {
+      throw new HandoffError("no_sandbox", `task ${operation.task} has no sandbox to checkpoint; attach one first`);
+    }
+    return take(tx, current, operation);
+  }
+  if (current?.attached) throw attachedToTask(current);
+  if (current) {
+    const made = recipeOf({ name: current.environment, definition: current.definition });
+    if (!current.retire && JSON.stringify(made) === JSON.stringify(recipeOf(environment))) {
+      return take(tx, current, operation);
+    }
+    if (!current.retire || current.operationId) await retireSandbox(tx, current, { operationId: null });
+    return waitFor("sandbox_releasing", `the task's previous sandbox, ${current.id}, is being released`);
+  }
+  const full = await makeRoom(context, tx, workspace.tenant, environment);
+  if (full) return full;
+  const sandbox = { ...newSandbox(workspace, operation.task, environment, tx.now), operationId: operation.id };
+  await tx.db.insertInto("sandboxes").values(sandbox).execute();
+  return sandbox;
+}
+
+export function attachedToTask({ id, task }: SandboxRow): HandoffError {
+  const message = `task ${task} has the attached sandbox ${id}, which Handoff only checkpoints; use another task`;
+  return new HandoffError("sandbox_attached", message);
+}
+
+async function take(tx: Tx, sandbox: SandboxRow, operation: OperationRow): Promise<SandboxRow> {
+  // At least the time, so that a rebuilt ledger still outranks the epochs that the runner has seen.
+  await updateSandbox(tx, sandbox, { operationId: operation.id, epoch: Math.max(sandbox.epoch + 1, tx.now) });
+  return sandbox;
+}
+
+/** At a limit, retires the sandbox that has been idle longest and says to wait. */
+async function makeRoom(
+  { config }: Context,
+  tx: Tx,
+  tenant: string,
+  { name, definition }: NamedEnvironment,
+): Promise<SandboxBusy | undefined> {
+  const limits = [
+    { column: "tenant", value: tenant, most: config.limits.sandboxesPerTenant },
+    { column: "environment", value: name, most: definition.maxSandboxes },
+  ] as const;
+  for (const { column, value, most } of limits) {
+    if (most === undefined) continue;
+    await tx.dialect.exclusive(tx.db, `${column} ${value}`);
+    const sandboxes = await tx.db
+      .selectFrom("sandboxes")
+      .select(["id", "operationId", "retire", "attempts"])
+      .where("open", "=", 1)
+      .where(column, "=", value)
+      .where("attached", "=", 0)
+      .orderBy("lastUsedAt")
+      .execute();
+    if (sandboxes.length < most) continue;
+    const idle = sandboxes.filter(({ operationId, attempts }) => operationId === null && attempts === 0);
+    const evicted = idle.some(({ retire }) => retire) ? undefined : await lockSandbox(tx, idle[0]?.id ?? null);
+    if (evicted?.open && evicted.operationId === null) await retireSandbox(tx, evicted);
+    return waitFor("sandbox_limit", `${column} ${value} is at its limit of ${most} sandboxes`);
+  }
+  return undefined;
+}

@@ -1,0 +1,126 @@
+import { auditTree } from "../../exporters/audit.js";
+import { failureOf, hasCode } from "../../exporters/format/errors.js";
+import { EMPTY_TREE } from "../../exporters/format/tree.js";
+import type { SandboxAdapter, SandboxHandle } from "../../sandbox-adapters/adapter.js";
+import type { Context } from "../context.js";
+import type { Tx } from "../ledger/ledger.js";
+import { type SandboxRow, UNLEASED } from "../ledger/tables.js";
+import { wakeTask } from "../operations/line.js";
+import { afterFault, type Lease, leaseLost, type Slot, withLease } from "../worker/lease.js";
+import { lockWorkspace, settingsOf, workspaceOf } from "../workspaces/rows.js";
+import { scopeOf } from "../workspaces/scope.js";
+import { connect, viewOf } from "./connection.js";
+import { exportDrift, saveDrift } from "./drift.js";
+import { closeSandbox, heldSandboxes, lockSandbox, updateSandbox } from "./rows.js";
+
+const LONGEST_DELAY_MS = 5 * 60_000;
+
+/** Releases a retired sandbox. Each step is recorded, so any worker can carry on from where another died. */
+export function tendSandbox(context: Context, id: string, slot: Slot): Promise<void> {
+  return withLease(context, "sandboxes", id, slot.stop, async (sandbox, lease) => {
+    const release = new Release(context, sandbox, lease);
+    try {
+      await release.run();
+    } catch (error) {
+      if (lease.signal.aborted || hasCode(error, "lease_lost")) throw error;
+      context.log.warn({ sandbox: id, error }, "a release has to wait");
+      await release.write("sandbox.postpone", async (tx, locked) => {
+        const fault = afterFault(locked, failureOf(error, "release_failed"), tx.now, LONGEST_DELAY_MS);
+        // The sandbox is kept until it can be checked, but its task need not wait for that.
+        await updateSandbox(tx, locked, { ...fault, ...(locked.operationId === null && { current: 0 }) });
+        await wakeTask(tx, locked);
+      });
+    }
+  });
+}
+
+class Release {
+  constructor(
+    private readonly context: Context,
+    private sandbox: SandboxRow,
+    private readonly lease: Lease,
+  ) {}
+
+  async write(
+    name: string,
+    work: (tx: Tx, sandbox: SandboxRow, inWorkspace: boolean) => Promise<unknown>,
+  ): Promise<void> {
+    this.sandbox = await this.context.ledger.write(name, async (tx) => {
+      const workspace = await lockWorkspace(tx, this.sandbox.workspaceId);
+      const sandbox = await lockSandbox(tx, this.sandbox.id);
+      if (sandbox?.leaseToken !== this.lease.token) throw leaseLost();
+      await work(tx, sandbox, workspace !== undefined);
+      return sandbox;
+    });
+  }
+
+  async run(): Promise<void> {
+    const { context } = this;
+    await this.write("sandbox.mark", async (tx, sandbox) => {
+      const held = (await heldSandboxes(tx.db, [sandbox.id])).size > 0;
+      if (held || sandbox.operationId || sandbox.attached || !sandbox.open) await updateSandbox(tx, sandbox, UNLEASED);
+      else if (sandbox.phase !== "destroying") await updateSandbox(tx, sandbox, { phase: "releasing" });
+    });
+    if (!this.sandbox.leaseToken) return;
+    await context.journal.assertCurrent();
+
+    if (this.sandbox.phase === "releasing") {
+      try {
+        await this.#storeWhatOnlyItHas();
+      } catch (error) {
+        this.lease.signal.throwIfAborted();
+        if (hasCode(error, "sandbox_gone")) return this.#close("gone");
+        if (!this.sandbox.discard) throw error;
+      }
+      await context.journal.flush(this.sandbox.workspaceId);
+      await this.write("sandbox.condemn", (tx, sandbox) => updateSandbox(tx, sandbox, { phase: "destroying" }));
+    }
+    const adapter = await context.environments.adapter(this.sandbox.definition);
+    const handle = this.sandbox.handle ?? (await findByName(adapter, context.installation, this.sandbox.id));
+    if (handle) await adapter.destroy(handle);
+    await this.#close("released");
+  }
+
+  async #storeWhatOnlyItHas(): Promise<void> {
+    const { context, sandbox } = this;
+    const { storedTree } = sandbox;
+    if (!storedTree) return;
+    const { signal } = this.lease;
+    const content = context.content(sandbox.tenant);
+    const view = viewOf(await connect(context, sandbox, signal));
+    const { exclude } = settingsOf(await workspaceOf(context.ledger.db, sandbox));
+    const isStored = async (): Promise<boolean> => (await auditTree(content, storedTree, "packs")).size === 0;
+    const stored = await isStored();
+    const scope = await scopeOf(content.reader, exclude, [storedTree]).catch((error: unknown) => {
+      // With the store's record of what is tracked lost, keep everything.
+      if (hasCode(error, "content_missing")) return { exclude: [], include: [] };
+      throw error;
+    });
+    const { tree } = await view.scan(scope);
+    if (stored && tree.digest === storedTree.digest) return;
+
+    // Exporting from nothing also puts back whatever the store has lost.
+    const verified = await exportDrift(context, sandbox, view, {
+      base: stored ? storedTree : EMPTY_TREE,
+      tree,
+      signal,
+    });
+    if (tree.digest === storedTree.digest && (await isStored())) return;
+    await this.write("sandbox.salvage", (tx, locked) => saveDrift(tx, locked, verified));
+  }
+
+  async #close(phase: "released" | "gone"): Promise<void> {
+    await this.write("sandbox.close", (tx, sandbox, inWorkspace) =>
+      inWorkspace
+        ? closeSandbox(tx, sandbox, phase)
+        : tx.db.deleteFrom("sandboxes").where("id", "=", sandbox.id).execute(),
+    );
+    await this.context.journal.tryFlush(this.sandbox.workspaceId);
+  }
+}
+
+/** For a sandbox whose creator died before recording it. One that the list does not show yet is reclaimed later. */
+async function findByName(adapter: SandboxAdapter, owner: string, name: string): Promise<SandboxHandle | undefined> {
+  for await (const handle of adapter.list(owner)) if (handle.name === name) return handle;
+  return undefined;
+}

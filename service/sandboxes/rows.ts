@@ -1,0 +1,120 @@
+import { HandoffError } from "../../exporters/format/errors.js";
+import { newId } from "../ids.js";
+import type { Db } from "../ledger/database.js";
+import type { Tx } from "../ledger/ledger.js";
+import { type SandboxPhase, type SandboxRow, UNLEASED, type WorkspaceRow, withoutLease } from "../ledger/tables.js";
+import { wakeTask } from "../operations/line.js";
+import type { NamedEnvironment } from "./environments.js";
+
+type TaskOf = Pick<SandboxRow, "workspaceId" | "task">;
+
+export function findSandbox(db: Db, id: string | null, tenant: string): Promise<SandboxRow> {
+  return db
+    .selectFrom("sandboxes")
+    .selectAll()
+    .where("id", "=", id ?? "")
+    .where("tenant", "=", tenant)
+    .executeTakeFirstOrThrow(() => new HandoffError("sandbox_not_found", `there is no sandbox ${JSON.stringify(id)}`));
+}
+
+export function sandboxOfTask(db: Db, { workspaceId, task }: TaskOf) {
+  return db
+    .selectFrom("sandboxes")
+    .selectAll()
+    .where("workspaceId", "=", workspaceId)
+    .where("task", "=", task)
+    .where("current", "=", 1);
+}
+
+export function lockSandbox(tx: Tx, id: string | null): Promise<SandboxRow | undefined> {
+  if (id === null) return Promise.resolve(undefined);
+  return tx.dialect.locked(tx.db.selectFrom("sandboxes").selectAll().where("id", "=", id)).executeTakeFirst();
+}
+
+/** A task's new sandbox, not yet inserted. Its id is also its name at the provider. */
+export function newSandbox(
+  workspace: WorkspaceRow,
+  task: string,
+  environment: NamedEnvironment,
+  now: number,
+): SandboxRow {
+  return {
+    ...UNLEASED,
+    id: newId("sb"),
+    tenant: workspace.tenant,
+    workspaceId: workspace.id,
+    workspace: workspace.name,
+    task,
+    environment: environment.name,
+    definition: environment.definition,
+    phase: "creating",
+    open: 1,
+    current: 1,
+    attached: 0,
+    handle: null,
+    isolation: null,
+    epoch: now,
+    operationId: null,
+    storedTree: null,
+    syncedTree: null,
+    syncedVersion: null,
+    ready: 0,
+    used: 0,
+    retire: 0,
+    discard: 0,
+    salvageId: null,
+    createdAt: now,
+    lastUsedAt: now,
+  };
+}
+
+/** Changes a locked row, and the object that holds it. */
+export async function updateSandbox(tx: Tx, sandbox: SandboxRow, changes: Partial<SandboxRow>): Promise<void> {
+  await tx.db.updateTable("sandboxes").set(changes).where("id", "=", sandbox.id).execute();
+  Object.assign(sandbox, changes);
+}
+
+export function recordSandbox(tx: Tx, sandbox: SandboxRow): void {
+  tx.record(sandbox.workspaceId, { type: "sandbox", sandbox: withoutLease(sandbox) });
+}
+
+export function announceSandbox(tx: Tx, sandbox: SandboxRow, what: string): void {
+  const { id, tenant, workspaceId, workspace, task, environment } = sandbox;
+  const data = { sandbox: id, task, environment };
+  tx.emit({ tenant, workspaceId, workspace, operationId: null, type: `sandbox.${what}`, data });
+}
+
+/** Asks for a release, which begins once no operation is using the sandbox. */
+export async function retireSandbox(tx: Tx, sandbox: SandboxRow, changes: Partial<SandboxRow> = {}): Promise<void> {
+  const due =
+    sandbox.open === 1 && (changes.operationId === null || sandbox.operationId === null) && !sandbox.leaseToken;
+  await updateSandbox(tx, sandbox, { ...changes, retire: 1, ...(due && { dueAt: tx.now }) });
+  if (due) tx.wake({ kind: "sandbox", id: sandbox.id });
+}
+
+/** Ends an operation's use of its sandbox. */
+export async function freeSandbox(tx: Tx, sandbox: SandboxRow, changes: Partial<SandboxRow> = {}): Promise<void> {
+  const freed = { ...changes, operationId: null, lastUsedAt: tx.now };
+  await (sandbox.retire || changes.retire ? retireSandbox(tx, sandbox, freed) : updateSandbox(tx, sandbox, freed));
+}
+
+/** The sandbox no longer exists for Handoff. Its workspace must be locked. */
+export async function closeSandbox(
+  tx: Tx,
+  sandbox: SandboxRow,
+  phase: Extract<SandboxPhase, "released" | "gone" | "detached">,
+): Promise<void> {
+  const emptied = { operationId: null, storedTree: null, syncedTree: null };
+  await updateSandbox(tx, sandbox, { ...UNLEASED, ...emptied, phase, open: 0, current: 0 });
+  recordSandbox(tx, sandbox);
+  announceSandbox(tx, sandbox, phase);
+  await wakeTask(tx, sandbox);
+}
+
+/** The open holds, of any kind, that name one of these sandboxes. */
+export async function heldSandboxes(db: Db, ids: string[]): Promise<Set<string | null>> {
+  if (ids.length === 0) return new Set();
+  const holds = await db.selectFrom("holds").select("sandboxId").where("open", "=", 1).execute();
+  const wanted = new Set<string | null>(ids);
+  return new Set(holds.map(({ sandboxId }) => sandboxId).filter((id) => wanted.has(id)));
+}

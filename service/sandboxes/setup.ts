@@ -1,0 +1,59 @@
+import { hasCode } from "../../exporters/format/errors.js";
+import { SandboxRefused } from "../../sandbox-adapters/adapter.js";
+import type { Scope, Watching } from "../../sandbox-adapters/runner/protocol.js";
+import type { SandboxRow } from "../ledger/tables.js";
+import { exitFailure } from "../operations/receipt.js";
+import type { Slot } from "../worker/lease.js";
+import type { Connection } from "./connection.js";
+
+const WAIT_MS = 20_000;
+const LOG_BYTES = 64 * 1024;
+const SHOWN_CHARACTERS = 2000;
+
+/** Runs the environment's `setup` under a ticket of its own, so a worker that takes over attaches to it. */
+export async function runSetup(
+  connection: Connection,
+  { id, definition, environment }: SandboxRow,
+  scope: Scope,
+  ticketFor: (operationId: string) => Promise<string>,
+  slot: Slot,
+): Promise<void> {
+  const { setup: command, env, setupTimeoutSeconds: timeoutSeconds } = definition;
+  if (!command) return;
+  const operationId = `setup_${id}`;
+  const ticket = await ticketFor(operationId).catch((error: unknown) => {
+    if (hasCode(error, "claimed")) return "spent";
+    throw error;
+  });
+  const watching: Watching = { operationId, ticket, offsets: { stdout: 0, stderr: 0 }, waitMs: WAIT_MS };
+  const action = {
+    kind: "exec" as const,
+    command,
+    cwd: "",
+    env,
+    timeoutSeconds,
+    maxOutputBytes: LOG_BYTES,
+    outputs: [],
+  };
+  slot.leave();
+
+  let printed = "";
+  for (
+    let answer = await connection.call("launch", { ...watching, scope, action });
+    ;
+    answer = await connection.call("watch", watching)
+  ) {
+    const { status, logBytes } = answer.reply;
+    watching.offsets.stdout += logBytes.stdout;
+    watching.offsets.stderr += logBytes.stderr;
+    printed = (printed + answer.body.toString("utf8", 0, logBytes.stdout + logBytes.stderr)).slice(-SHOWN_CHARACTERS);
+    if (status.state === "running") continue;
+    const ending = status.state === "sealed" ? status.seal : status.state === "unsealed" ? status.ending : undefined;
+    const failure = exitFailure(ending?.exit ?? { kind: "lost" }, [0], timeoutSeconds);
+    if (!failure) return;
+    throw new SandboxRefused(
+      "setup_failed",
+      `the setup of environment ${environment} failed: ${failure.message}\n${printed}`.trim(),
+    );
+  }
+}

@@ -1,0 +1,97 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { LRUCache } from "lru-cache";
+import { hasCode } from "../../exporters/format/errors.js";
+import type { Context } from "../context.js";
+import type { Wakeup } from "../queue/queue.js";
+import { reclaimOrphans, retireIdleSandboxes } from "../sandboxes/cleanup.js";
+import { type LeasedTable, parked, THIS_MACHINE } from "./lease.js";
+
+const KINDS: [LeasedTable, Wakeup["kind"]][] = [
+  ["operations", "operation"],
+  ["sandboxes", "sandbox"],
+];
+const DUE_AT_ONCE = 500;
+/** How late a delayed step, an expiry or a lost wake-up may be noticed. */
+const DUE_EVERY_MS = 200;
+/** How long a wake-up that the queue may have lost waits to be sent again. */
+const ANNOUNCE_AGAIN_MS = 3000;
+const DEAD_WORKERS_EVERY_MS = 1000;
+const RECORDS_EVERY_MS = 2000;
+const IDLE_EVERY_MS = 2000;
+const ORPHANS_EVERY_MS = 5 * 60_000;
+
+/** The longest-overdue work, from the ledger alone. */
+export async function findDue(context: Context): Promise<(Wakeup & { dueAt: number | null })[]> {
+  const found = KINDS.map(async ([table, kind]) => {
+    const query = context.ledger.db.selectFrom(table).select(["id", "dueAt"]).where("dueAt", "<=", context.now());
+    return (await query.orderBy("dueAt").limit(DUE_AT_ONCE).execute()).map((row) => ({ ...row, kind }));
+  });
+  return (await Promise.all(found)).flat();
+}
+
+/** Spares the wait for a lease whose holder is known to be dead. A mistake would cost only time. */
+async function freeLeasesOfDeadWorkers({ ledger }: Context): Promise<void> {
+  for (const [table] of KINDS) {
+    const leased = await ledger.db
+      .selectFrom(table)
+      .select(["id", "leaseToken", "leaseHolder"])
+      .where("dueAt", "is not", null)
+      .where("leaseHolder", "is not", null)
+      .execute();
+    for (const { id, leaseToken, leaseHolder } of leased) {
+      if (!leaseHolder?.startsWith(THIS_MACHINE) || isAlive(Number(leaseHolder.slice(THIS_MACHINE.length)))) continue;
+      await ledger.write("lease.free", ({ db, now }) =>
+        db.updateTable(table).set(parked(now)).where("id", "=", id).where("leaseToken", "=", leaseToken).execute(),
+      );
+    }
+  }
+}
+
+function isAlive(pid: number): boolean {
+  try {
+    return process.kill(pid, 0);
+  } catch (error) {
+    return !hasCode(error, "ESRCH");
+  }
+}
+
+/** Each chore has its own loop, so a store that hangs cannot keep due work from being announced. */
+export function startUpkeep(context: Context, daemon: boolean, abandon: AbortSignal): () => Promise<unknown> {
+  const stopped = new AbortController();
+  const repeat = async (name: string, everyMs: number, firstMs: number, chore: () => Promise<void>): Promise<void> => {
+    let failing = false;
+    for (
+      let delay = firstMs;
+      await sleep(delay, true, { signal: stopped.signal }).catch(() => false);
+      delay = everyMs
+    ) {
+      try {
+        await chore();
+        failing = false;
+      } catch (error) {
+        if (!failing && !stopped.signal.aborted) context.log.warn({ chore: name, error }, "upkeep is failing");
+        failing = true;
+      }
+    }
+  };
+  const announced = new LRUCache<string, true>({ max: 4 * DUE_AT_ONCE, ttl: ANNOUNCE_AGAIN_MS });
+  const announceDue = async (): Promise<void> => {
+    for (const { kind, id, dueAt } of await findDue(context)) {
+      if (announced.has(`${id} ${dueAt}`)) continue;
+      await context.queue.announce({ kind, id });
+      announced.set(`${id} ${dueAt}`, true);
+    }
+  };
+  const loops = [
+    repeat("dead workers", DEAD_WORKERS_EVERY_MS, 0, () => freeLeasesOfDeadWorkers(context)),
+    repeat("due work", DUE_EVERY_MS, 0, announceDue),
+    repeat("records", RECORDS_EVERY_MS, RECORDS_EVERY_MS, () => context.journal.flushAll()),
+    // Not at once: a command's own operation should find its sandbox before this retires it.
+    repeat("idle sandboxes", IDLE_EVERY_MS, IDLE_EVERY_MS, () => retireIdleSandboxes(context)),
+    daemon && repeat("orphans", ORPHANS_EVERY_MS, IDLE_EVERY_MS, () => reclaimOrphans(context, abandon)),
+  ];
+  return () => {
+    stopped.abort();
+    return Promise.all(loops);
+  };
+}

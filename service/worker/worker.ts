@@ -1,0 +1,60 @@
+import { setMaxListeners } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Context } from "../context.js";
+import { advanceOperation } from "../operations/advance.js";
+import type { Wakeup } from "../queue/queue.js";
+import { tendSandbox } from "../sandboxes/release.js";
+import type { Slot } from "./lease.js";
+import { startUpkeep } from "./upkeep.js";
+
+export interface WorkerOptions {
+  concurrency: number;
+  /** Whether it also asks providers for orphans, which a short-lived command has no time for. */
+  daemon: boolean;
+}
+
+/** How long stopping waits for work in a slot. Longer finishes more exports; shorter only makes another worker resume them. */
+const DAEMON_GRACE_MS = 8000;
+const COMMAND_GRACE_MS = 2000;
+/** After that, how long it waits for leases to be handed back. */
+const HAND_BACK_MS = 3000;
+
+/** Does whatever the ledger says is due for one wake-up. Harmless when nothing is. */
+export function handleWakeup(context: Context, { kind, id }: Wakeup, slot: Slot): Promise<void> {
+  return kind === "operation" ? advanceOperation(context, id, slot) : tendSandbox(context, id, slot);
+}
+
+/** Returns the function that stops it. Stopping leaves actions running, for the next worker to attach to. */
+export async function startWorker(context: Context, options: WorkerOptions): Promise<() => Promise<void>> {
+  const stopping = new AbortController();
+  setMaxListeners(0, stopping.signal);
+  const running = new Set<Promise<void>>();
+  const consumer = await context.queue.consume(
+    (wakeup) =>
+      new Promise((leave) => {
+        const work: Promise<void> = handleWakeup(context, wakeup, { stop: stopping.signal, leave })
+          .catch((error: unknown) => context.log.error({ ...wakeup, error }, "work was interrupted"))
+          .finally(() => {
+            running.delete(work);
+            leave();
+          });
+        running.add(work);
+      }),
+    options.concurrency,
+  );
+  const stopUpkeep = startUpkeep(context, options.daemon, stopping.signal);
+
+  return async () => {
+    const upkeepStopped = stopUpkeep();
+    await within(options.daemon ? DAEMON_GRACE_MS : COMMAND_GRACE_MS, consumer.stop());
+    stopping.abort(new Error("the worker is stopping"));
+    await within(HAND_BACK_MS, Promise.all([...running, upkeepStopped]));
+  };
+}
+
+/** Waits for `work` to end, well or badly, but no longer than `ms`. */
+export async function within(ms: number, work: Promise<unknown>): Promise<void> {
+  const done = new AbortController();
+  await Promise.race([work, sleep(ms, undefined, { signal: done.signal })]).catch(() => {});
+  done.abort();
+}

@@ -1,0 +1,65 @@
+import type { Digest } from "../../exporters/format/digest.js";
+import { splitPath } from "../../exporters/format/names.js";
+import {
+  type Entry,
+  encodeNode,
+  type FolderEntry,
+  refOf,
+  sameContent,
+  type TreeRef,
+} from "../../exporters/format/tree.js";
+import { contentOf } from "../../exporters/format/tree-diff.js";
+import { findEntry, type TreeReader } from "../../exporters/format/tree-reader.js";
+
+const NEW_FOLDER_MODE = 0o755;
+
+/** Makes new trees from stored ones. The nodes it makes stay in `nodes` until an export stores them. */
+export class TreeEditor {
+  readonly nodes = new Map<Digest, Buffer>();
+  readonly reader: TreeReader;
+  /** Microseconds, for whatever an edit changes. */
+  readonly mtime: number;
+
+  constructor(stored: TreeReader, nowMs: number) {
+    this.reader = stored.including(this.nodes);
+    this.mtime = nowMs * 1000;
+  }
+
+  tree(entries: readonly (Entry | undefined)[]): TreeRef {
+    const { ref, bytes } = encodeNode(entries.filter((entry) => entry !== undefined));
+    this.nodes.set(ref.node, bytes);
+    return ref;
+  }
+
+  entriesOf(entry: Entry | undefined): Promise<Entry[]> {
+    return this.reader.entries(contentOf(entry));
+  }
+
+  newFolder(name: string, content: TreeRef): FolderEntry {
+    return { ...refOf(content), type: "folder", name, mode: NEW_FOLDER_MODE, mtime: this.mtime };
+  }
+
+  /** Sets or removes one path. Whatever stands where a parent folder is needed gives way to one. */
+  async put(tree: TreeRef, path: string, entry: Entry | undefined): Promise<TreeRef> {
+    const [name, ...below] = splitPath(path);
+    if (name === undefined) return refOf(contentOf(entry));
+    const entries = await this.reader.entries(tree);
+    const existing = findEntry(entries, name);
+    let placed = entry && { ...entry, name };
+    if (below.length > 0) {
+      if (!entry && existing?.type !== "folder") return tree;
+      const content = await this.put(contentOf(existing), below.join("/"), entry);
+      placed = existing?.type === "folder" ? { ...existing, ...refOf(content) } : this.newFolder(name, content);
+    }
+    return this.tree([...entries.filter((other) => other !== existing), placed]);
+  }
+
+  /** `entry` as it replaces `previous`: what differs gets the current time, so `make` sees it, and the rest keeps its own. */
+  async replacing(previous: Entry | undefined, entry: Entry | undefined): Promise<Entry | undefined> {
+    if (sameContent(previous, entry)) return previous;
+    if (entry?.type !== "folder") return entry && { ...entry, mtime: this.mtime };
+    const [before, after] = await Promise.all([this.entriesOf(previous), this.entriesOf(entry)]);
+    const entries = await Promise.all(after.map((inner) => this.replacing(findEntry(before, inner.name), inner)));
+    return { ...entry, ...this.tree(entries), mtime: this.mtime };
+  }
+}
