@@ -52,7 +52,9 @@ function baseVariables(config: RunnerConfig): Record<string, string | undefined>
   if (config.inheritEnv) return { ...process.env, PWD: undefined, OLDPWD: undefined };
   const LANG = process.platform === "darwin" ? "en_US.UTF-8" : "C.UTF-8";
   const common = { PATH: toolFolders().join(":"), LANG, TMPDIR: "/tmp" };
-  if (config.bubblewrap) return { ...common, HOME: INNER_HOME };
+  // Root has no privileges inside bubblewrap, and tar would fail trying to give files to their recorded owners.
+  const TAR_OPTIONS = process.getuid?.() === 0 ? "--no-same-owner" : undefined;
+  if (config.bubblewrap) return { ...common, HOME: INNER_HOME, TAR_OPTIONS };
   const HOME = join(config.state, "home");
   mkdirSync(HOME, { recursive: true });
   // Without a ceiling, git in a workspace that has no repository would work on one that surrounds the sandbox.
@@ -134,6 +136,7 @@ export async function runCommand(
   const secrets = Object.values(context.secrets);
   let stderrStart = "";
   let status = "";
+  const startedAt = performance.now();
   const { child, pid, readers } = await start(invocation, context, [
     (chunk) => logs.stdout.write(chunk),
     (chunk) => {
@@ -158,7 +161,7 @@ export async function runCommand(
 
   const ended = Promise.race([exited, context.cancelled.then((): Exit => ({ kind: "cancelled" }))]);
   const own: Exit = (await within(action.timeoutSeconds * 1000, ended)) ?? { kind: "timeout" };
-  const killed = await endFamily({ mark, leader: pid }, (line) => Redactor.text(secrets, line));
+  const killed = await endFamily({ mark, leader: pid, startedAt }, (line) => Redactor.text(secrets, line));
   await within(DRAIN_MS, drained);
   for (const reader of readers) reader.destroy();
   const interrupted = own.kind === "timeout" || own.kind === "cancelled";

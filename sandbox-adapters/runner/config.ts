@@ -8,7 +8,7 @@ export interface RunnerConfig {
   state: string;
   /** Holds the ticket and the lock, and must not outlast a restart. Default: a private folder on a memory disk. */
   volatile?: string;
-  /** The workspace is a caller's: scans change nothing in it, not even for a moment, and `remove` spares it. */
+  /** The workspace is a caller's, named with links resolved. Scans change nothing in it, and `remove` spares it. */
   attached?: boolean;
   /**
    * Actions start from the runner's own variables, HOME included. For a provider's image, where those are the

@@ -15,9 +15,10 @@ import { type Failure, failureOf, HandoffError, hasCode } from "../../exporters/
 import { bubblewrapProblem } from "./bubblewrap.js";
 import type { RunnerConfig } from "./config.js";
 import { initSandbox, removeSandbox, stopSandbox } from "./lifecycle.js";
-import { Lock, namesIn } from "./lock.js";
+import { Lock, namesIn, removeIfEmpty } from "./lock.js";
 import { isInside } from "./mounts.js";
 import { Records } from "./records.js";
+import { ensureVolatile, volatileFolder } from "./volatile.js";
 
 // Keeps many sandboxes on one machine, under one root:
 //   sandboxes/NAME/owner       a link whose text is the installation; attached sandboxes have none
@@ -108,21 +109,15 @@ function resolved(path: string): string {
 class Host {
   readonly #root: string;
   readonly #slots: string;
-  /** Covers making sandboxes and handing slots over. */
-  readonly #lock: Lock;
 
   constructor(root: string) {
     this.#root = root;
     this.#slots = join(root, "slots");
-    this.#lock = new Lock(() => {
-      mkdirSync(this.#slots, { recursive: true, mode: 0o700 });
-      return this.#slots;
-    });
   }
 
   create({ name, owner, slot }: HostCalls["create"]["request"]): Promise<string> {
     const folder = this.#folderOf(name);
-    return this.#lock.hold(async () => {
+    return this.#exclusively(async () => {
       const link = join(folder, "workspace");
       if (this.#isAttached(name)) throw new HandoffError("attach_forbidden", `${name} is an attached sandbox`);
       mkdirSync(folder, { recursive: true, mode: 0o700 });
@@ -196,7 +191,7 @@ class Host {
     }
     await this.stop(name);
     // The files move home first, so that they are deleted under a path that no later sandbox can be given.
-    if (!attached) await this.#lock.hold(() => this.#vacateSlot(name));
+    if (!attached) await this.#exclusively(() => this.#vacateSlot(name));
     await removeSandbox(this.#configOf(name));
     await removeTree(folder);
   }
@@ -206,6 +201,16 @@ class Host {
     return namesIn(sandboxes)
       .filter((name) => linkText(join(sandboxes, name, "owner")) === owner)
       .map((name) => ({ name, workspace: this.#configOf(name).workspace }));
+  }
+
+  /** Covers making sandboxes and handing slots over. The lock is in memory, so that a full disk can be cleared. */
+  async #exclusively<T>(work: () => Promise<T>): Promise<T> {
+    const place = { state: this.#slots };
+    try {
+      return await new Lock(() => ensureVolatile(place)).hold(work);
+    } finally {
+      removeIfEmpty(volatileFolder(place));
+    }
   }
 
   #folderOf(name: string): string {
@@ -235,6 +240,7 @@ class Host {
       await this.#vacateSlot(holder);
     }
     rmSync(`${path}.holder`, { force: true });
+    mkdirSync(this.#slots, { recursive: true, mode: 0o700 });
     symlinkSync(name, `${path}.holder`);
     return true;
   }

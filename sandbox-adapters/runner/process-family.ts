@@ -23,6 +23,8 @@ const BUBBLEWRAP_ITSELF = /^(\S*\/)?bwrap --args /;
 const GRACE_MS = 1000;
 /** A process stuck in the kernel cannot be killed, and must not block the seal for ever. */
 const KILL_DEADLINE_MS = 10_000;
+/** No machine uses up its pids this fast, so a quick command is spared a look at every older process. */
+const QUICK_MS = 100;
 const MAX_LISTED = 100;
 const MAX_COMMAND_LENGTH = 1000;
 
@@ -30,6 +32,8 @@ export interface Family {
   mark: string;
   /** The pid of the action's first process, where it is certain that the number has not been reused. */
   leader?: number;
+  /** When that process was started, by `performance.now()`. */
+  startedAt?: number;
 }
 
 export function newMark(): string {
@@ -42,9 +46,12 @@ export function markingPrefix(mark: string): string[] {
   return possible ? [PRLIMIT, `--locks=${mark}:`, "--"] : [];
 }
 
-function membersOf({ mark, leader }: Family, known: Set<string>): ProcessRow[] {
+function membersOf({ mark, leader, startedAt }: Family, known: Set<string>): ProcessRow[] {
+  const isQuick = startedAt !== undefined && performance.now() - startedAt < QUICK_MS;
   // Kernel threads are the children of pid 2, have no session, and are most of a quiet machine's processes.
-  const rows = liveProcesses().filter(({ pid, parent, session }) => pid !== process.pid && (session || parent !== 2));
+  const rows = liveProcesses(isQuick ? leader : undefined).filter(
+    ({ pid, parent, session }) => pid !== process.pid && (session || parent !== 2),
+  );
   const members = new Set(withEnvironment(rows, `${MARK_VARIABLE}=${mark}`));
   const children = new Map<number, number[]>();
   for (const { pid, parent, session, started } of rows) {

@@ -57,9 +57,12 @@ function rowFromProc(pid: number): ProcessRow | undefined {
   return { pid, parent: Number(fields[1]), session: Number(fields[3]), started: fields[19] as string, name };
 }
 
-export function liveProcesses(): ProcessRow[] {
+/** It may leave out those older than `recentPid`, which must be too recent for pids to have come full circle. */
+export function liveProcesses(recentPid?: number): ProcessRow[] {
   if (!HAS_PROC) return rowsFromPs("-A");
-  return readdirSync("/proc").flatMap((name) => (/^\d+$/.test(name) && rowFromProc(Number(name))) || []);
+  const pids = readdirSync("/proc").map(Number);
+  const lowest = recentPid && Number(readProc("sys", "kernel/ns_last_pid")) >= recentPid ? recentPid : 1;
+  return pids.flatMap((pid) => (pid >= lowest && rowFromProc(pid)) || []);
 }
 
 export function commandLineOf(pid: number): string {

@@ -9,10 +9,11 @@ import { removeIfEmpty } from "./lock.js";
 import { bootIdentity } from "./processes.js";
 import type { Calls, Fence, Status, Watching } from "./protocol.js";
 import { keyOf, Records, type Ticket } from "./records.js";
-import { assertWorkspace, MAX_SKIPPED, Sealer } from "./sealer.js";
+import { MAX_SKIPPED, Sealer } from "./sealer.js";
 import { Supervisor } from "./supervisor.js";
 import { Trees } from "./trees.js";
 import { watch } from "./watch.js";
+import { assertWorkspace, reopenWorkspace } from "./workspace.js";
 
 type Request<K extends keyof Calls> = Calls[K]["request"];
 type AnyRequest = { [K in keyof Calls]: Request<K> & { call: K } }[keyof Calls];
@@ -137,6 +138,7 @@ export class Runner {
     const status = latest === undefined ? undefined : await this.#sealer.settle(latest);
     if (status?.state === "running") throw new HandoffError("claimed", "an action is still running in this sandbox");
     if (status?.state === "unsealed") records.write(`${latest}.unsealed`, { problem: status.problem, final: true });
+    reopenWorkspace(this.#config);
     if (highest && compareFences(fence, highest) === 0) return highest;
     records.voidTicket();
     records.write("fence", { ...fence, restored: false });

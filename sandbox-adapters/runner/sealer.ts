@@ -1,6 +1,5 @@
-import { statSync } from "node:fs";
 import { readerOf } from "../../exporters/directory/scan.js";
-import { failureOf, HandoffError } from "../../exporters/format/errors.js";
+import { failureOf } from "../../exporters/format/errors.js";
 import { NO_BODY } from "../../exporters/format/frame.js";
 import type { RunnerConfig } from "./config.js";
 import { judgeOutput } from "./outputs.js";
@@ -10,17 +9,12 @@ import { isAlive, ownIdentity } from "./processes.js";
 import type { Ending, Seal, Status } from "./protocol.js";
 import { type Claim, familyOf, type Records } from "./records.js";
 import { decodeNodes, type Trees } from "./trees.js";
+import { assertWorkspace } from "./workspace.js";
 
 export const MAX_SKIPPED = 100;
 
 /** The marks of the claims that this process supervises. A process outlives its claims, so its pid is not enough. */
 export const supervised = new Set<string>();
-
-export function assertWorkspace({ workspace }: RunnerConfig): void {
-  if (!statSync(workspace, { throwIfNoEntry: false })?.isDirectory()) {
-    throw new HandoffError("workspace_missing", `the workspace folder ${workspace} is gone`);
-  }
-}
 
 /** Turns a claim into a seal, for its supervisor or for whoever looks after that has died. */
 export class Sealer {

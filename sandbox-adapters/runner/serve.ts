@@ -1,4 +1,5 @@
 import { Socket } from "node:net";
+import { basename, dirname } from "node:path";
 import { failureOf } from "../../exporters/format/errors.js";
 import { encodeFrame, type Frame, NO_BODY, readFrames } from "../../exporters/format/frame.js";
 import type { RunnerConfig } from "./config.js";
@@ -15,6 +16,8 @@ export async function serve(config: RunnerConfig): Promise<void> {
   const send = (header: ServedReply, body: Buffer): void => {
     for (const part of encodeFrame({ header, body })) if (part.length > 0) output.write(part);
   };
+  // Agents end their own servers with `pkill node`, which must not take the supervisor too.
+  process.title = `handoff-runner ${basename(dirname(config.state))}`;
   process.on("SIGHUP", () => {});
   output.write(GREETING);
 

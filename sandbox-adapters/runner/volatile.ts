@@ -4,11 +4,13 @@ import { sha256 } from "../../exporters/format/digest.js";
 import { HandoffError, hasCode } from "../../exporters/format/errors.js";
 import type { RunnerConfig } from "./config.js";
 
+type Whose = Pick<RunnerConfig, "state" | "volatile">;
+
 /** Best first. No variable chooses among them, because every runner of a sandbox must pick the same one. */
 const PLACES = ["/dev/shm", "/tmp"];
 
 /** Where a sandbox keeps what a disk rollback must not bring back. The folder itself may not exist. */
-export function volatileFolder(config: RunnerConfig): string {
+export function volatileFolder(config: Whose): string {
   if (config.volatile) return config.volatile;
   for (const place of PLACES) {
     const own = join(place, `handoff-${process.getuid?.()}`);
@@ -18,14 +20,19 @@ export function volatileFolder(config: RunnerConfig): string {
 }
 
 /** Makes it again if a restart or a tidy-up took it. */
-export function ensureVolatile(config: RunnerConfig): string {
+export function ensureVolatile(config: Whose): string {
   const folder = volatileFolder(config);
-  mkdirSync(folder, { recursive: true, mode: 0o700 });
+  try {
+    mkdirSync(folder, { recursive: true, mode: 0o700 });
+  } catch (error) {
+    // Another runner found it empty and removed it in the middle of this call. The lock tries again.
+    if (!hasCode(error, "ENOENT")) throw error;
+  }
   return folder;
 }
 
 /** The folder to hide from actions: it holds every sandbox's ticket. */
-export function volatileRoot(config: RunnerConfig): string {
+export function volatileRoot(config: Whose): string {
   return config.volatile ?? dirname(volatileFolder(config));
 }
 

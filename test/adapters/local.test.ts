@@ -1,10 +1,11 @@
-import { existsSync, mkdirSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import { spawnSync } from "node:child_process";
+import { existsSync, mkdirSync, readdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { SandboxRefused } from "../../sandbox-adapters/adapter.js";
 import { adapterFor, sandboxIn, scratchFolder } from "../runner/fixtures.js";
 import { processesWith } from "../runner/rig.js";
-import { exec, sh } from "./driver.js";
+import { Driver, exec, sh, until } from "./driver.js";
 
 const local = (settings, context) => adapterFor({ adapter: "local", ...settings }, context);
 
@@ -18,7 +19,17 @@ describe.each(["none", "bubblewrap"])("isolation %s", (isolation) => {
     const { adapter } = await local({ isolation }, { env: { ...process.env, AWS_SECRET_ACCESS_KEY: "hush" } });
     const { driver } = await sandboxIn(adapter);
     const names = (await driver.run(exec(["env"], { env: { OWN: "1" } }))).stdout.match(/^\w+/gm);
-    const expected = ["PATH", "HOME", "LANG", "TMPDIR", "OWN", "HANDOFF_ACTION", "PWD", "GIT_CEILING_DIRECTORIES"];
+    const expected = [
+      "PATH",
+      "HOME",
+      "LANG",
+      "TMPDIR",
+      "OWN",
+      "HANDOFF_ACTION",
+      "PWD",
+      "GIT_CEILING_DIRECTORIES",
+      "TAR_OPTIONS",
+    ];
     expect(names.filter((name) => !expected.includes(name))).toEqual([]);
     const tools =
       "node -p 1 && python3 -c 'print(2)' && git init -q ~/repo && mktemp > /dev/null && getent hosts localhost";
@@ -39,7 +50,7 @@ describe.each(["none", "bubblewrap"])("isolation %s", (isolation) => {
     await expect(old.driver.tree()).rejects.toThrow();
     expect(await next.driver.read("file")).toBe("new\n");
     await adapter.destroy(next.handle);
-    expect(["sandboxes", "slots"].flatMap((name) => readdirSync(join(home, name)))).toEqual([]);
+    expect(readdirSync(home).flatMap((name) => readdirSync(join(home, name)))).toEqual([]);
   });
 });
 
@@ -124,11 +135,57 @@ test("Handoff's own folder cannot be attached, even by the machine's user", asyn
   await adapter.detach(await attach(join(outer, "beside")));
 });
 
+test("an attached folder that is replaced by a link is not read", async () => {
+  const [granted, other] = [scratchFolder(), scratchFolder()];
+  const { adapter } = await local({});
+  const root = join(granted, "project");
+  const handle = await adapter.attach("sb-1", { owner: "owner", root, grant: { roots: [granted], labels: {} } });
+  writeFileSync(join(other, "private"), "");
+  rmSync(root, { recursive: true });
+  symlinkSync(other, root);
+  await expect(new Driver(adapter, handle).tree()).rejects.toMatchObject({ code: "workspace_missing" });
+  await adapter.detach(handle);
+  expect(readdirSync(other)).toEqual(["private"]);
+});
+
+test.each([
+  ["ends without closing its adapter", "", { status: 0 }],
+  ["is killed", 'process.kill(process.pid, "SIGKILL")', { signal: "SIGKILL" }],
+])("an action runs on after a service that %s", async (_, last, ending) => {
+  const { adapter, home } = await local({});
+  const { handle, driver } = await sandboxIn(adapter);
+  const operation = await driver.prepare();
+  const action = sh(`${until("go")}; echo ran >> count; echo done`);
+  const service = `
+    const [{ openLocalAdapter }, { Driver }] = await Promise.all([
+      import("${new URL("../../sandbox-adapters/local/adapter.ts", import.meta.url)}"),
+      import("${new URL("./driver.ts", import.meta.url)}"),
+    ]);
+    const [home, handle, operation, action] = JSON.parse(process.argv[1]);
+    const adapter = await openLocalAdapter({ isolation: "auto", network: true, mounts: [] }, { home, env: process.env });
+    await new Driver(adapter, handle).launch(operation, action);
+    ${last}`;
+  const argv = [
+    "--import",
+    "tsx",
+    "--input-type=module",
+    "-e",
+    service,
+    JSON.stringify([home, handle, operation, action]),
+  ];
+  expect(spawnSync(process.execPath, argv, { timeout: 60_000 })).toMatchObject(ending);
+  expect((await driver.launch(operation, action)).state).toBe("running");
+  writeFileSync(join(handle.path, "go"), "");
+  expect(await driver.follow(operation)).toMatchObject({ exit: { kind: "exited", code: 0 }, stdout: "done\n" });
+  expect(await driver.read("count")).toBe("ran\n");
+});
+
 test("only so many idle runners are kept, and none after close", async () => {
-  const { adapter, home } = await local({ isolation: "none" });
+  const { adapter } = await local({ isolation: "none" });
   const sandboxes = await Promise.all(Array.from({ length: 20 }, () => sandboxIn(adapter)));
   await Promise.all(sandboxes.map(({ driver }) => driver.tree()));
-  await expect.poll(() => processesWith(home).length, { timeout: 30_000 }).toBe(16);
+  const runners = () => sandboxes.flatMap(({ handle }) => processesWith(`handoff-runner ${handle.name}`)).length;
+  await expect.poll(runners, { timeout: 30_000 }).toBe(16);
   await adapter.close();
-  await expect.poll(() => processesWith(home).length, { timeout: 30_000 }).toBe(0);
+  await expect.poll(runners, { timeout: 30_000 }).toBe(0);
 });

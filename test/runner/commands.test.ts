@@ -82,7 +82,7 @@ describe.each(["none", "bubblewrap"])("isolation %s", (isolation) => {
   test("an ordinary user's unreadable and read-only files are sealed, exported and cleaned", async () => {
     const { driver } = rig({ mode: "serve", isolation, ordinaryUser: true });
     const sleep = uniqueSleep();
-    const script = `id -u; mkdir -p d/e; echo x > d/e/f; chmod 0 d/e/f d/e; chmod 500 d; setsid -f ${sleep}`;
+    const script = `id -u; mkdir -p d/e; echo x > d/e/f; chmod 0 d/e/f d/e; chmod 500 d .; setsid -f ${sleep}`;
     const result = await driver.run(sh(script, { outputs: [{ path: "d", clean: false }] }));
     expect(result.stdout).not.toBe("0\n");
     expect(result.outputs).toMatchObject([{ fresh: true, readable: false }]);
