@@ -10,6 +10,7 @@ import {
   type LinkEntry,
   type TreeRef,
 } from "../../exporters/format/tree.js";
+import { IMPLIED } from "../workspaces/overlay.js";
 
 type Stage = ReturnType<Content["stage"]>;
 
@@ -38,13 +39,13 @@ export class DraftTree {
     return found;
   }
 
-  /** A later entry replaces an earlier one, as it does on disk. Implied folders take the entry's time, not the clock's. */
+  /** A later entry replaces an earlier one, as it does on disk. */
   put(parents: string[], draft: Draft): void {
     const refuse = (why: string): Error =>
       new HandoffError("invalid_path", `${JSON.stringify([...parents, draft.name].join("/").slice(0, 200))} ${why}`);
     let folder = this.#root;
     for (const name of parents) {
-      const child = folder.children.get(name) ?? this.#place(folder, draftFolder(name, 0o755, draft.mtime));
+      const child = folder.children.get(name) ?? this.#place(folder, draftFolder(name, 0o755, IMPLIED));
       if (child.type !== "folder") throw refuse(`lies under the ${child.type} ${JSON.stringify(name)}`);
       folder = child;
     }

@@ -14,7 +14,7 @@ export interface Overlay {
 }
 
 /** An archive gives this time to a folder that it only implies, and so says nothing about. */
-const IMPLIED = 0;
+export const IMPLIED = 0;
 
 /** Lays an imported tree over `base`. Throws `target_exists`. */
 export async function overlayTree(

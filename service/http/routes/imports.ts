@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { labelled, unlabelled } from "../../../exporters/format/digest.js";
+import { labelled } from "../../../exporters/format/digest.js";
 import { HandoffError, hasCode } from "../../../exporters/format/errors.js";
 import { MAX_TREE_BYTES } from "../../../exporters/format/limits.js";
 import { splitPath } from "../../../exporters/format/names.js";
@@ -49,19 +49,9 @@ async function submitImport(
   const { service, actor, params, exchange } = call;
   const { task, requireApproval, overwrite, baseVersion } = call.query;
   const fields = { task, requireApproval, overwrite, ...placement, ...(baseVersion !== undefined && { baseVersion }) };
-  const submit = (node: string) =>
-    service.operations.submit(actor, params.workspace, { kind: "import", tree: labelled(node), ...fields }, key);
+  const request = { kind: "import", tree: labelled(tree.node), ...fields } as const;
   await exchange.confirm();
-  const submission = await submit(tree.node).catch(async (error: unknown) => {
-    // A file sent again is stamped with a later time, but equal content is the same request.
-    const first = hasCode(error, "idempotency_conflict") && (error as HandoffError).details.operation;
-    const earlier = typeof first === "string" ? (await service.operations.get(actor, first)).request : undefined;
-    if (earlier?.kind !== "import") throw error;
-    const { ref } = await service.content(actor).reader.node(unlabelled(earlier.tree));
-    if (ref.digest !== tree.digest) throw error;
-    return submit(ref.node);
-  });
-  return submitted(call, submission);
+  return submitted(call, await service.operations.submit(actor, params.workspace, request, key));
 }
 
 /** That of the file being replaced, as an editor would keep it. */
