@@ -44,11 +44,13 @@ export class Commands {
       .description(spec.summary)
       .passThroughOptions(spec.passThrough === true);
     for (const added of spec.options ?? []) command.addOption(added);
-    describe(command, spec.examples, spec.workspace === true).action(() =>
-      this.#invoke(command, (session) =>
-        spec.action(session, command.processedArgs as Arguments, command.opts() as Options),
-      ),
-    );
+    describe(command, spec.examples, spec.workspace === true).action(() => {
+      // The session has the global ones.
+      const { workspace: _workspace, json: _json, as: _as, ...own } = command.opts();
+      return this.#invoke(command, (session) =>
+        spec.action(session, command.processedArgs as Arguments, own as Options),
+      );
+    });
   }
 
   group(name: string, summary: string, example: string): Commands {

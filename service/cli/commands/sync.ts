@@ -54,7 +54,7 @@ export async function pushFolder(session: Session, folder: string, options: Push
   const { workspace } = session;
   const client = await session.workingClient();
   const result = await withProgress((onProgress) => client.push(folder, workspace, { ...options, onProgress }));
-  note(`Sent ${folder}: ${totals(result)}, ${size(result.bytesToUpload)} of it new.`, ...warnings(result));
+  note(`Sent what the service lacked of ${folder} (${totals(result)}).`, ...warnings(result));
   return result;
 }
 

@@ -3,7 +3,6 @@ import { applyBatch } from "../../../exporters/directory/apply.js";
 import { batchesFor } from "../../../exporters/directory/plan.js";
 import type { Step } from "../../../exporters/directory/steps.js";
 import { HandoffError } from "../../../exporters/format/errors.js";
-import { CHUNK_BYTES } from "../../../exporters/format/limits.js";
 import { diskPath } from "../../../exporters/format/names.js";
 import type { ObjectSource } from "../../../exporters/format/pack.js";
 import type { Entry } from "../../../exporters/format/tree.js";
@@ -35,7 +34,7 @@ export async function deliver(
       coming.catch(() => {});
       if (scannedAt !== undefined) refuseLateEdits(folder.root, batch.steps, scanned, scannedAt);
       await applyBatch(folder.root, batch, { cache: folder.cache });
-      for (const step of batch.steps) bytes += bytesOf(step);
+      for (const step of batch.steps) if ("size" in step && step.op !== "finish") bytes += step.size;
       onBytes(bytes);
       next = await coming;
     }
@@ -73,11 +72,4 @@ function fileAt(root: string, path: string): Stats | undefined {
   } catch (error) {
     return whenAbsent(error);
   }
-}
-
-/** A chunk step has no size, so a file's last chunk counts as a whole one until the file is finished. */
-function bytesOf(step: Step): number {
-  if (step.op === "file") return step.size;
-  if (step.op === "finish") return step.size - step.chunks.length * CHUNK_BYTES;
-  return step.op === "chunk" || step.op === "keep" ? CHUNK_BYTES : 0;
 }
