@@ -8,7 +8,7 @@ import { allowedFor, FIRST_LOOK_MS, type HoldKind, openHold, resolveHold } from 
 import { filled, type LeasedOperation } from "./leased.js";
 import { appendLogs, logOffsets, previewOf } from "./logs.js";
 import { updateOperation } from "./rows.js";
-import { endUnstarted, NO_TRACE, recordSeal, watchingOf } from "./supervise.js";
+import { endUnstarted, NO_TRACE, recordSeal, unsealedKind, watchingOf } from "./supervise.js";
 
 /** The longest pause between background recoveries. Shorter heals sooner, and asks more of whatever is down. */
 const LONGEST_DELAY_MS = 15_000;
@@ -84,7 +84,7 @@ async function look(
       if (status.state === "unsealed") await updateOperation(tx, locked, { effect: "occurred" });
     });
     if (status.state === "running") return { kind: "outcome_unknown", cause: STILL_RUNNING };
-    if (status.state === "unsealed") return { kind: "export_failed", cause: status.problem };
+    if (status.state === "unsealed") return { kind: unsealedKind(status.problem), cause: status.problem };
     if (status.state !== "sealed") return { kind: ran ? "artifact_lost" : "outcome_unknown", cause: NO_TRACE };
     preview = previewOf(answer);
   }

@@ -86,7 +86,7 @@ export async function supervise(
       if (cancelling) tx.wake({ kind: "operation", id: locked.id });
     } else if (status.state === "unsealed") {
       await updateOperation(tx, locked, { effect: "occurred" });
-      await openHold(tx, locked, "export_failed", status.problem);
+      await openHold(tx, locked, unsealedKind(status.problem), status.problem);
     } else if (status.state === "withdrawn") {
       await endUnstarted(tx, locked);
     } else {
@@ -94,6 +94,11 @@ export async function supervise(
     }
   });
   return previewOf(last);
+}
+
+/** A scan that failed may work later, but not one of a folder that is gone. */
+export function unsealedKind({ code }: { code: string }): "artifact_lost" | "export_failed" {
+  return code === "workspace_missing" ? "artifact_lost" : "export_failed";
 }
 
 export function watchingOf({ id, start }: OperationRow, offsets: Watching["offsets"]): Watching {
