@@ -35,7 +35,6 @@ const FIXES: Record<string, string> = {
   "3D000": "Create the database, or correct its name in HANDOFF_DATABASE_URL",
   "42501": "Make the user in HANDOFF_DATABASE_URL the owner of its database",
   "25006": "Point HANDOFF_DATABASE_URL at the primary, not at a replica",
-  "53300": "Raise PostgreSQL's max_connections, or run fewer processes",
   SQLITE_CORRUPT: "Move the ledger's files out of HANDOFF_HOME, then run `handoff rebuild`",
   SQLITE_NOTADB: "Move the ledger's files out of HANDOFF_HOME, then run `handoff rebuild`",
 };
@@ -63,7 +62,7 @@ interface Parts {
 
 async function checkParts(settings: Settings, parts: Parts): Promise<Check[]> {
   const ledgerFix = settings.databaseUrl
-    ? "Check that PostgreSQL is running, and that HANDOFF_DATABASE_URL leads to it"
+    ? "Check HANDOFF_DATABASE_URL"
     : `Check that this user may write to ${settings.home}, or set HANDOFF_HOME`;
   const checks = await Promise.all([
     check("ledger", ledgerFix, async () => {
