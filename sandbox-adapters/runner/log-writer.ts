@@ -11,6 +11,7 @@ export class LogWriter {
   readonly #file: string;
   readonly #redactor: Redactor;
   readonly #tailBytes: number;
+  readonly #onGrowth: () => void;
   #headBytes: number;
   #descriptor?: number;
   #written = 0;
@@ -19,9 +20,10 @@ export class LogWriter {
   /** All the bytes that came after the head. The ring has the last of them. */
   #beyond = 0;
 
-  constructor(file: string, maxOutputBytes: number, secrets: string[]) {
+  constructor(file: string, maxOutputBytes: number, secrets: string[], onGrowth: () => void) {
     const limit = Math.min(maxOutputBytes, MAX_LOG_BYTES);
     this.#file = file;
+    this.#onGrowth = onGrowth;
     this.#redactor = new Redactor(secrets);
     this.#tailBytes = Math.min(MAX_TAIL_BYTES, Math.floor(limit / 2));
     this.#headBytes = limit - this.#tailBytes;
@@ -45,6 +47,7 @@ export class LogWriter {
     const appended = this.#append(head);
     // On a full disk the head ends here, and the action goes on.
     if (appended < head.length) this.#headBytes = this.#kept;
+    if (appended > 0) this.#onGrowth();
     if (appended === bytes.length || this.#tailBytes === 0) return;
     this.#ring ??= Buffer.alloc(this.#tailBytes);
     const last = bytes.subarray(Math.max(appended, bytes.length - this.#tailBytes));

@@ -238,7 +238,11 @@ export class Runner {
         if (this.#ticket(request)) return { state: "ticketed" };
         return { state: this.#records.read(`${key}.withdrawn`)?.ticket === request.ticket ? "withdrawn" : "unknown" };
       });
-    const { events } = this.#supervisor;
-    return watch(request, { records: this.#records, events, status, abandoned: () => this.#closing });
+    return watch(request, {
+      records: this.#records,
+      supervisor: this.#supervisor,
+      status,
+      abandoned: () => this.#closing,
+    });
   }
 }

@@ -33,7 +33,7 @@ export interface SupervisorParts {
 
 /** Claims actions, runs them and sees them sealed. */
 export class Supervisor {
-  /** Emits `settled` when it is done with an action. */
+  /** Emits `logged` when a log grows, and `settled` when it is done with an action. */
   readonly events = new EventEmitter().setMaxListeners(0);
   readonly pipes: OutputPipes;
   readonly #parts: SupervisorParts;
@@ -47,6 +47,10 @@ export class Supervisor {
   /** Settles once the running action is sealed; nothing if there is none. */
   get running(): Promise<void> | undefined {
     return this.#current?.done;
+  }
+
+  supervises(key: string): boolean {
+    return this.#current?.key === key;
   }
 
   /** Trades the ticket for a claim and starts the action. Needs the lock. */
@@ -85,7 +89,7 @@ export class Supervisor {
       .finally(() => {
         clearInterval(poll);
         supervised.delete(claim.mark);
-        if (this.#current?.key === key) this.#current = undefined;
+        if (this.supervises(key)) this.#current = undefined;
         this.events.emit("settled");
       });
     this.#current = { key, cancel, done };
@@ -94,7 +98,7 @@ export class Supervisor {
   /** Asks whichever process supervises the operation to end it. */
   cancel(key: string): void {
     this.#parts.records.write(`${key}.cancel`, true);
-    if (this.#current?.key === key) this.#current.cancel();
+    if (this.supervises(key)) this.#current?.cancel();
   }
 
   async #supervise(key: string, claim: Claim, launch: Launch, body: Buffer, cancelled: Promise<void>): Promise<void> {
@@ -102,7 +106,9 @@ export class Supervisor {
     const { action, secrets = {} } = launch;
     const limit = action.kind === "exec" ? action.maxOutputBytes : FILE_ACTION_LOG_BYTES;
     const log = (stream: string): LogWriter =>
-      new LogWriter(records.pathOf(`${key}.${stream}`), limit, Object.values(secrets));
+      new LogWriter(records.pathOf(`${key}.${stream}`), limit, Object.values(secrets), () =>
+        this.events.emit("logged"),
+      );
     const logs = { stdout: log("stdout"), stderr: log("stderr") };
     const onStart = (pid: number): void => {
       try {

@@ -4,18 +4,19 @@ import { type Frame, NO_BODY } from "../../exporters/format/frame.js";
 import { MIB } from "../../exporters/format/limits.js";
 import type { Report, Status, Watching } from "./protocol.js";
 import { keyOf, type Records } from "./records.js";
+import type { Supervisor } from "./supervisor.js";
 
 const MAX_LOG_BYTES = MIB;
 /** After new log, a reply waits this long for the action to end, so that a quick command takes one call. */
 const LINGER_MS = 150;
 /** And this long if it has ended and is being sealed. */
 const SEALING_LINGER_MS = 2000;
-/** For logs, and for seals made by another process. A seal made by this one wakes its watchers at once. */
-const POLL_MS = 25;
+/** Only for actions that another process supervises. This one's own wake their watchers at once. */
+const POLL_MS = 50;
 
 export interface WatchParts {
   records: Records;
-  events: EventEmitter;
+  supervisor: Supervisor;
   status(): Promise<Status>;
   /** True once nobody is listening any more. */
   abandoned(): boolean;
@@ -23,7 +24,7 @@ export interface WatchParts {
 
 /** Waits for news of an operation, then reports its status with the next part of each log. */
 export async function watch({ operationId, offsets, waitMs }: Watching, parts: WatchParts): Promise<Frame> {
-  const { records } = parts;
+  const { records, supervisor } = parts;
   const key = keyOf(operationId);
   const unread = (stream: "stdout" | "stderr"): number =>
     Math.max(0, Math.min(MAX_LOG_BYTES, (records.sizeOf(`${key}.${stream}`) ?? 0) - offsets[stream]));
@@ -38,7 +39,8 @@ export async function watch({ operationId, offsets, waitMs }: Watching, parts: W
     const lingerMs = records.has(`${key}.ending`) ? SEALING_LINGER_MS : LINGER_MS;
     const leftMs = Math.min(deadline, (newsAt ?? deadline) + lingerMs) - now;
     if (leftMs <= 0 || waiting >= MAX_LOG_BYTES) break;
-    await nextEvent(parts.events, Math.min(leftMs, POLL_MS));
+    const sleepMs = supervisor.supervises(key) ? leftMs : Math.min(leftMs, POLL_MS);
+    await nextEvent(supervisor.events, ["settled", "logged"], sleepMs);
     status = await parts.status();
   }
   const stdout = readRange(records.pathOf(`${key}.stdout`), offsets.stdout, unread("stdout"));
@@ -48,15 +50,15 @@ export async function watch({ operationId, offsets, waitMs }: Watching, parts: W
   return { header, body: Buffer.concat([stdout, stderr, preview]) };
 }
 
-function nextEvent(events: EventEmitter, ms: number): Promise<void> {
+function nextEvent(events: EventEmitter, names: string[], ms: number): Promise<void> {
   return new Promise((resolve) => {
     const wake = (): void => {
       clearTimeout(timer);
-      events.off("settled", wake);
+      for (const name of names) events.off(name, wake);
       resolve();
     };
     const timer = setTimeout(wake, ms);
-    events.on("settled", wake);
+    for (const name of names) events.on(name, wake);
   });
 }
 

@@ -31,7 +31,7 @@ test("a log is whole within its limit, and past it is head, marker and tail with
   let count = 0;
   const property = fc.property(fc.nat(400), fc.array(word({ maxLength: 150, size: "max" })), (limit, chunks) => {
     const file = join(folder, `${count++}`);
-    const writer = new LogWriter(file, limit, []);
+    const writer = new LogWriter(file, limit, [], () => {});
     for (const chunk of chunks) writer.write(Buffer.from(chunk));
     const sizes = writer.finish();
     const [whole, log] = [chunks.join(""), existsSync(file) ? readFileSync(file, "utf8") : ""];

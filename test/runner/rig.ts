@@ -1,6 +1,6 @@
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { chmodSync, copyFileSync, existsSync, readFileSync } from "node:fs";
+import { chmodSync, copyFileSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { buffer, text } from "node:stream/consumers";
 import { expect, onTestFinished } from "vitest";
@@ -53,22 +53,21 @@ export function rig({
     bubblewrap,
   };
   let program = [process.execPath, runnerPath()];
-  let user = {};
   if (ordinaryUser && process.getuid() === 0) {
-    // Root's own copies may lie where no one else can reach.
-    const copies = ["node", "runner.cjs"].map((name) => join(folder, name));
-    for (const [index, copy] of copies.entries()) copyFileSync(program[index], copy);
+    // Node and the runner may lie where only root can reach, so Node gives up root itself and runs a copy.
+    const [preload, runner] = [join(folder, "drop-root.cjs"), join(folder, "runner.cjs")];
+    writeFileSync(preload, `process.setgroups([]); process.setgid(${NOBODY}); process.setuid(${NOBODY});`);
+    copyFileSync(runnerPath(), runner);
     chmodSync(folder, 0o777);
-    program = copies;
-    user = { uid: NOBODY, gid: NOBODY };
-    execFileSync(copies[0], [copies[1], ...runnerArguments("init", config)], user);
+    program = [process.execPath, "--require", preload, runner];
+    execFileSync(process.execPath, [...program.slice(1), ...runnerArguments("init", config)]);
   } else {
     initSandbox(config);
   }
 
   const start = (command) => {
     const [file, ...rest] = wrap([...program, ...runnerArguments(command, config)], disk);
-    return spawn(file, rest, { cwd: "/", env: { PATH: process.env.PATH }, detached: true, ...user });
+    return spawn(file, rest, { cwd: "/", env: { PATH: process.env.PATH }, detached: true });
   };
   const closers = [];
   const transports = {
