@@ -94,5 +94,8 @@ export class SandboxBusy extends HandoffError {
   }
 }
 
+/** A limit on what may exist at once. While it waits, the service releases an idle sandbox to make room. */
+export class SandboxQuota extends SandboxBusy {}
+
 /** Trying again cannot help: `node_missing`, `environment_invalid`, `attach_forbidden`. The message names the fix. */
 export class SandboxRefused extends HandoffError {}

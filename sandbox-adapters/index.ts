@@ -8,6 +8,7 @@ export {
   SandboxBusy,
   type SandboxHandle,
   type SandboxPresence,
+  SandboxQuota,
   SandboxRefused,
   type SandboxSpec,
 } from "./adapter.js";

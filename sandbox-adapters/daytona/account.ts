@@ -1,7 +1,7 @@
 import { Daytona, DaytonaError } from "@daytonaio/sdk";
 import { sha256 } from "../../exporters/format/digest.js";
 import { HandoffError, messageOf } from "../../exporters/format/errors.js";
-import { type AdapterContext, SandboxBusy, SandboxRefused } from "../adapter.js";
+import { type AdapterContext, SandboxBusy, SandboxQuota, SandboxRefused } from "../adapter.js";
 import type { DaytonaEnvironment } from "../environments.js";
 
 const HOSTED_API_URL = "https://app.daytona.io/api";
@@ -9,8 +9,9 @@ export const CONTROL_TIMEOUT_MS = 60_000;
 const TELEMETRY_SWITCHES = ["DAYTONA_OTEL_ENABLED", "DAYTONA_EXPERIMENTAL_OTEL_ENABLED"];
 
 /** Daytona reports a used-up quota as a bad request, so only the words tell it from one. */
-const NO_CAPACITY = /total .{0,40}limit exceeded|quota (exceeded|reached)|no available runners/i;
-const CAPACITY_WAIT_MS = 10_000;
+const QUOTA = /total .{0,40}limit exceeded|quota (exceeded|reached)/i;
+const NO_CAPACITY = /no available runners/i;
+const CAPACITY_WAIT_MS = 5000;
 const RATE_LIMIT_WAIT_MS = { unstated: 5000, max: 10 * 60_000 };
 
 /** One key at one Daytona endpoint. */
@@ -76,9 +77,10 @@ export function translate(error: unknown, doing: string): HandoffError {
 /** The same for the control plane, which alone can speak for quotas and for the key. */
 export function translateControl(error: unknown, doing: string): HandoffError {
   const translated = translate(error, doing);
-  if (hasStatus(error, 400, 403) && NO_CAPACITY.test(translated.message)) {
-    return new SandboxBusy(translated.message, CAPACITY_WAIT_MS, error);
+  if (hasStatus(error, 400, 403) && QUOTA.test(translated.message)) {
+    return new SandboxQuota(translated.message, CAPACITY_WAIT_MS, error);
   }
+  if (NO_CAPACITY.test(translated.message)) return new SandboxBusy(translated.message, CAPACITY_WAIT_MS, error);
   if (!hasStatus(error, 401, 403)) return translated;
   const fix = "check the environment's API key, and that it may write and delete sandboxes";
   return new SandboxRefused("environment_invalid", `${translated.message}; ${fix}`, { cause: error });

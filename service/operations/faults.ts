@@ -1,7 +1,8 @@
 import { type Failure, failureOf, HandoffError, hasCode } from "../../exporters/format/errors.js";
-import { SandboxBusy, SandboxRefused } from "../../sandbox-adapters/adapter.js";
+import { SandboxBusy, SandboxQuota, SandboxRefused } from "../../sandbox-adapters/adapter.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow } from "../ledger/tables.js";
+import { evictIfAtLimit } from "../sandboxes/acquire.js";
 import { closeSandbox, freeSandbox, lockSandbox } from "../sandboxes/rows.js";
 import { afterFault, parked, waitingFor } from "../worker/lease.js";
 import { openHold } from "./holds.js";
@@ -53,6 +54,10 @@ export function recordFault(leased: LeasedOperation, error: unknown): Promise<vo
     const outOfPatience = operation.attempts > 0 && tx.now - (operation.waiting?.since ?? tx.now) >= patienceMs;
     if (operation.outcome || operation.state === "held" || hasCode(error, "store_ahead")) return tryAgain();
 
+    const environment = operation.binding?.environment?.name;
+    if (error instanceof SandboxQuota && typeof environment === "string") {
+      await evictIfAtLimit(tx, "environment", environment, 0);
+    }
     if (error instanceof SandboxBusy && !operation.start) {
       const waiting = waitingFor(operation, failure, tx.now);
       return updateOperation(tx, operation, { ...parked(tx.now + Math.ceil(error.retryAfterMs)), waiting });

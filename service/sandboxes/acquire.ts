@@ -71,20 +71,32 @@ async function makeRoom(
   ] as const;
   for (const { column, value, most } of limits) {
     if (most === undefined) continue;
-    await tx.dialect.exclusive(tx.db, `${column} ${value}`);
-    const sandboxes = await tx.db
-      .selectFrom("sandboxes")
-      .select(["id", "operationId", "retire", "attempts"])
-      .where("open", "=", 1)
-      .where(column, "=", value)
-      .where("attached", "=", 0)
-      .orderBy("lastUsedAt")
-      .execute();
-    if (sandboxes.length < most) continue;
-    const idle = sandboxes.filter(({ operationId, attempts }) => operationId === null && attempts === 0);
-    const evicted = idle.some(({ retire }) => retire) ? undefined : await lockSandbox(tx, idle[0]?.id ?? null);
-    if (evicted?.open && evicted.operationId === null) await retireSandbox(tx, evicted);
-    return waitFor("sandbox_limit", `${column} ${value} is at its limit of ${most} sandboxes`);
+    if (await evictIfAtLimit(tx, column, value, most)) {
+      return waitFor("sandbox_limit", `${column} ${value} is at its limit of ${most} sandboxes`);
+    }
   }
   return undefined;
+}
+
+/** Returns whether there are `most` or more. If so, the one idle longest retires, unless one is retiring already. */
+export async function evictIfAtLimit(
+  tx: Tx,
+  column: "tenant" | "environment",
+  value: string,
+  most: number,
+): Promise<boolean> {
+  await tx.dialect.exclusive(tx.db, `${column} ${value}`);
+  const sandboxes = await tx.db
+    .selectFrom("sandboxes")
+    .select(["id", "operationId", "retire", "attempts"])
+    .where("open", "=", 1)
+    .where(column, "=", value)
+    .where("attached", "=", 0)
+    .orderBy("lastUsedAt")
+    .execute();
+  if (sandboxes.length < most) return false;
+  const idle = sandboxes.filter(({ operationId, attempts }) => operationId === null && attempts === 0);
+  const evicted = idle.some(({ retire }) => retire) ? undefined : await lockSandbox(tx, idle[0]?.id ?? null);
+  if (evicted?.open && evicted.operationId === null) await retireSandbox(tx, evicted);
+  return true;
 }

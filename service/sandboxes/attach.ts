@@ -92,9 +92,9 @@ async function fill(context: Context, sandbox: SandboxRow, workspace: WorkspaceR
   const connection = await connect(context, sandbox, new AbortController().signal);
   const restorer = new Restorer(content, connection, sandbox.epoch);
   // With no exclusions, so that nothing on the disk is overwritten unseen.
-  const { tree } = await viewOf(connection).scan({ exclude: [], include: [] });
+  const scan = async () => (await viewOf(connection).scan({ exclude: [], include: [] })).tree;
   const additions: Change[][] = [];
-  for await (const changes of diffTrees(restorer.reader(), tree, workspace.tree)) {
+  for await (const changes of diffTrees(restorer.reader(), await scan(), workspace.tree)) {
     const clash = changes.find(
       ({ before, after }) => before && after && (before.type !== "folder" || after.type !== "folder"),
     );
@@ -106,6 +106,13 @@ async function fill(context: Context, sandbox: SandboxRow, workspace: WorkspaceR
   }
   const source = { packs: (digests: readonly string[]) => content.packs(digests, { verify: true }) };
   await restorer.apply(sandbox.id, batchesFor(additions, source, { keepTimes: true }));
+  // The first checkpoint would take a file that never arrived for a deletion.
+  for await (const changes of diffTrees(restorer.reader(), await scan(), workspace.tree)) {
+    const wrong = changes.find(({ after }) => after);
+    if (!wrong) continue;
+    const message = `after the restore, ${JSON.stringify(wrong.path)} differs from the head; pause any writer and attach again`;
+    throw new HandoffError("restore_failed", message, { details: { path: wrong.path } });
+  }
 }
 
 export async function detachSandbox(context: Context, actor: Actor, id: string): Promise<SandboxRow> {
