@@ -28,6 +28,8 @@ export interface Claim {
   startedAt: number;
   base: TreeRef;
   scope: Scope;
+  /** The paths that the action names, which are sealed even where `scope` excludes them. */
+  named: string[];
   outputs: string[];
   hasSecrets: boolean;
 }

@@ -62,7 +62,9 @@ export class Sealer {
   async #publish(key: string, claim: Claim, ending: Ending): Promise<Seal> {
     const records = this.#records;
     assertWorkspace(this.#config);
-    const scan = await this.#trees.scan(claim.scope);
+    // An excluded file that a refused action named stays out of the tree, or the next restore would remove it.
+    const named = ending.exit.kind === "refused" ? [] : claim.named;
+    const scan = await this.#trees.scan({ ...claim.scope, include: [...claim.scope.include, ...named] });
     const before = records.read(`${key}.snapshot`);
     const reader = readerOf(scan).including(decodeNodes(records.readBytes(`${key}.before`) ?? NO_BODY));
     const outputs: Seal["outputs"] = [];

@@ -66,7 +66,8 @@ export class Supervisor {
       mark: newMark(),
       startedAt: Date.now(),
       base: ticket.tree,
-      scope: { ...scope, include: [...scope.include, ...named.flatMap((path) => normalised(path) ?? [])] },
+      scope,
+      named: named.flatMap((path) => normalised(path) ?? []),
       outputs,
       hasSecrets: Object.keys(launch.secrets ?? {}).length > 0,
     };
