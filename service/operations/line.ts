@@ -1,3 +1,4 @@
+import type { Db } from "../ledger/database.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow } from "../ledger/tables.js";
 
@@ -5,8 +6,8 @@ import type { OperationRow } from "../ledger/tables.js";
 
 type TaskOf = Pick<OperationRow, "workspaceId" | "task">;
 
-function lineOf(tx: Tx, { workspaceId, task }: TaskOf) {
-  return tx.db
+function lineOf(db: Db, { workspaceId, task }: TaskOf) {
+  return db
     .selectFrom("operations")
     .select(["id", "position", "state", "leaseToken"])
     .where("workspaceId", "=", workspaceId)
@@ -15,15 +16,19 @@ function lineOf(tx: Tx, { workspaceId, task }: TaskOf) {
     .limit(1);
 }
 
+export function frontOf(db: Db, task: TaskOf): Promise<Pick<OperationRow, "id" | "state" | "leaseToken"> | undefined> {
+  return lineOf(db, task).orderBy("position").executeTakeFirst();
+}
+
 /** Zero when the line is empty. The workspace must be locked. */
 export async function nextPosition(tx: Tx, task: TaskOf): Promise<number> {
-  const last = await lineOf(tx, task).orderBy("position", "desc").executeTakeFirst();
+  const last = await lineOf(tx.db, task).orderBy("position", "desc").executeTakeFirst();
   return last ? last.position + 1 : 0;
 }
 
 /** Makes the front of a task due, if it is only waiting for its turn. The workspace must be locked. */
 export async function wakeTask(tx: Tx, task: TaskOf): Promise<void> {
-  const front = await lineOf(tx, task).orderBy("position").executeTakeFirst();
+  const front = await frontOf(tx.db, task);
   if (front?.state !== "queued" || front.leaseToken) return;
   await tx.db
     .updateTable("operations")

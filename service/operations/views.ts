@@ -1,9 +1,12 @@
 import { labelled } from "../../exporters/format/digest.js";
+import type { Failure } from "../../exporters/format/errors.js";
 import type { Hold, Operation, OperationState } from "../api/operation.js";
 import type { Context } from "../context.js";
 import { isoTime } from "../ids.js";
+import type { Db } from "../ledger/database.js";
 import type { HoldRow, OperationRow } from "../ledger/tables.js";
 import { allowedFor, blockersOf, type HoldBody, openHolds, stopsOf, viewResolution } from "./holds.js";
+import { frontOf } from "./line.js";
 
 const NOT_STARTED: OperationState[] = ["queued", "awaiting_approval", "preparing"];
 const MAX_BLOCKED = 1000;
@@ -16,9 +19,11 @@ export async function viewOperations(context: Context, rows: OperationRow[]): Pr
   const held =
     digests.length > 0 ? await db.selectFrom("holds").selectAll().where("digest", "in", digests).execute() : [];
   const holds = new Map((await viewHolds(context, held)).map((hold) => [hold.operation, hold]));
+  const behind = await reasonsInLine(db, rows);
 
   return rows.map((row) => {
-    const { approval, waiting } = row;
+    const { approval } = row;
+    const waiting = row.waiting ?? behind.get(row.id);
     const operationDigest = row.operationDigest && labelled(row.operationDigest);
     // A commit is not a handoff until the store has its records.
     const settled = !row.open || row.state === "held";
@@ -34,7 +39,7 @@ export async function viewOperations(context: Context, rows: OperationRow[]): Pr
       baseVersion: row.baseVersion,
       error: row.open ? null : row.error,
       blockedBy: mayBeBlocked(row) ? blockersOf(blockers, row) : [],
-      waiting: waiting && { code: waiting.code, message: waiting.message },
+      waiting: waiting ? { code: waiting.code, message: waiting.message } : null,
       approval:
         approval && operationDigest
           ? {
@@ -58,6 +63,21 @@ export async function viewOperations(context: Context, rows: OperationRow[]): Pr
       endedAt: row.open || row.endedAt === null ? null : isoTime(row.endedAt),
     };
   });
+}
+
+/** Tells each queued operation that is not at the front of its task what is. */
+async function reasonsInLine(db: Db, rows: OperationRow[]): Promise<Map<string, Failure>> {
+  const fronts = new Map<string, Awaited<ReturnType<typeof frontOf>>>();
+  const reasons = new Map<string, Failure>();
+  for (const row of rows.filter(({ state, dueAt }) => state === "queued" && dueAt === null)) {
+    const task = `${row.workspaceId} ${row.task}`;
+    const front = fronts.get(task) ?? (await frontOf(db, row));
+    fronts.set(task, front);
+    if (!front || front.id === row.id) continue;
+    const message = `task ${row.task} is busy with ${front.id}, which is ${front.state.replace("_", " ")}`;
+    reasons.set(row.id, { code: "in_line", message });
+  }
+  return reasons;
 }
 
 export async function viewOperation(context: Context, row: OperationRow): Promise<Operation> {

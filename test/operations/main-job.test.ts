@@ -52,6 +52,18 @@ describe.each(stacks)("the main job on $name", (stack) => {
     await expect(run("w", { ...request, cwd: "x" }, "key")).rejects.toMatchObject({ code: "idempotency_conflict" });
   });
 
+  test("a task runs its operations in order, and one that waits says for what", async () => {
+    const { service, run, submit, settle, files } = await startService({ env: await stack.env() });
+    const append = (text: string) => ({ kind: "exec", command: ["sh", "-c", `echo ${text} >> order`] }) as const;
+    const first = await run("w", { ...append("1"), requireApproval: true });
+    const second = await submit("w", append("2"));
+    const third = await submit("w", append("3"));
+    expect(second.waiting).toMatchObject({ code: "in_line", message: expect.stringContaining(first.id) });
+    await service.operations.approve({ ...operator, name: "other" }, first.id, { digest: first.operationDigest });
+    expect(await settle(third.id)).toMatchObject({ state: "completed", waiting: null });
+    expect(await files("w")).toEqual({ order: "1\n2\n3\n" });
+  });
+
   test("exclusions hide paths unless they are declared or already stored", async () => {
     const { service, sh, files } = await startService({ env: await stack.env() });
     await service.workspaces.put(operator, "w", { exclude: ["dist/", "*.log"] });
