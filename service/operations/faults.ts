@@ -85,7 +85,7 @@ async function setSandboxAside(tx: Tx, operation: OperationRow, error: unknown, 
   const failed = isFinal(error) || operation.attempts + 1 >= PREPARE_ATTEMPTS || (gone && isCheckpoint);
   const sandbox = await lockSandbox(tx, operation.sandboxId);
   if (sandbox?.operationId !== operation.id) return failed;
-  const suspect = !failure.code.startsWith("store_") && (operation.attempts + 1) % SANDBOX_ATTEMPTS === 0;
+  const suspect = !/^(store|ledger)_/.test(failure.code) && (operation.attempts + 1) % SANDBOX_ATTEMPTS === 0;
   if (gone) await closeSandbox(tx, sandbox, "gone");
   else if (!isCheckpoint && (suspect || (failed && !sandbox.used))) await freeSandbox(tx, sandbox, { retire: 1 });
   return failed;
