@@ -72,7 +72,8 @@ async function report(error: unknown, json: boolean): Promise<number> {
   const [first, ...rest] = message.split("\n");
   note(`handoff: ${first} [${code}]`, ...rest.map((line) => `  ${line}`));
   if (code === "usage") note("Add --help to see the options and an example.");
-  if (code === "internal_error" && error instanceof Error) note(...(error.stack?.split("\n").slice(1) ?? []));
+  if (code === "internal_error" && error instanceof Error && !(error instanceof ApiError))
+    note(...(error.stack?.split("\n").slice(1) ?? []));
   const details = error instanceof HandoffError ? error.details : {};
   const problem = error instanceof ApiError ? error.problem : { ...details, code, detail: message };
   if (json) await writeIfRead(process.stdout, jsonLine(problem, 2));

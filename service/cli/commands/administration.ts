@@ -160,6 +160,7 @@ function gcLines(report: GcReport): string[] {
     Packs: `${report.packsCondemned} condemned, ${report.packsCompacted} compacted, ${report.packsDeleted} deleted`,
     Freed: size(report.bytesFreed),
     "After the grace period": report.bytesAwaitingGrace > 0 && `${size(report.bytesAwaitingGrace)} more, at a later gc`,
+    Problems: report.problems,
   });
 }
 
@@ -168,6 +169,7 @@ function scrubLines({
   bytesRead,
   damagedPacks,
   damagedRecords,
+  recordsRepaired,
   objectsHealed,
   affected,
 }: ScrubReport): string[] {
@@ -176,6 +178,7 @@ function scrubLines({
     Damaged: damagedPacks.length + damagedRecords.length === 0 && "nothing",
     "Damaged packs": damagedPacks.map(({ key, status }) => `${key} (${status})`),
     "Damaged records": damagedRecords,
+    Repaired: recordsRepaired > 0 && count(recordsRepaired, "record"),
     Healed: objectsHealed > 0 && count(objectsHealed, "object"),
     Affected: affected.map(
       ({ tenant, workspace, version, operation, paths }) =>
