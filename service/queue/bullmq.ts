@@ -141,7 +141,9 @@ export class BullQueue implements Queue {
       if (this.#redis.status !== "ready") throw this.#outage ?? new Error("not connected");
       return await call();
     } catch (cause) {
-      const message = `the queue at ${new URL(this.#url).host} is unavailable: ${messageOf(cause)}. ${FIX}.`;
+      // ioredis words a connection that broke under a command as advice about its own options.
+      const said = (cause as Error).name === "MaxRetriesPerRequestError" ? "the connection was lost" : messageOf(cause);
+      const message = `the queue at ${new URL(this.#url).host} is unavailable: ${said}. ${FIX}.`;
       throw new HandoffError("queue_unavailable", message, { cause, details: { fix: FIX } });
     }
   }
