@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { type Location, packKey } from "./catalog.js";
-import { type Content, damageError } from "./content.js";
+import type { Content } from "./content.js";
 import { type Need, planExport, wrongClaim } from "./export-plan.js";
 import { eachAhead, mapAhead } from "./format/ahead.js";
 import type { Digest } from "./format/digest.js";
@@ -133,8 +133,12 @@ class Transfer {
   async #pack(lacking: Need[]): Promise<Buffer> {
     const builder = new PackBuilder();
     const wants = lacking.filter(({ digest }) => !this.held.has(digest));
-    if (wants.length > 0) {
-      if (!this.job.source) throw damageError(new Map(wants.map(({ digest }) => [digest, "missing"])));
+    if (!this.job.source) {
+      // An upload may have relied on a pack that was condemned since, and is still there for its grace period.
+      for (const [digest, bytes] of await this.content.read(wants.map(({ digest }) => digest))) {
+        builder.add(digest, bytes);
+      }
+    } else if (wants.length > 0) {
       const pack = await this.job.source.objects(
         wants.map(({ digest, path, offset, size }) => ({ digest, path, offset, size })),
       );

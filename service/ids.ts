@@ -8,6 +8,11 @@ export function newId(prefix: string): string {
   return `${prefix}_${latest.toString(16).padStart(13, "0")}${randomBytes(6).toString("hex")}`;
 }
 
+/** When an id was made, in milliseconds since 1970. */
+export function timeOfId(id: string): number {
+  return Math.floor(Number.parseInt(id.slice(-25, -12), 16) / 256);
+}
+
 export function isoTime(ms: number): string {
   return new Date(ms).toISOString();
 }

@@ -116,6 +116,7 @@ export const gcReport = z.object({
   packsDeleted: z.int(),
   bytesFreed: z.int(),
   bytesAwaitingGrace: z.int(),
+  problems: z.array(z.string()).describe("Why something was kept that might have gone"),
 });
 
 export const scrubReport = z.object({
@@ -123,6 +124,7 @@ export const scrubReport = z.object({
   bytesRead: z.int(),
   damagedPacks: z.array(z.object({ key: z.string(), status: z.enum(["missing", "corrupt"]) })),
   damagedRecords: z.array(z.string()),
+  recordsRepaired: z.int().describe("How many of the damaged records were written again from the ledger"),
   objectsHealed: z.int(),
   affected: z.array(
     z.object({

@@ -4,7 +4,12 @@ import type { Store } from "../../exporters/stores/store.js";
 import type { Ledger } from "./ledger.js";
 import { STORE_FORMAT } from "./records.js";
 
-const MARKER_KEY = "handoff.json";
+export const MARKER_KEY = "handoff.json";
+const PUT_BACK = "`handoff scrub` puts the file back if the store has this ledger's records";
+
+export function encodeMarker(installation: string): Buffer {
+  return Buffer.from(JSON.stringify({ format: STORE_FORMAT, installation }));
+}
 
 async function readMarker(store: Store): Promise<string | undefined> {
   const bytes = await store.read(MARKER_KEY);
@@ -13,7 +18,8 @@ async function readMarker(store: Store): Promise<string | undefined> {
   try {
     marker = JSON.parse(bytes.toString());
   } catch {
-    throw new HandoffError("store_corrupt", `${MARKER_KEY} in ${store.location} is not JSON`);
+    const fix = `${PUT_BACK}; if the ledger is lost too, remove the file and run \`handoff rebuild\``;
+    throw new HandoffError("store_corrupt", `${MARKER_KEY} in ${store.location} is not JSON; ${fix}`);
   }
   if (marker.format > STORE_FORMAT) {
     throw new HandoffError("format_too_new", `the store is in format ${marker.format}; upgrade Handoff to open it`);
@@ -31,8 +37,7 @@ export async function openInstallation(ledger: Ledger, store: Store): Promise<st
   const known = await recordedInstallation(ledger);
   if (known) return known;
   if (!(await readMarker(store))) {
-    const marker = { format: STORE_FORMAT, installation: randomBytes(8).toString("hex") };
-    await store.create(MARKER_KEY, Buffer.from(JSON.stringify(marker))).catch((error: unknown) => {
+    await store.create(MARKER_KEY, encodeMarker(randomBytes(8).toString("hex"))).catch((error: unknown) => {
       if (!hasCode(error, "store_conflict")) throw error;
     });
   }
@@ -55,5 +60,6 @@ export async function assertOwnStore(store: Store, installation: string): Promis
   const what = found
     ? "belongs to another ledger"
     : `has no ${MARKER_KEY}, so it is not the store this ledger wrote to`;
-  throw new HandoffError("store_mismatch", `${store.location} ${what}; check HANDOFF_STORE_URL and HANDOFF_HOME`);
+  const fix = `check HANDOFF_STORE_URL and HANDOFF_HOME. If ${MARKER_KEY} was lost or damaged, ${PUT_BACK}`;
+  throw new HandoffError("store_mismatch", `${store.location} ${what}; ${fix}`);
 }

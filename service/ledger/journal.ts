@@ -4,7 +4,7 @@ import { HandoffError, hasCode } from "../../exporters/format/errors.js";
 import type { Store } from "../../exporters/stores/store.js";
 import { assertOwnStore } from "./installation.js";
 import type { Ledger } from "./ledger.js";
-import { decodeRecord, JOURNAL_PREFIX, recordKey, seqOfKey, storeAhead } from "./records.js";
+import { decodeRecord, JOURNAL_PREFIX, NO_WORKSPACE, recordKey, seqOfKey, storeAhead } from "./records.js";
 
 const RECORDS_AT_ONCE = 64;
 const WORKSPACES_AT_ONCE = 8;
@@ -32,12 +32,20 @@ export class Journal {
         .limit(RECORDS_AT_ONCE)
         .execute();
       if (rows.length === 0) return;
+      // A number may be free in the store and its record still contradict the history there.
+      if (await this.isFrozen()) throw storeAhead();
       await this.#assertOwnStore();
       for (const { seq, body } of rows) await this.#send(recordKey(seq), Buffer.from(body));
-      await this.ledger.write("journal.sent", async ({ db }) => {
+      const deleted = await this.ledger.write("journal.sent", async ({ db }) => {
         for (const { seq } of rows)
           await db.updateTable("journal").set({ body: null }).where("seq", "=", seq).execute();
+        return db.selectFrom("tombstones").select("id").where("id", "=", workspaceId).executeTakeFirst();
       });
+      if (deleted) {
+        // The workspace was deleted while these were on their way, so the deletion may have missed them.
+        await this.flush(NO_WORKSPACE);
+        for (const { seq } of rows) await this.store.delete(recordKey(seq));
+      }
       more = rows.length === RECORDS_AT_ONCE;
     }
   }

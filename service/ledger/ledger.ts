@@ -1,9 +1,13 @@
+import { inGroups } from "../../exporters/format/ahead.js";
 import { sha256 } from "../../exporters/format/digest.js";
 import type { Wakeup } from "../queue/queue.js";
 import { Changes } from "./changes.js";
 import type { Database, Db } from "./database.js";
 import { encodeRecord, type Fact, STORE_FORMAT, storeAhead } from "./records.js";
 import type { EventRow } from "./tables.js";
+
+/** Only the restating of a whole workspace has more, and its facts need not arrive together. */
+const FACTS_PER_RECORD = 256;
 
 /** Wraps every ledger write, by name. */
 export type AroundWrite = <T>(name: string, write: () => Promise<T>) => Promise<T>;
@@ -29,7 +33,9 @@ export class Tx {
 
   /** Adds to this transaction's journal record for a workspace. */
   record(workspaceId: string, fact: Fact): void {
-    this.facts.set(workspaceId, [...(this.facts.get(workspaceId) ?? []), fact]);
+    const facts = this.facts.get(workspaceId) ?? [];
+    facts.push(fact);
+    this.facts.set(workspaceId, facts);
   }
 
   /** Announced after the commit. */
@@ -85,9 +91,12 @@ export class Ledger {
 
 async function appendNumbered({ db, events, facts, now }: Tx): Promise<void> {
   if (events.length === 0 && facts.size === 0) return;
+  const records = [...facts].flatMap(([workspaceId, all]) =>
+    [...inGroups(all, FACTS_PER_RECORD)].map((told) => ({ workspaceId, told })),
+  );
   const last = await db
     .updateTable("sequence")
-    .set((row) => ({ event: row("event", "+", events.length), journal: row("journal", "+", facts.size) }))
+    .set((row) => ({ event: row("event", "+", events.length), journal: row("journal", "+", records.length) }))
     .returningAll()
     .executeTakeFirstOrThrow();
   // A ledger that is behind its store would give new records numbers that are taken.
@@ -99,8 +108,8 @@ async function appendNumbered({ db, events, facts, now }: Tx): Promise<void> {
       .values({ ...event, seq, at: now })
       .execute();
   }
-  for (const [index, [workspaceId, told]] of [...facts].entries()) {
-    const seq = last.journal - facts.size + index + 1;
+  for (const [index, { workspaceId, told }] of records.entries()) {
+    const seq = last.journal - records.length + index + 1;
     const body = encodeRecord({ format: STORE_FORMAT, seq, at: now, workspaceId, facts: told });
     await db
       .insertInto("journal")

@@ -75,8 +75,13 @@ const MIGRATIONS: ((dialect: Database["dialect"]) => string[])[] = [
     "create index events_by_tenant on events (tenant, seq)",
     `create index events_by_workspace on events ("workspaceId", seq)`,
     `create index events_by_operation on events ("operationId", seq)`,
-    `create table journal (seq bigint primary key, "workspaceId" text not null, digest text not null, body text)`,
+    `create table journal (seq bigint primary key, "workspaceId" text not null, digest text not null, body text,
+      "erasedAt" bigint)`,
+    `create index journal_by_workspace on journal ("workspaceId", seq)`,
+    `create index journal_erased on journal (seq) where "erasedAt" is not null`,
     `create index journal_unsent on journal ("workspaceId", seq) where body is not null`,
+
+    `create table tombstones (id text primary key, "parentId" text)`,
 
     `create table "apiKeys" (id text primary key, tenant text not null, name text not null, role text not null,
       hash text not null unique, "createdAt" bigint not null, "revokedAt" bigint)`,

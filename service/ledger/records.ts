@@ -7,12 +7,15 @@ import type {
   OperationRow,
   ResolutionRow,
   SandboxRow,
+  TombstoneRow,
   VersionRow,
   WorkspaceRow,
 } from "./tables.js";
 
 export const STORE_FORMAT = 1;
 export const JOURNAL_PREFIX = "journal/";
+/** Stands for the workspace in records whose facts outlive any. */
+export const NO_WORKSPACE = "";
 
 /** An operation as the store keeps it. Only its first fact carries the request. */
 export type OperationFact = Omit<OperationRow, keyof Leasable | "request" | "look" | "recorded"> &
@@ -28,14 +31,17 @@ export type Fact =
   | { type: "resolution"; resolution: ResolutionRow }
   | { type: "check"; check: CheckRow }
   | { type: "pruned"; workspaceId: string; versions: number[]; operations: string[] }
-  | { type: "tombstone"; workspaceIds: string[]; packIds: string[] };
+  | { type: "tombstone"; workspaces: TombstoneRow[]; keyIds: string[] }
+  /** These numbers were left empty on purpose. */
+  | { type: "void"; records: number[] }
+  /** Content moved to other packs, so a backup of the ledger from before this looks for it in the wrong place. */
+  | { type: "repacked" };
 
 /** What one ledger transaction tells the store. */
 export interface JournalRecord {
   format: number;
   seq: number;
   at: number;
-  /** "" for facts that outlive any workspace. */
   workspaceId: string;
   facts: Fact[];
 }

@@ -221,6 +221,15 @@ export interface JournalRow {
   digest: Digest;
   /** The record's exact bytes, until the store has them. */
   body: string | null;
+  /** When its workspace was deleted. The row stays until the record is surely gone from the store. */
+  erasedAt: number | null;
+}
+
+/** All that is left of a deleted workspace. */
+export interface TombstoneRow {
+  id: string;
+  /** The workspace that it was forked from. */
+  parentId: string | null;
 }
 
 export interface ApiKeyRow {
@@ -250,6 +259,7 @@ export interface Tables {
   logs: { operationId: string; stream: "stdout" | "stderr"; offset: number; end: number; bytes: Buffer };
   events: EventRow;
   journal: JournalRow;
+  tombstones: TombstoneRow;
   apiKeys: ApiKeyRow;
 }
 

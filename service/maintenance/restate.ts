@@ -1,0 +1,41 @@
+import type { Tx } from "../ledger/ledger.js";
+import { NO_WORKSPACE } from "../ledger/records.js";
+import { recordOperation } from "../operations/rows.js";
+import { recordSandbox } from "../sandboxes/rows.js";
+import { lockWorkspace } from "../workspaces/rows.js";
+
+/** Journals all that the ledger knows of a workspace, so that a rebuild needs none of its earlier records. */
+export async function restate(tx: Tx, workspaceId: string): Promise<void> {
+  const { db } = tx;
+  if (workspaceId === NO_WORKSPACE) {
+    const workspaces = await db.selectFrom("tombstones").selectAll().orderBy("id").execute();
+    return tx.record(NO_WORKSPACE, { type: "tombstone", workspaces, keyIds: [] });
+  }
+  const workspace = await lockWorkspace(tx, workspaceId);
+  if (!workspace) return;
+  tx.record(workspaceId, { type: "workspace", workspace });
+
+  const versions = db.selectFrom("versions").selectAll().where("workspaceId", "=", workspaceId);
+  const pruned = new Set(Array.from({ length: workspace.head }, (_, index) => index + 1));
+  for (const version of await versions.orderBy("version").execute()) {
+    tx.record(workspaceId, { type: "version", version });
+    pruned.delete(version.version);
+  }
+  if (pruned.size > 0) tx.record(workspaceId, { type: "pruned", workspaceId, versions: [...pruned], operations: [] });
+
+  const sandboxes = db.selectFrom("sandboxes").selectAll().where("workspaceId", "=", workspaceId);
+  for (const sandbox of await sandboxes.orderBy("id").execute()) recordSandbox(tx, sandbox);
+  const holds = db.selectFrom("holds").selectAll().where("workspaceId", "=", workspaceId);
+  for (const { open: _open, lastLook: _lastLook, ...hold } of await holds.orderBy("id").execute()) {
+    tx.record(workspaceId, { type: "hold", hold });
+  }
+  const resolutions = db.selectFrom("resolutions").selectAll().where("workspaceId", "=", workspaceId);
+  for (const resolution of await resolutions.execute()) tx.record(workspaceId, { type: "resolution", resolution });
+  const operations = db.selectFrom("operations").selectAll().where("workspaceId", "=", workspaceId);
+  for (const operation of await operations.orderBy("id").execute()) {
+    // One that has only waited so far is not the store's business yet.
+    if (operation.recorded || !operation.open) await recordOperation(tx, { ...operation, recorded: 0 });
+  }
+  const checks = db.selectFrom("checks").selectAll().where("workspaceId", "=", workspaceId);
+  for (const check of await checks.orderBy("id").execute()) tx.record(workspaceId, { type: "check", check });
+}

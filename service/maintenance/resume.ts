@@ -1,0 +1,108 @@
+import { sql } from "kysely";
+import { auditTree } from "../../exporters/audit.js";
+import { EMPTY_TREE, type TreeRef } from "../../exporters/format/tree.js";
+import type { Context } from "../context.js";
+import type { Tx } from "../ledger/ledger.js";
+import { type OperationRow, type SandboxRow, UNLEASED } from "../ledger/tables.js";
+import { updateSandbox } from "../sandboxes/rows.js";
+import { oweChore } from "./chores.js";
+import { applyWorkspace, type Complaints } from "./facts.js";
+
+// Records say what happened. Leases, turns and who uses which sandbox follow from that, and are worked out here.
+
+/**
+ * A sandbox's last record can name a tree that has been collected since. Exporting relies on that tree being stored,
+ * so such a sandbox is taken to hold nothing that is, and all on its disk counts as drift.
+ */
+export async function distrustSandboxes(context: Context): Promise<void> {
+  const { ledger } = context;
+  const verdicts = new Map<string, boolean>();
+  const isLost = async ({ tenant }: SandboxRow, tree: TreeRef | null): Promise<boolean> => {
+    if (!tree) return false;
+    const lost = verdicts.get(tenant + tree.node) ?? (await auditTree(context.content(tenant), tree, "packs")).size > 0;
+    verdicts.set(tenant + tree.node, lost);
+    return lost;
+  };
+  for (const sandbox of await ledger.db.selectFrom("sandboxes").selectAll().where("open", "=", 1).execute()) {
+    const { id, storedTree, syncedTree, used, phase } = sandbox;
+    const unknown = !storedTree && used === 1 && phase !== "destroying";
+    const changes: Partial<SandboxRow> = {
+      ...((unknown || (await isLost(sandbox, storedTree))) && { storedTree: EMPTY_TREE }),
+      ...((await isLost(sandbox, syncedTree)) && { syncedTree: EMPTY_TREE, syncedVersion: 0 }),
+    };
+    if (Object.keys(changes).length === 0) continue;
+    await ledger.write("rebuild.sandbox", ({ db }) =>
+      db.updateTable("sandboxes").set(changes).where("id", "=", id).execute(),
+    );
+  }
+}
+
+export async function settleWorkspaces(tx: Tx, complaints: Complaints): Promise<void> {
+  const { db } = tx;
+  const unnamed = await db
+    .selectFrom("operations")
+    .select(["workspaceId", "tenant", "workspace"])
+    .distinct()
+    .where("workspaceId", "not in", db.selectFrom("workspaces").select("id"))
+    .execute();
+  for (const { workspaceId, tenant, workspace: name } of unnamed) {
+    const blank = { head: 0, tree: EMPTY_TREE, settings: {}, forkedFrom: null, createdAt: tx.now };
+    await applyWorkspace(tx, { id: workspaceId, tenant, name, ...blank }, complaints);
+    await oweChore(db, "restate", workspaceId);
+    const text = `the settings of workspace ${name} of tenant ${tenant} are lost, its approval policy too; set them again`;
+    complaints.set(workspaceId, { workspaceId, text });
+  }
+  const newest = sql`from versions v where v."workspaceId" = workspaces.id order by v.version desc limit 1`;
+  await sql`update workspaces set head = (select v.version ${newest}), tree = (select v.tree ${newest})
+    where head < (select v.version ${newest})`.execute(db);
+  for (const table of ["operations", "sandboxes"]) {
+    const name = sql`(select name from workspaces w where w.id = "workspaceId")`;
+    await sql`update ${sql.table(table)} set workspace = ${name} where workspace != ${name}`.execute(db);
+  }
+  // The second test matters only where a record is lost: a hold that no operation has could never be resolved.
+  await sql`update holds set open = case
+    when not exists (select 1 from resolutions r where r."holdDigest" = holds.digest)
+      and exists (select 1 from operations o where o.id = holds."operationId" and o."holdDigest" = holds.digest)
+    then 1 else 0 end`.execute(db);
+}
+
+/** An operation that has started keeps its ticket, so a worker can only attach to it. */
+export async function resumeWork(tx: Tx): Promise<void> {
+  const { db, now } = tx;
+  const holds = await db.selectFrom("holds").select(["digest", "kind"]).where("open", "=", 1).execute();
+  const kinds = new Map<string | null, string>(holds.map(({ digest, kind }) => [digest, kind]));
+  const isUnderWay = ({ start, state, outcome }: OperationRow): boolean =>
+    Boolean(start || outcome) || state === "held";
+  const open = await db
+    .selectFrom("operations")
+    .selectAll()
+    .where("open", "=", 1)
+    .orderBy("position")
+    .orderBy("id")
+    .execute();
+  const users = new Map<string | null, string>();
+  const lineLengths = new Map<string, number>();
+  for (const operation of [...open.filter(isUnderWay), ...open.filter((row) => !isUnderWay(row))]) {
+    const { id, workspaceId, task, state, holdDigest, look } = operation;
+    const position = lineLengths.get(`${workspaceId} ${task}`) ?? 0;
+    lineLengths.set(`${workspaceId} ${task}`, position + 1);
+    if (isUnderWay(operation) && !operation.outcome) users.set(operation.sandboxId, id);
+    const due =
+      state === "held"
+        ? look !== null || kinds.get(holdDigest) === "export_failed"
+        : position === 0 || isUnderWay(operation) || state === "awaiting_approval";
+    await db
+      .updateTable("operations")
+      .set({ ...UNLEASED, position, dueAt: due ? now : null, ...(state === "preparing" && { state: "queued" }) })
+      .where("id", "=", id)
+      .execute();
+    if (due) tx.wake({ kind: "operation", id });
+  }
+
+  for (const sandbox of await db.selectFrom("sandboxes").selectAll().where("open", "=", 1).execute()) {
+    const operationId = users.get(sandbox.id) ?? null;
+    // Its task has moved on to another, so it goes the way of any release, which keeps its drift.
+    const retire = sandbox.current || sandbox.attached ? sandbox.retire : 1;
+    await updateSandbox(tx, sandbox, { ...UNLEASED, operationId, retire, dueAt: retire && !operationId ? now : null });
+  }
+}
