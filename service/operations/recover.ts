@@ -101,6 +101,8 @@ function conclude(
   asked: OperationRow["look"],
 ): Promise<void> {
   return leased.write("hold.looked", async (tx, locked) => {
+    // The commit went through and only its reply was lost. Parking now would leave nobody to finish it.
+    if (locked.outcome) return;
     if (found.kind !== kind) {
       await resolveHold(tx, locked, resolving);
       return openHold(tx, locked, found.kind, found.cause);
