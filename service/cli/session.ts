@@ -1,13 +1,15 @@
 import { HandoffClient } from "../client/client.js";
 import type { Actor, Service } from "../service.js";
 import { usageError } from "./status.js";
-import { jsonLine, leave, textOf, writeIfRead } from "./terminal.js";
+import { jsonLine, leave, note, textOf, writeIfRead } from "./terminal.js";
 
 export interface GlobalOptions {
   json?: boolean;
   workspace?: string;
   as?: string;
 }
+
+const LEDGER_IS_BEHIND = "Note: the store has history that this ledger lacks; `handoff rebuild` brings it back.";
 
 /** As a shell reports a process that the signal ended. */
 const SIGNAL_STATUS = { SIGINT: 130, SIGTERM: 143 } as const;
@@ -88,6 +90,8 @@ export class Session {
   async #connect(rights: Pick<Actor, "role" | "local">): Promise<HandoffClient> {
     if (this.inProcess) {
       const [{ inProcessClient }, service] = await Promise.all([import("./in-process.js"), this.service()]);
+      // Without this, a lost ledger would look like lost work.
+      if (await service.context.journal.isFrozen()) note(LEDGER_IS_BEHIND);
       return inProcessClient(service, { ...rights, name: this.#options.as });
     }
     if (this.#options.as !== undefined) throw usageError("--as works only without HANDOFF_URL; here the key names you");

@@ -34,7 +34,7 @@ export class Journal {
       if (rows.length === 0) return;
       // A number may be free in the store and its record still contradict the history there.
       if (await this.isFrozen()) throw storeAhead();
-      await this.#assertOwnStore();
+      if (!this.#ownsStore) await this.#assertOwnStore();
       for (const { seq, body } of rows) await this.#send(recordKey(seq), Buffer.from(body));
       const deleted = await this.ledger.write("journal.sent", async ({ db }) => {
         for (const { seq } of rows)
@@ -73,18 +73,26 @@ export class Journal {
   async assertCurrent(): Promise<void> {
     const { journal, frozen } = await this.#sequence();
     if (frozen) throw storeAhead();
-    await this.#assertOwnStore();
-    let newest = 0;
-    for await (const { key } of this.store.list(JOURNAL_PREFIX, recordKey(journal))) {
-      newest = seqOfKey(key) ?? newest;
-      if (newest > journal + RECORDS_AT_ONCE) break;
-    }
+    // Asked every time, because a volume that is unmounted leaves a folder that takes writes.
+    const [, newest] = await Promise.all([this.#assertOwnStore(), this.#newestAfter(journal)]);
     // Other workers write meanwhile, but the ledger always numbers a record before the store has it.
     if (newest > 0 && newest > (await this.#sequence()).journal) await this.#freeze();
   }
 
+  async #newestAfter(seq: number): Promise<number> {
+    let newest = 0;
+    for await (const { key } of this.store.list(JOURNAL_PREFIX, recordKey(seq))) {
+      newest = seqOfKey(key) ?? newest;
+      if (newest > seq + RECORDS_AT_ONCE) break;
+    }
+    return newest;
+  }
+
   async #assertOwnStore(): Promise<void> {
-    if (!this.#ownsStore) await assertOwnStore(this.store, this.installation);
+    await assertOwnStore(this.store, this.installation).catch((error: unknown) => {
+      this.#ownsStore = false;
+      throw error;
+    });
     this.#ownsStore = true;
   }
 

@@ -112,7 +112,10 @@ export function viewOf(connection: Connection): SandboxView {
         return found;
       },
       async objects(wants) {
-        const { reply, body } = await connection.call("objects", { wants, search });
+        const atTheirPaths = await connection.call("objects", { wants, search: false });
+        // A search hashes everything and takes the runner's lock, so it is only for after a miss.
+        const searches = search && atTheirPaths.reply.missing.length > 0;
+        const { reply, body } = searches ? await connection.call("objects", { wants, search }) : atTheirPaths;
         if (reply.missing.length === 0) return body;
         const missing = new Set(reply.missing);
         const paths = [...new Set(wants.filter(({ digest }) => missing.has(digest)).map(({ path }) => path))];

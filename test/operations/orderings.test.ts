@@ -1,5 +1,5 @@
 import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
-import { rename } from "node:fs/promises";
+import { rename, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { sha256 } from "../../exporters/format/digest.js";
@@ -274,6 +274,25 @@ test("a release puts back what the store has lost before it destroys the last co
   const released = await rig.service.sandboxes.replace(operator, first.execution.sandbox, PATIENTLY);
   expect(released).toMatchObject({ state: "released", salvage: null });
   expect(await rig.files("w")).toEqual({ big: BIG_TEXT });
+});
+
+test("a store folder that is swapped for an empty one takes no commit", async () => {
+  const rig = await startRig();
+  const [store, away] = [join(rig.home, "store"), join(rig.home, "unmounted")];
+  rig.afterSeal(() => rename(store, away));
+  const held = await rig.run("w", rig.counted("echo result > out"));
+  expect(held.hold).toMatchObject({ kind: "export_failed", cause: { code: "store_mismatch" } });
+
+  const between = rig.pauseBefore("write:lease.claim");
+  const recovering = rig.recover(held.id);
+  await between.reached;
+  await rm(store, { recursive: true, force: true });
+  await rename(away, store);
+  between.open();
+  await recovering;
+  expect((await rig.ended(held.id)).state).toBe("completed");
+  expect(await rig.files("w")).toEqual({ out: "result\n" });
+  expect(rig.executions()).toBe(1);
 });
 
 test("new work is not deduplicated against a pack that has rotted", async () => {
