@@ -24,7 +24,7 @@ export class Journal {
     for (let more = true; more; ) {
       const rows = await this.ledger.db
         .selectFrom("journal")
-        .select(["seq", "body"])
+        .select(["seq", "body", "removals"])
         .where("workspaceId", "=", workspaceId)
         .where("body", "is not", null)
         .$narrowType<{ body: string }>()
@@ -35,10 +35,14 @@ export class Journal {
       // A number may be free in the store and its record still contradict the history there.
       if (await this.isFrozen()) throw storeAhead();
       if (!this.#ownsStore) await this.#assertOwnStore();
-      for (const { seq, body } of rows) await this.#send(recordKey(seq), Buffer.from(body));
+      for (const { seq, body } of rows) await this.#send(seq, body);
       const deleted = await this.ledger.write("journal.sent", async ({ db }) => {
-        for (const { seq } of rows)
-          await db.updateTable("journal").set({ body: null }).where("seq", "=", seq).execute();
+        more = rows.length === RECORDS_AT_ONCE;
+        for (const { seq, removals } of rows) {
+          const update = db.updateTable("journal").set({ body: null }).where("seq", "=", seq);
+          const { numUpdatedRows } = await update.where("removals", "=", removals).executeTakeFirstOrThrow();
+          if (numUpdatedRows === 0n) more = true;
+        }
         return db.selectFrom("tombstones").select("id").where("id", "=", workspaceId).executeTakeFirst();
       });
       if (deleted) {
@@ -46,7 +50,6 @@ export class Journal {
         await this.flush(NO_WORKSPACE);
         for (const { seq } of rows) await this.store.delete(recordKey(seq));
       }
-      more = rows.length === RECORDS_AT_ONCE;
     }
   }
 
@@ -105,15 +108,35 @@ export class Journal {
     throw storeAhead();
   }
 
-  async #send(key: string, bytes: Buffer): Promise<void> {
+  async #send(seq: number, body: string): Promise<void> {
+    const key = recordKey(seq);
+    const bytes = Buffer.from(body);
     await this.store.create(key, bytes).catch((error: unknown) => {
       if (!hasCode(error, "store_conflict")) throw error;
     });
     const stored = await this.store.read(key);
     if (stored?.equals(bytes)) return;
     if (stored && decodeRecord(stored)) await this.#freeze();
-    // Damaged bytes are nobody's record. Removing them lets the next attempt write it again.
-    if (stored && (await this.store.read(key))?.equals(stored)) await this.store.delete(key);
+    if (stored && (await this.store.read(key))?.equals(stored)) await this.#removeDamaged(seq, body);
     throw new HandoffError("store_corrupt", `the store ${stored ? "damaged" : "dropped"} the record ${key}`);
+  }
+
+  /**
+   * Lets the next attempt write the record again. A store cannot delete only if the bytes are still the damaged ones,
+   * so this may remove what another sender has just repaired and marked as sent. That is why it is owed once more.
+   */
+  async #removeDamaged(seq: number, body: string): Promise<void> {
+    try {
+      await this.store.delete(recordKey(seq));
+    } finally {
+      await this.ledger.write("journal.unsent", ({ db }) =>
+        db
+          .updateTable("journal")
+          .set({ body, removals: sql`removals + 1` })
+          .where("seq", "=", seq)
+          .where("erasedAt", "is", null)
+          .execute(),
+      );
+    }
   }
 }

@@ -76,7 +76,7 @@ const MIGRATIONS: ((dialect: Database["dialect"]) => string[])[] = [
     `create index events_by_workspace on events ("workspaceId", seq)`,
     `create index events_by_operation on events ("operationId", seq)`,
     `create table journal (seq bigint primary key, "workspaceId" text not null, digest text not null, body text,
-      "erasedAt" bigint)`,
+      "erasedAt" bigint, removals integer not null default 0)`,
     `create index journal_by_workspace on journal ("workspaceId", seq)`,
     `create index journal_erased on journal (seq) where "erasedAt" is not null`,
     `create index journal_unsent on journal ("workspaceId", seq) where body is not null`,

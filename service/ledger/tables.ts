@@ -223,6 +223,8 @@ export interface JournalRow {
   body: string | null;
   /** When its workspace was deleted. The row stays until the record is surely gone from the store. */
   erasedAt: number | null;
+  /** How often its key was cleared of damaged bytes. A read-back from before the last time proves nothing. */
+  removals?: number;
 }
 
 /** All that is left of a deleted workspace. */
