@@ -66,6 +66,11 @@ export class Cluster {
     return JSON.parse(stdout).key;
   }
 
+  /** The API and a worker in one process. */
+  async serve(): Promise<Member> {
+    return this.#start(["serve", "--port"], await freePort(), {});
+  }
+
   async api(port?: number): Promise<Member> {
     return this.#start(["serve", "--no-worker", "--port"], port ?? (await freePort()), {});
   }

@@ -53,6 +53,22 @@ function findInstalled(): Partial<ServerPrograms> {
   };
 }
 
+async function install(micromamba: string, name: string): Promise<void> {
+  console.error(`Installing ${name} from conda-forge into ${cache}`);
+  const options = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge"];
+  await promisify(execFile)(micromamba, ["create", ...options, "--prefix", join(cache, name), name]);
+}
+
+/** A program from PATH, or else from the conda-forge package of the same name. */
+export async function condaProgram(name: string): Promise<string> {
+  const find = () => executables(name, [join(cache, name, "bin")])[0];
+  const micromamba = findProgram("micromamba");
+  if (!find() && micromamba) await install(micromamba, name);
+  const program = find();
+  if (!program) throw new Error(`${name} not found. Put it on PATH, or install micromamba.`);
+  return program;
+}
+
 /** Installs what is missing from conda-forge, if micromamba is here. Throws naming what cannot be had. */
 export async function serverPrograms(): Promise<ServerPrograms> {
   const lacking = (found: Partial<ServerPrograms>) =>
@@ -60,11 +76,7 @@ export async function serverPrograms(): Promise<ServerPrograms> {
   let found = findInstalled();
   const micromamba = findProgram("micromamba");
   if (micromamba && lacking(found).length > 0) {
-    for (const name of lacking(found)) {
-      console.error(`Installing ${name} from conda-forge into ${cache}`);
-      const options = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge"];
-      await promisify(execFile)(micromamba, ["create", ...options, "--prefix", join(cache, name), name]);
-    }
+    for (const name of lacking(found)) await install(micromamba, name);
     found = findInstalled();
   }
   const { postgres, valkey, minio } = found;

@@ -1,0 +1,74 @@
+// `npm run bench -- [--rounds N] [--no-peers] [SUITE…]`. docs/performance.md has the method.
+import { mkdirSync, mkdtempSync, realpathSync } from "node:fs";
+import { availableParallelism, cpus, tmpdir, totalmem } from "node:os";
+import { join } from "node:path";
+import { parseArgs } from "node:util";
+import { removeTree } from "../../exporters/directory/remove.js";
+import { condaProgram, serverPrograms } from "../../infra/programs.js";
+import { startMinio } from "../../infra/servers.js";
+import { Figures } from "./figures.js";
+import { Inputs } from "./inputs.js";
+import { ledger } from "./ledger.js";
+import { report } from "./report.js";
+import type { Round } from "./round.js";
+import { file, huge, scale, tree } from "./transfers.js";
+import { aged, daytona, empty, production } from "./turns.js";
+
+/** In this order, so that no suite makes many files just after another has deleted as many. */
+const SUITES = { empty, daytona, production, ledger, tree, aged, file, huge, scale };
+/** These take long, or already repeat their own work. */
+const ONE_ROUND = ["daytona", "production", "ledger", "aged", "huge", "scale"];
+/** Few files are quick to delete, and these need the room. Trees wait until the end. */
+const CLEARED_EACH_ROUND = ["file", "huge"];
+
+const { values, positionals } = parseArgs({
+  options: { rounds: { type: "string", default: "3" }, "no-peers": { type: "boolean" } },
+  allowPositionals: true,
+});
+const rounds = Number(values.rounds);
+if (!Number.isInteger(rounds) || rounds < 1 || !positionals.every((name) => Object.hasOwn(SUITES, name))) {
+  console.error(`usage: npm run bench -- [--rounds N] [--no-peers] [${Object.keys(SUITES).join("|")}]…`);
+  process.exit(2);
+}
+
+const { minio } = await serverPrograms();
+const peers = values["no-peers"]
+  ? undefined
+  : { restic: await condaProgram("restic"), rclone: await condaProgram("rclone"), zstd: await condaProgram("zstd") };
+const folder = realpathSync(mkdtempSync(join(tmpdir(), "handoff-bench-")));
+const inputs = new Inputs(join(folder, "inputs"));
+const figures = new Figures();
+
+async function runRound(name: string, suite: (round: Round) => Promise<void>, number: number): Promise<void> {
+  const own = join(folder, `${name}-${number}`);
+  mkdirSync(own);
+  const server = await startMinio(minio);
+  const closers: (() => Promise<unknown>)[] = [server.close];
+  let paths = 0;
+  try {
+    await suite({
+      ...{ inputs, figures, peers, minio: server.env, isFirst: number === 1 },
+      freshPath: () => join(own, `${++paths}`),
+      atEnd: (close) => closers.unshift(close),
+    });
+  } finally {
+    for (const close of closers) await close();
+    if (CLEARED_EACH_ROUND.includes(name)) await removeTree(own);
+  }
+}
+
+const memory = `${Math.round(totalmem() / 2 ** 30)} GiB`;
+console.log(`${availableParallelism()} cores of ${cpus()[0].model}, ${memory}, Node ${process.version}\n`);
+try {
+  for (const [name, suite] of Object.entries(SUITES)) {
+    if (positionals.length > 0 && !positionals.includes(name)) continue;
+    const count = ONE_ROUND.includes(name) ? 1 : rounds;
+    for (let number = 1; number <= count; number++) {
+      console.error(`${Math.round(process.uptime())} s: ${name}, round ${number} of ${count}`);
+      await runRound(name, suite, number);
+    }
+  }
+} finally {
+  console.log(report(figures));
+  await removeTree(folder);
+}
