@@ -18,6 +18,7 @@ export function meteredStore(store: Store, metrics: Metrics): Store {
       metrics.bytes("downloaded", bytes?.length ?? 0);
       return bytes;
     },
+    createInParts: store.createInParts?.bind(store),
     size: (key) => store.size(key),
     list: (prefix, after) => store.list(prefix, after),
     delete: (key) => store.delete(key),
