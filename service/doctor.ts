@@ -138,6 +138,10 @@ export async function diagnose(env: Variables): Promise<DoctorReport> {
 
 async function openLedger(settings: Settings): Promise<Ledger> {
   const database = await openDatabase(settings, silentLog);
-  await migrate(database);
-  return new Ledger(database, Date.now);
+  const ledger = new Ledger(database, Date.now);
+  await migrate(database).catch(async (error: unknown) => {
+    await ledger.close();
+    throw error;
+  });
+  return ledger;
 }
