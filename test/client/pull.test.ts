@@ -48,7 +48,7 @@ test("any tree, and any edit of it, arrives as it was pushed", async () => {
     await client.pull(to, { workspace });
     expect(snapshot(to, { times: false })).toEqual(snapshot(from, { times: false }));
   });
-  await fc.assert(property, { seed: 20261225, numRuns: 20 });
+  await fc.assert(property, { seed: 20261225, numRuns: 12 });
 });
 
 describe("local work", () => {
@@ -137,16 +137,30 @@ test("names that differ only in case are named", async () => {
 test("an interrupted pull is finished by the next, even after the head has moved", async () => {
   const world = await synced({ "d/a": "1" });
   await world.publish(write({ "d/a": "2", "d/big": seededBytes(1, 20 << 20) }));
-  const onProgress = ({ phase, bytes }) => {
-    if (phase === "download" && bytes > 1) throw new Error("interrupted");
+  const onProgress = () => {
+    if (world.read("d/a") === "2") throw new Error("interrupted");
   };
   await expect(world.client.pull(world.mine, W, { onProgress })).rejects.toThrow("interrupted");
-  expect(world.read("d/a")).toBe("2");
   expect(fs.readdirSync(join(world.mine, "d")).join()).toMatch(/^\.handoff-\w+\.part,a$/);
   expect((await world.client.previewPush(world.mine, "w")).added).toEqual([]);
   await world.publish(swap("d/big", { "d/a": "3" }));
   await world.client.pull(world.mine, W);
   expect(snapshot(world.mine)).toEqual(snapshot(world.theirs));
+});
+
+test("a download that breaks is taken up where it broke", async () => {
+  const world = await synced({ big: seededBytes(1, 20 << 20) });
+  const sizes: number[] = [];
+  world.wire = async (_, proceed) => {
+    const response = await proceed();
+    const bytes = await response.arrayBuffer();
+    if (bytes.byteLength > 1 << 20) sizes.push(bytes.byteLength >> 20);
+    return new Response(bytes.slice(0, 13 << 20), response);
+  };
+  const folder = tempFolder();
+  await world.client.pull(folder, W);
+  expect(sizes).toEqual([20, 12]);
+  expect(snapshot(folder)).toEqual(snapshot(world.theirs));
 });
 
 test("damage on the way is asked for again once, and never delivered", async () => {

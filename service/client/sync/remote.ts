@@ -2,7 +2,7 @@ import { inGroups } from "../../../exporters/format/ahead.js";
 import { type Digest, unlabelled } from "../../../exporters/format/digest.js";
 import { type Failure, HandoffError, hasCode } from "../../../exporters/format/errors.js";
 import { readFrames } from "../../../exporters/format/frame.js";
-import { fetchObjects, type ObjectSource } from "../../../exporters/format/pack.js";
+import { fetchObjects, type ObjectSource, parsePack } from "../../../exporters/format/pack.js";
 import type { TreeRef } from "../../../exporters/format/tree.js";
 import { TreeReader } from "../../../exporters/format/tree-reader.js";
 import type { MissingObjects } from "../../api/files.js";
@@ -77,7 +77,21 @@ export class Remote {
   }
 
   async *#packs(digests: readonly Digest[], verify: boolean): AsyncGenerator<Buffer> {
-    for (const group of inGroups([...new Set(digests)], DIGESTS_PER_REQUEST)) yield* this.#fetch(group, verify);
+    for (const group of inGroups([...new Set(digests)], DIGESTS_PER_REQUEST)) {
+      for (const wanted = new Set(group); wanted.size > 0; ) {
+        const asked = wanted.size;
+        try {
+          for await (const pack of this.#fetch([...wanted], verify)) {
+            for (const { objects } of parsePack(pack)) for (const [digest] of objects) wanted.delete(digest);
+            yield pack;
+          }
+          break;
+        } catch (error) {
+          // A broken download is taken up where it broke, for as long as each attempt gets somewhere.
+          if (wanted.size === asked || !hasCode(error, "service_unreachable", "invalid_frame")) throw error;
+        }
+      }
+    }
   }
 
   async *#fetch(digests: Digest[], verify: boolean): AsyncGenerator<Buffer> {
