@@ -14,36 +14,36 @@ fi
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 unset "${!HANDOFF_@}"
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/handoff-dev/sqlite
-addon=node_modules/better-sqlite3/build/Release/better_sqlite3.node
+prebuilds=${XDG_CACHE_HOME:-$HOME/.cache}/handoff-dev/sqlite
 
 # Packing rebuilds dist/, which running tests may be using, so it happens in a copy.
 pack() {
   mkdir "$scratch/copy"
   (cd "$checkout" && git ls-files -z --cached --others --exclude-standard | tar --null -T - -cf -) | tar -xf - -C "$scratch/copy"
   ln -s "$checkout/node_modules" "$scratch/copy/node_modules"
-  (cd "$scratch/copy" && npm pack --silent --pack-destination "$scratch" >&2)
+  (cd "$scratch/copy" && npm pack --silent --pack-destination "$scratch" >/dev/null)
   echo "$scratch"/sandbox-handoff-*.tgz
 }
 
-loads_sqlite() {
-  node -e 'new (require("better-sqlite3"))(":memory:")' 2>/dev/null
-}
+# Compiling SQLite takes minutes. This keeps a project's build where the next install finds it as a prebuilt binary.
+keep_sqlite() (
+  cd "$1/node_modules/better-sqlite3"
+  name=$(node -p 'new (require("."))(":memory:"), `better-sqlite3-v${require("./package.json").version}-node-v${
+    process.versions.modules}-${process.platform}-${process.arch}`' 2>/dev/null) || return 0
+  mkdir -p "$prebuilds"
+  tar -czf "$prebuilds/$name.$$" build/Release/better_sqlite3.node
+  mv "$prebuilds/$name.$$" "$prebuilds/$name.tar.gz"
+)
 
-# Compiling SQLite takes minutes, so one build for each version and Node ABI is kept.
-provide_sqlite() {
-  local kept built
-  kept=$cache/$(node -p '[require("better-sqlite3/package.json").version, process.versions.modules, process.arch].join("-")').node
-  mkdir -p "$cache" "$(dirname $addon)"
-  for built in "$kept" "$checkout/$addon"; do
-    if [ -f "$built" ] && cp "$built" $addon && loads_sqlite; then return; fi
-  done
+install_package() {
   # Node's own headers, where it ships them, spare a download.
   local prefix
   prefix=$(node -p 'path.resolve(process.execPath, "../..")')
   [ ! -f "$prefix/include/node/node.h" ] || export npm_config_nodedir=$prefix
-  npm rebuild --silent better-sqlite3
-  cp $addon "$kept"
+  keep_sqlite "$checkout"
+  echo '{ "private": true }' >package.json
+  npm_config_better_sqlite3_local_prebuilds=$prebuilds npm install --loglevel error --no-audit --no-fund --prefer-offline "$package"
+  keep_sqlite .
 }
 
 main_job() {
@@ -81,10 +81,7 @@ for folder; do
     PATH=$(cd "$folder" && pwd):$PATH
     cd "$(mktemp -d "$scratch/user.XXXXXX")"
     echo "== Node $(node --version), from $package"
-    echo '{ "private": true }' >package.json
-    # npm still runs a git dependency's `prepare`, which is what --git is here to check.
-    npm_config_ignore_scripts=true npm install --silent --no-audit --no-fund --prefer-offline "$package"
-    provide_sqlite
+    install_package
     main_job
     library
     echo "== passed on Node $(node --version)"
