@@ -1,0 +1,38 @@
+// Runs seeds of the fault simulation: npm run simulate -- [--seeds N] [--first SEED] [--branches]
+// HANDOFF_TRACE_STEPS says how many of a failing seed's last steps to show.
+import { parseArgs } from "node:util";
+import { simulate } from "../test/simulation/simulation.js";
+
+const { values } = parseArgs({
+  options: {
+    seeds: { type: "string", default: "1000" },
+    first: { type: "string", default: "1" },
+    branches: { type: "boolean", default: false },
+  },
+});
+if (![values.seeds, values.first].every((value) => /^[1-9]\d{0,14}$/.test(value))) {
+  console.error("--seeds and --first must be whole numbers above 0");
+  process.exit(2);
+}
+
+const [seeds, first] = [Number(values.seeds), Number(values.first)];
+const reached = new Map<string, number>();
+const totals = { steps: 0, executions: 0, failed: [] as number[] };
+for (let done = 0; done < seeds; done++) {
+  try {
+    const { branches, steps, executions } = await simulate(first + done);
+    for (const branch of branches) reached.set(branch, (reached.get(branch) ?? 0) + 1);
+    totals.steps += steps;
+    totals.executions += executions;
+  } catch (error) {
+    totals.failed.push(first + done);
+    console.error(`${(error as Error).message}\n`);
+  }
+  if ((done + 1) % 100 === 0) console.error(`${done + 1} of ${seeds} seeds, ${totals.failed.length} failed`);
+}
+
+const { user, system } = process.cpuUsage();
+const time = { seconds: Math.round(process.uptime()), cpuSeconds: Math.round((user + system) / 1e6) };
+const branches = values.branches ? Object.fromEntries([...reached].sort()) : undefined;
+console.log(JSON.stringify({ first, seeds, ...totals, ...time, branches }, null, 2));
+process.exitCode = totals.failed.length > 0 ? 1 : 0;

@@ -1,0 +1,246 @@
+import assert from "node:assert/strict";
+import { labelled, sha256 } from "../../exporters/format/digest.js";
+import type { OperationInput } from "../../service/api/requests.js";
+import { reclaimOrphans, retireIdleSandboxes } from "../../service/sandboxes/cleanup.js";
+import type { Service } from "../../service/service.js";
+import { Dice } from "./dice.js";
+import { Mishaps } from "./mishaps.js";
+import { collect, fill, NO_WAIT, person, submit, upload } from "./people.js";
+import { SLOW } from "./provider.js";
+import { World } from "./world.js";
+
+const PATHS = ["a", "b", "d/c"];
+const MAX_STEPS = 500;
+const MAX_RE_EXECUTIONS = 3;
+
+export interface Outcome {
+  /** The contested branches that this seed reached. */
+  branches: Set<string>;
+  /** Equal for two runs that did the same things in the same order. */
+  fingerprint: string;
+  steps: number;
+  executions: number;
+}
+
+/** Runs one seed, and throws if a promise is broken. */
+export async function simulate(seed: number): Promise<Outcome> {
+  const dice = new Dice(seed);
+  try {
+    const limits = dice.chance(0.15) ? { sandboxesPerTenant: 2 } : {};
+    return await World.with(limits, (world) => new Simulation(world, dice).run());
+  } catch (error) {
+    const again = `npm run simulate -- --first ${seed} --seeds 1`;
+    throw new Error(`seed ${seed} (${again}): ${error.message}`, { cause: error.cause });
+  }
+}
+
+class Simulation {
+  readonly #workspaces: string[];
+  readonly #tasks: string[];
+  readonly #paths: string[];
+  readonly #submissions: ((service: Service) => Promise<unknown>)[] = [];
+  #made = 0;
+
+  constructor(
+    private readonly world: World,
+    private readonly dice: Dice,
+  ) {
+    this.#workspaces = dice.chance(0.15) ? ["w1", "w2"] : ["w1"];
+    this.#tasks = ["t1", "t2", "t3"].slice(0, dice.pick([1, 2, 3, 3]));
+    this.#paths = PATHS.slice(0, dice.pick([1, 1, 3]));
+  }
+
+  async run(): Promise<Outcome> {
+    const { world, dice } = this;
+    for (const name of this.#workspaces) {
+      const retention = { keepVersions: dice.pick([1, 2]) };
+      if (dice.chance(0.5)) await world.ask(({ workspaces }) => workspaces.put(person("owner"), name, { retention }));
+      await fill(world, name, { a: "first a", "d/kept": "kept" });
+    }
+    for (let more = dice.pick([1, 1, 1, 2]); more > 0; more--) await world.start();
+    world.provider.previews = dice.chance(0.5);
+
+    await this.#storm();
+    await this.#calm();
+
+    const { branches, runs } = world.checker;
+    for (const { state } of world.query("select distinct state from operations")) branches.add(`ended ${state}`);
+    for (const { kind, action } of world.query(
+      "select kind, action from holds join resolutions on digest = holdDigest",
+    )) {
+      branches.add(`${kind} ended by ${action}`);
+    }
+    const fingerprint = sha256(world.trace.join("\n"));
+    return { branches, fingerprint, steps: world.trace.length, executions: runs.length };
+  }
+
+  async #storm() {
+    const { world, dice } = this;
+    const mishaps = new Mishaps(world, dice);
+    const requests = dice.some([
+      [1, () => this.#cancel()],
+      [2, () => this.#release()],
+      [3, () => this.#ask("collects", collect)],
+      [2, () => this.#chore()],
+      [1, () => this.#submissions.length > 0 && this.#ask("submits again", dice.pick(this.#submissions))],
+    ]);
+    const eagerness = dice.pick([0.02, 0.05, 0.3]);
+    let toSubmit = dice.pick([2, 3, 4, 5]);
+    for (let steps = 0; steps < MAX_STEPS; steps++) {
+      const idle = mishaps.runnable().length === 0;
+      if (toSubmit > 0 && dice.chance(idle ? 0.5 : eagerness)) {
+        toSubmit--;
+        this.#submit();
+      }
+      if (dice.chance(idle ? 0.15 : 0.03)) dice.weighted(requests)?.();
+      if (dice.chance(idle ? 0.4 : 0.05)) this.#decide();
+      await mishaps.happen();
+      if (dice.chance(idle ? 1 : 0.1)) await dice.pick(world.instances).takeDueWork();
+      await world.scheduler.quiet();
+      if (await mishaps.step()) continue;
+      const open = world.query("select id from operations where open = 1");
+      if (toSubmit === 0 && open.length === 0 && world.scheduler.pending.length === 0) break;
+      mishaps.letTimePass();
+    }
+    mishaps.end();
+  }
+
+  /** Once the faults stop, only work that a provider lost may need giving up. */
+  async #calm() {
+    const { world, dice } = this;
+    const looked = new Set<string>();
+    for (;;) {
+      await world.rest();
+      const [hold] = this.#holds();
+      if (!hold) break;
+      const { kind, digest, sandboxId, operationId } = hold;
+      if (kind === "conflict" || looked.has(digest)) {
+        const suffered = world.provider.boxes.get(sandboxId)?.suffered;
+        const ran = world.checker.runsOf(operationId).length > 0;
+        const lost = suffered?.has("loss") || suffered?.has("rollback") || (suffered?.has("stop") && !ran);
+        assert.ok(kind === "conflict" || lost, `${kind} on ${operationId} outlasts a recovery, and nothing was lost`);
+        this.#resolve(hold, dice.pick(kind === "conflict" ? ["merge", "abandon"] : ["re-execute", "abandon"]));
+      } else {
+        looked.add(digest);
+        this.#resolve(hold, "recover");
+      }
+    }
+    for (const call of world.provider.sent) {
+      const harmful = /prepare|restore|launch/.test((call.request.header as { call: string }).call);
+      if (harmful && call.box.presence === "running") await world.replay(call);
+    }
+    // A collection that crashed halfway must have left nothing that misleads the next.
+    if (world.trace.some((step) => step.includes("gc.mark"))) await world.ask(collect);
+    await world.windDown();
+  }
+
+  #ask(what: string, request: (service: Service) => Promise<unknown>) {
+    const instance = this.dice.pick(this.world.instances);
+    this.world.trace.push(`someone ${what} at ${instance.name}`);
+    instance.begin(`request ${++this.#made}`, request);
+  }
+
+  #submit() {
+    const { world, dice } = this;
+    const workspace = dice.pick(this.#workspaces);
+    const word = `n${++this.#made}`;
+    const path = dice.chance(0.8) ? dice.pick(this.#paths) : word;
+    // Some bytes come back, so that packs are reused while they are being collected.
+    const content = dice.chance(0.3) ? dice.pick(["first a", "common"]) : `written by ${word}`;
+    const head = world.checker.history(workspace).length - 1;
+    const script = `echo ${word} > ${path}; echo ${word} > out-${word}; echo said ${word}; exit ${dice.pick([0, 0, 3])}`;
+    const action = dice.weighted<object>([
+      [10, { kind: "write", path, content, overwrite: dice.chance(0.9) }],
+      [1, { kind: "delete", path: dice.pick(PATHS) }],
+      [1, { kind: "move", source: "a", destination: word }],
+      [2, { kind: "import", baseVersion: head }],
+      [1, { kind: "revert", version: 1 + dice.below(head) }],
+      [
+        4,
+        {
+          kind: "exec",
+          command: ["sh", "-c", script],
+          env: dice.chance(0.7) ? { [SLOW]: word } : {},
+          outputs: dice.chance(0.5) ? [{ path: `out-${word}` }] : [],
+          onFailure: dice.pick(["salvage", "keep"]),
+        },
+      ],
+    ]);
+    const request = { ...action, task: dice.pick(this.#tasks), requireApproval: dice.chance(0.12) } as OperationInput;
+    const submission = async (service: Service) => {
+      const tree = request.kind === "import" && { tree: await upload(world, service, { [path]: content }) };
+      await submit(service, workspace, { ...request, ...tree }, word);
+    };
+    this.#submissions.push(submission);
+    this.#ask(`submits a ${request.kind} to ${workspace} ${request.task}`, submission);
+  }
+
+  #cancel() {
+    const row = this.dice.pick(this.world.query("select id from operations where open = 1 order by id"));
+    if (!row) return;
+    this.#ask("cancels", (service) =>
+      service.operations.cancel(person("agent"), row.id).finally(() => {
+        // In place of the timer by which other processes hear of it.
+        for (const { service } of this.world.instances) service.context.ledger.changes.notify([], [row.id]);
+      }),
+    );
+  }
+
+  #release() {
+    const { dice } = this;
+    const row = dice.pick(this.world.query("select id, environment from sandboxes where open = 1 order by id"));
+    if (!row) return;
+    const to = dice.chance(0.5) ? undefined : row.environment === "local" ? "other" : "local";
+    const who = person("operator");
+    if (dice.chance(0.6)) this.#ask("replaces", ({ sandboxes }) => sandboxes.replace(who, row.id, NO_WAIT));
+    else this.#ask("drains", ({ sandboxes }) => sandboxes.drain(who, row.environment, { to, dryRun: false }, NO_WAIT));
+  }
+
+  #chore() {
+    const chore = this.dice.pick([
+      ({ context }) => context.journal.flushAll(),
+      ({ context }) => retireIdleSandboxes(context),
+      ({ context }) => reclaimOrphans(context, new AbortController().signal),
+    ]);
+    this.#ask("does upkeep", chore);
+  }
+
+  #holds() {
+    return this.world.query("select * from holds where open = 1 order by id");
+  }
+
+  /** One or two people act on a hold or an approval, neither knowing of the other. */
+  #decide() {
+    const { world, dice } = this;
+    const hold = dice.pick(this.#holds());
+    const asking = dice.pick(
+      world.query("select id, operationDigest from operations where state = 'awaiting_approval' order by id"),
+    );
+    for (let people = dice.pick([1, 2]); people > 0; people--) {
+      if (hold && dice.chance(0.6)) {
+        const mend = hold.kind === "conflict" ? "merge" : "recover";
+        this.#resolve(hold, dice.pick([mend, mend, mend, "re-execute", "abandon"]));
+      }
+      if (!asking) continue;
+      const [who, digest] = [person("approver"), labelled(asking.operationDigest)];
+      if (dice.chance(0.85)) this.#ask("approves", ({ operations }) => operations.approve(who, asking.id, { digest }));
+      else this.#ask("rejects", ({ operations }) => operations.reject(who, asking.id, {}));
+    }
+  }
+
+  #resolve({ digest, operationId: id, body, kind }: Record<string, string>, action: string) {
+    const { world, dice } = this;
+    const who = person(`operator${++this.#made}`);
+    const hold = labelled(digest);
+    const paths = [...PATHS, ...JSON.parse(body).conflicts.map(({ path }) => path)];
+    const choices = Object.fromEntries(paths.map((path) => [path, dice.pick(["operation", "head"] as const)]));
+    world.checker.choices.set(who.name, choices);
+    const repeated = world.query("select id from operations where state = 'superseded'").length;
+    this.#ask(`asks to ${action} ${kind}`, ({ holds }) => {
+      if (action === "recover") return holds.recover(who, id, { hold }, NO_WAIT);
+      if (action === "merge") return holds.merge(who, id, { hold, choices });
+      if (action === "abandon" || repeated >= MAX_RE_EXECUTIONS) return holds.abandon(who, id, { hold });
+      return holds.reExecute(who, id, { hold, acknowledgeRepeatedEffects: true });
+    });
+  }
+}
