@@ -5,7 +5,20 @@ const SEEDS = 200;
 const PATIENTLY = { timeout: 900_000 };
 
 /** Without these the seeds could pass by never reaching anything that is contested. */
-const CONTESTED = ["BRANCHES"];
+const CONTESTED = [
+  ...["cancelled", "completed", "expired", "failed", "rejected", "stale"].map((state) => `ended ${state}`),
+  ...["conflict ended by merge", "conflict ended by re-execute", "merged"],
+  ...["export_failed ended by recover", "export_failed ended by abandon", "unexported work given up"],
+  ...["outcome_unknown ended by recover", "outcome_unknown ended by re-execute", "artifact_lost ended by re-execute"],
+  // A worker woke after its lease had passed to another.
+  ...["operation.start", "operation.ended", "operation.commit", "sandbox.condemn"].map((at) => `${at}: lease_lost`),
+  // A resolution lost a race.
+  ...["hold.abandon", "hold.re-execute", "operation.commit"].map((at) => `${at}: already_resolved`),
+  // A late call reached a sandbox that had moved on, been restarted or been rolled back.
+  ...["prepare: fenced", "prepare: claimed", "restore: fenced", "launch: unknown", "cancel: withdrawn"],
+  ...["pack.publish: pack_collected", "operation.commit: pack_collected", "result pruned"],
+  ...["error: store_corrupt", "error: provider_busy", "error: sandbox_gone", "orphan reclaimed"],
+];
 
 test(`no promise is broken in ${SEEDS} seeds, which reach every contested branch`, PATIENTLY, async () => {
   const reached = new Set<string>();
