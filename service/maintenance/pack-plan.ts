@@ -71,14 +71,16 @@ export async function surveyPacks(ledger: Ledger, rows: PackRow[], { needed, req
 }
 
 /**
- * The packs to replace, among live ones that hold something needed. With `purge`, one unneeded object is enough.
- * What replaces them is full packs and at most one small one, so a second collection finds nothing to do.
+ * The packs to replace, among live ones that hold something needed. One unneeded object is enough for a small pack, and
+ * with `purge` for any. What replaces them is full packs and at most one small one, so a second collection does nothing.
  */
 export function worthRewriting(packs: Usage[], purge: boolean): Usage[] {
-  const isWasteful = (pack: Usage): boolean =>
-    pack.damaged || pack.keptBytes < pack.bytes * WORTH_KEEPING_SHARE || (purge && pack.neededObjects < pack.objects);
   const isSmall = ({ keptBytes, keptObjects }: Usage): boolean =>
     keptBytes < PACK_BYTES * SMALL_SHARE && keptObjects < PACK_OBJECTS * SMALL_SHARE;
+  const isWasteful = (pack: Usage): boolean =>
+    pack.damaged ||
+    pack.keptBytes < pack.bytes * WORTH_KEEPING_SHARE ||
+    ((purge || isSmall(pack)) && pack.neededObjects < pack.objects);
   const chosen = packs.filter((pack) => !pack.lastHope && (isWasteful(pack) || isSmall(pack)));
   return chosen.filter(({ keptObjects }) => keptObjects > 0).length > 1 ? chosen : chosen.filter(isWasteful);
 }

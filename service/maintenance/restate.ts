@@ -7,10 +7,7 @@ import { lockWorkspace } from "../workspaces/rows.js";
 /** Journals all that the ledger knows of a workspace, so that a rebuild needs none of its earlier records. */
 export async function restate(tx: Tx, workspaceId: string): Promise<void> {
   const { db } = tx;
-  if (workspaceId === NO_WORKSPACE) {
-    const workspaces = await db.selectFrom("tombstones").selectAll().orderBy("id").execute();
-    return tx.record(NO_WORKSPACE, { type: "tombstone", workspaces, keyIds: [] });
-  }
+  if (workspaceId === NO_WORKSPACE) return restateDeletions(tx);
   const workspace = await lockWorkspace(tx, workspaceId);
   if (!workspace) return;
   tx.record(workspaceId, { type: "workspace", workspace });
@@ -38,4 +35,18 @@ export async function restate(tx: Tx, workspaceId: string): Promise<void> {
   }
   const checks = db.selectFrom("checks").selectAll().where("workspaceId", "=", workspaceId);
   for (const check of await checks.orderBy("id").execute()) tx.record(workspaceId, { type: "check", check });
+}
+
+async function restateDeletions(tx: Tx): Promise<void> {
+  const { db } = tx;
+  const workspaces = await db.selectFrom("tombstones").selectAll().orderBy("id").execute();
+  tx.record(NO_WORKSPACE, { type: "tombstone", workspaces, keyIds: [] });
+  const used = db.selectFrom("journal").select("seq").where("erasedAt", "is", null).where("seq", ">", 0);
+  const records: number[] = [];
+  let next = 1;
+  for (const { seq } of await used.orderBy("seq").execute()) {
+    while (next < seq) records.push(next++);
+    next++;
+  }
+  tx.record(NO_WORKSPACE, { type: "void", records });
 }
