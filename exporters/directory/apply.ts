@@ -49,7 +49,7 @@ export async function applyBatch(root: string, batch: Batch, options: { cache?: 
 }
 
 /** Beside the file, so the rename cannot cross a mount; the same each time, so a later attempt takes it over. */
-function stagedPath(path: string): string {
+export function stagedPath(path: string): string {
   return joinPath(parentOf(path), `.handoff-${sha256(baseName(path)).slice(0, 16)}.part`);
 }
 

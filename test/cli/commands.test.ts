@@ -1,9 +1,9 @@
-import { readFileSync } from "node:fs";
+import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { CLI, installCli, launch, tempFolder } from "../support/cli.js";
 import { hasPrograms } from "../support/servers.js";
-import { seededBytes, writeFiles } from "../support/trees.js";
+import { seededBytes, snapshot, writeFiles } from "../support/trees.js";
 
 const W = ["-w", "w"];
 const paths = ({ items }) => items.map(({ path }) => path);
@@ -105,6 +105,28 @@ test("pull refuses to lose an edit, and a conflicting push is merged or abandone
   expect((await cli.json(["merge", second.id, "--choose", "a=head"])).state).toBe("completed");
   expect(await cli.json(["pull", folder, ...W])).toMatchObject({ written: 1 });
   expect(readFileSync(join(folder, "a"), "utf8")).toBe("theirs");
+});
+
+test("cat and pull deliver no byte of a file whose last chunk has rotted", async () => {
+  const cli = installCli();
+  const content = seededBytes(1, 5 << 20);
+  await cli.run(["push", tempFolder({ big: content }), ...W]);
+  const store = join(cli.env.HANDOFF_HOME, "store");
+  for (const [path, { type }] of Object.entries(snapshot(store))) {
+    const bytes = type === "file" ? readFileSync(join(store, path)) : Buffer.alloc(0);
+    const at = bytes.indexOf(content.subarray(-64));
+    if (at < 0) continue;
+    bytes[at] ^= 1;
+    rmSync(join(store, path));
+    writeFiles(store, { [path]: bytes });
+  }
+  const folder = tempFolder();
+  expect(await cli.json(["pull", folder, ...W], { status: 1 })).toMatchObject({ code: "content_corrupt" });
+  expect(snapshot(folder)).toEqual({});
+  expect(await cli.run(["cat", "big", ...W], { status: 1 })).toMatchObject({
+    stdout: "",
+    stderr: expect.stringContaining("content_corrupt"),
+  });
 });
 
 test("an operator drains, maintains and deletes", async () => {

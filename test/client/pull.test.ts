@@ -137,10 +137,16 @@ test("names that differ only in case are named", async () => {
 test("an interrupted pull is finished by the next, even after the head has moved", async () => {
   const world = await synced({ "d/a": "1" });
   await world.publish(write({ "d/a": "2", "d/big": seededBytes(1, 20 << 20) }));
+  const asKilled = tempFolder();
   const onProgress = () => {
-    if (world.read("d/a") === "2") throw new Error("interrupted");
+    if (world.read("d/a") !== "2") return;
+    fs.cpSync(world.mine, asKilled, { recursive: true });
+    throw new Error("interrupted");
   };
   await expect(world.client.pull(world.mine, W, { onProgress })).rejects.toThrow("interrupted");
+  expect(fs.readdirSync(join(world.mine, "d"))).toEqual(["a"]);
+  // A killed process has no chance to tidy up.
+  fs.cpSync(asKilled, world.mine, { recursive: true });
   expect(fs.readdirSync(join(world.mine, "d")).join()).toMatch(/^\.handoff-\w+\.part,a$/);
   expect((await world.client.previewPush(world.mine, "w")).added).toEqual([]);
   await world.publish(swap("d/big", { "d/a": "3" }));

@@ -135,13 +135,16 @@ test("a push heals what a check found missing", async () => {
 
 test("a pruned base is named, and a workspace made anew is not mistaken for the old one", async () => {
   const { client, put, head } = await startWorld();
-  await put("a", "1");
-  const folder = tempFolder();
+  const [pushed, folder] = [tempFolder({ a: "1" }), tempFolder()];
+  await client.push(pushed, "w");
   await client.pull(folder, { workspace: "w" });
   await put("a", "2");
   await client.workspaces.set("w", { retention: { keepVersions: 1 } });
   await client.maintenance.gc();
-  await expect(client.push(folder, "w")).rejects.toMatchObject({ code: "base_pruned" });
+  for (const stale of [pushed, folder])
+    await expect(client.push(stale, "w")).rejects.toMatchObject({ code: "base_pruned" });
+  await client.pull(pushed, { workspace: "w" }, { overwrite: true });
+  expect(await client.push(pushed, "w")).toMatchObject(completed);
   await client.workspaces.delete("w");
   expect(await client.push(folder, "w")).toMatchObject(completed);
   expect(await head()).toEqual({ a: "1" });

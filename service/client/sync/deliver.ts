@@ -1,5 +1,5 @@
 import { lstatSync, type Stats } from "node:fs";
-import { applyBatch } from "../../../exporters/directory/apply.js";
+import { applyBatch, stagedPath } from "../../../exporters/directory/apply.js";
 import { batchesFor } from "../../../exporters/directory/plan.js";
 import type { Step } from "../../../exporters/directory/steps.js";
 import { HandoffError } from "../../../exporters/format/errors.js";
@@ -38,9 +38,19 @@ export async function deliver(
       onBytes(bytes);
       next = await coming;
     }
+  } catch (error) {
+    // Best effort, since the next pull clears these away too.
+    await discardStaged(folder.root, changes).catch(() => {});
+    throw error;
   } finally {
     await batches.return(undefined);
   }
+}
+
+function discardStaged(root: string, changes: Change[][]): Promise<void> {
+  const large = changes.flat().filter(({ after }) => after?.type === "file" && after.chunks);
+  const steps = large.map(({ path }): Step => ({ op: "remove", path: stagedPath(path) }));
+  return applyBatch(root, { steps, pack: Buffer.alloc(0) });
 }
 
 /** A download can take minutes, and people keep typing. */
