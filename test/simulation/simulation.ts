@@ -129,6 +129,7 @@ class Simulation {
       const harmful = /prepare|restore|launch/.test((call.request.header as { call: string }).call);
       if (harmful && call.box.presence === "running") await world.replay(call);
     }
+    await world.sendRecords();
     // A collection that crashed halfway must have left nothing that misleads the next.
     if (world.trace.some((step) => step.includes("gc.mark"))) await world.ask(collect);
     await world.windDown();

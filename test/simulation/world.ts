@@ -160,6 +160,15 @@ export class World {
     return answer;
   }
 
+  /** As upkeep does. An attempt that meets a damaged record only clears the way for the next. */
+  async sendRecords() {
+    for (let attempts = 0; this.query("select seq from journal where body is not null").length > 0; attempts++) {
+      assert.ok(attempts < 5, "records are never sent");
+      this.instances[0].begin("upkeep", ({ context }) => context.journal.flushAll());
+      await this.work();
+    }
+  }
+
   /** With no fault left, every sandbox is released without loss, and all that was promised is in the store. */
   async windDown() {
     assert.deepEqual(this.query("select id, state from operations where open = 1"), [], "operations never ended");
@@ -171,11 +180,10 @@ export class World {
       await this.rest();
       this.checker.reached("orphan reclaimed");
     }
-    await this.ask(({ context }) => context.journal.flushAll());
+    await this.sendRecords();
     if (this.checker.mayLackRecords) await this.ask(({ context }) => maintenanceOf(context).scrub({ sample: 1 }));
     assert.deepEqual(this.provider.list(), [], "sandboxes are orphaned");
     assert.deepEqual(this.query("select id, phase from sandboxes where open = 1"), [], "sandboxes were never closed");
-    assert.deepEqual(this.query("select seq from journal where body is not null"), [], "records were never sent");
     await this.checker.audit();
   }
 
