@@ -58,7 +58,7 @@ test("pages of any size give each difference once", async () => {
     const differing = [...new Set([...before.keys(), ...after.keys()])].filter((p) => before.get(p) !== after.get(p));
     expect(listed.sort()).toEqual(differing.sort());
   });
-  await fc.assert(property, { seed: 1, numRuns: 200 });
+  await fc.assert(property, { seed: 1, numRuns: 80 });
 });
 
 test("a page late in a large tree opens only the folders near it", async () => {

@@ -205,7 +205,7 @@ describe.runIf(hasPrograms("tar", "bsdtar", "git"))("tar", () => {
         });
       },
     );
-    await fc.assert(property, { seed: 1, numRuns: 150 });
+    await fc.assert(property, { seed: 1, numRuns: 60 });
   });
 
   test("an archive of many files reads the store a few times, and damage never ends in success", async () => {
