@@ -47,6 +47,11 @@ export class Files {
     return this.#api.send("GET", routeOf(source) + fileRoute(path), { signal }, (reply) => collect(verified(reply)));
   }
 
+  /** A file of any size, as it arrives. The stream throws at its end unless the whole was verified. */
+  async stream(source: Source, path: string, { signal }: Abortable = {}): Promise<AsyncIterable<Uint8Array>> {
+    return this.#api.send("GET", routeOf(source) + fileRoute(path), { signal }, async (reply) => verified(reply));
+  }
+
   /** Saves a file of any size. `destination` appears, or is replaced, only once its bytes are verified. */
   async download(source: Source, path: string, destination: string, { signal }: Abortable = {}): Promise<void> {
     const { saveWhole } = await import("./save.js");

@@ -69,7 +69,7 @@ function mediaTypeOf(name: string): string {
   return type.startsWith("text/") ? `${type}; charset=utf-8` : type;
 }
 
-function disposition(how: "inline" | "attachment", name: string): string {
+export function disposition(how: "inline" | "attachment", name: string): string {
   const encoded = encodeURIComponent(name).replace(/['()*]/g, (mark) => `%${mark.charCodeAt(0).toString(16)}`);
   return `${how}; filename="${name.replace(/[^\w .,+=@()-]/g, "_")}"; filename*=UTF-8''${encoded}`;
 }

@@ -4,6 +4,7 @@ import { type AddressInfo, isIPv6 } from "node:net";
 import { getRequestListener } from "@hono/node-server";
 import { HandoffError, messageOf } from "../../exporters/format/errors.js";
 import { createFirstKey } from "../keys/keys.js";
+import { sharedSecret } from "../keys/shared-secret.js";
 import type { Service } from "../service.js";
 import { type App, createApp } from "./app.js";
 import { assertSafeToExpose } from "./exposure.js";
@@ -37,10 +38,23 @@ const SERVER_OPTIONS = {
   maxHeaderSize: 80 * 1024,
 };
 
-/** Serves the API. `firstKey` is an administrator's key, made by the first `serve` of a ledger and shown only then. */
+/** Serves the API and the console. `firstKey` is an administrator's key, made and shown by a ledger's first `serve`. */
 export async function serve(service: Service, address: Address): Promise<Listening & { firstKey?: string }> {
   await assertSafeToExpose(service.context, address.host);
-  const listening = await listen(address, (closing) => createApp(service, { closing }));
+  const { context } = service;
+  const { createConsole } = await import("../console/app.js");
+  const listening = await listen(address, (closing) => {
+    const app = createApp(service, { closing });
+    const pages = createConsole({
+      api: app.fetch,
+      secret: () => sharedSecret(context, "session"),
+      now: () => context.now(),
+      publicUrl: context.config.publicUrl,
+      closing,
+      onFault: (error) => context.log.error({ error }, "console failed"),
+    });
+    return app.route("/", pages);
+  });
   try {
     // After listening, so that a port in use does not waste the only showing.
     return { ...listening, firstKey: await createFirstKey(service.context) };

@@ -1,5 +1,6 @@
-import { createHmac, randomBytes, timingSafeEqual } from "node:crypto";
+import { createHmac, timingSafeEqual } from "node:crypto";
 import type { Context } from "../context.js";
+import { sharedSecret } from "./shared-secret.js";
 
 /** The one file that a link opens. */
 export interface Grant {
@@ -14,27 +15,9 @@ export interface Grant {
   expiresAtMs: number;
 }
 
-const SECRET_NAME = "linkSecret";
-
-/** In the ledger, so that any API process can open any other's links. */
-async function secretOf({ ledger }: Context): Promise<string> {
-  const query = ledger.db.selectFrom("meta").select("value").where("key", "=", SECRET_NAME);
-  const stored = await query.executeTakeFirst();
-  if (stored) return stored.value;
-  const made = { key: SECRET_NAME, value: randomBytes(32).toString("hex") };
-  await ledger.write("link.secret", ({ db }) =>
-    db
-      .insertInto("meta")
-      .values(made)
-      .onConflict((conflict) => conflict.doNothing())
-      .execute(),
-  );
-  return (await query.executeTakeFirstOrThrow()).value;
-}
-
 // The signature is hex so that the token never ends in a mark that a chat program would take for punctuation.
 async function signed(context: Context, payload: string): Promise<string> {
-  const signature = createHmac("sha256", await secretOf(context)).update(payload);
+  const signature = createHmac("sha256", await sharedSecret(context, "link")).update(payload);
   return `${payload}.${signature.digest("hex")}`;
 }
 

@@ -44,7 +44,7 @@ export function addServing(commands: Commands): void {
       const signalled = untilSignalled(session);
       if (worker) await service.startWorker({ concurrency });
       await session.print({ url, key: firstKey ?? null }, () => [
-        `Handoff is serving its API and console at ${url}`,
+        `Handoff is serving its API at ${url} and its console at ${url}/console`,
         ...(firstKey ? ["The first operator key is shown only this once:"] : []),
         `  export HANDOFF_URL=${url}${firstKey ? ` HANDOFF_API_KEY=${firstKey}` : ""}`,
       ]);

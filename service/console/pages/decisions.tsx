@@ -1,0 +1,165 @@
+import type { Child } from "hono/jsx";
+import type { JSX } from "hono/jsx/jsx-runtime";
+import { HandoffError } from "../../../exporters/format/errors.js";
+import type { Hold, Operation, ResolutionAction } from "../../api/operation.js";
+import { AGENTS, OPERATORS } from "../../http/route.js";
+import { operationHref } from "../links.js";
+import { Button, Facts, Form, listOf, OperationLink, Place } from "../parts/elements.js";
+import { meaningOf } from "../parts/hold.js";
+import { Heading, page } from "../parts/layout.js";
+import { Icon, Notice } from "../parts/status.js";
+import { Code, Digest, Request, Words } from "../parts/text.js";
+import { assertRole, type Call, field, type Routes } from "../visit.js";
+
+/** Each passes on what its form carried, never what is current: the API refuses a decision about something else. */
+const DECISIONS: Record<string, (c: Call, id: string) => Promise<Operation>> = {
+  approve: (c, id) => c.var.client.operations.approve(id, { digest: field(c, "digest") ?? "" }),
+  reject: (c, id) => c.var.client.operations.reject(id, { reason: field(c, "reason") }),
+  cancel: (c, id) => c.var.client.operations.cancel(id),
+  check: (c, id) => c.var.client.operations.check(id),
+  review: (c, id) =>
+    c.var.client.operations.review(id, {
+      verdict: field(c, "verdict") as "accept" | "decline",
+      treeDigest: field(c, "treeDigest") ?? "",
+      note: field(c, "note"),
+    }),
+  recover: (c, id) => c.var.client.holds.recover(id, { hold: field(c, "hold") ?? "" }),
+  abandon: (c, id) => c.var.client.holds.abandon(id, { hold: field(c, "hold") ?? "" }),
+  "re-execute": (c, id) => {
+    if (field(c, "acknowledge") !== "yes") {
+      throw new HandoffError("invalid_request", "nothing ran; to re-execute, acknowledge that effects may repeat");
+    }
+    return c.var.client.holds.reExecute(id, { hold: field(c, "hold") ?? "", acknowledgeRepeatedEffects: true });
+  },
+};
+
+export function addDecisions(routes: Routes): void {
+  for (const [verb, decide] of Object.entries(DECISIONS)) {
+    routes.post(`/operations/:id/${verb}`, async (c) => {
+      const { id } = await decide(c, c.req.param("id"));
+      return c.redirect(operationHref(id), 303);
+    });
+  }
+
+  routes.get("/operations/:id/cancel", async (c) => {
+    assertRole(c, AGENTS);
+    const operation = await c.var.client.operations.get(c.req.param("id"));
+    return confirmation(c, operation, "Cancel this operation?", <Cancel operation={operation} />);
+  });
+
+  routes.get("/operations/:id/abandon", async (c) => {
+    const held = await heldFor(c, c.req.param("id"), "abandon");
+    return confirmation(c, held.operation, "Abandon this result?", <Abandon {...held} />);
+  });
+
+  routes.get("/operations/:id/re-execute", async (c) => {
+    const held = await heldFor(c, c.req.param("id"), "re-execute");
+    return confirmation(c, held.operation, "Run this a second time?", <ReExecute {...held} />);
+  });
+}
+
+export interface Held {
+  operation: Operation;
+  hold: Hold;
+}
+
+export async function heldFor(c: Call, id: string, action: ResolutionAction): Promise<Held> {
+  assertRole(c, OPERATORS);
+  const operation = await c.var.client.operations.get(id);
+  const { hold, state } = operation;
+  if (!hold) throw new HandoffError("not_held", `${id} is ${state}, and has no open hold`);
+  if (!hold.allowed.includes(action))
+    throw new HandoffError("not_allowed", `a hold of the kind ${hold.kind} does not allow ${action}`);
+  return { operation, hold };
+}
+
+function confirmation(c: Call, { id }: Operation, title: string, form: Child): Response | Promise<Response> {
+  return page(
+    c,
+    { title, area: "Operations", narrow: true },
+    <>
+      <Heading title={title} trail={[<OperationLink id={id} />]} />
+      {form}
+    </>,
+  );
+}
+
+function subjectOf({ request, workspace, task }: Operation): Record<string, Child> {
+  return { Action: <Request request={request} />, Workspace: <Place workspace={workspace} task={task} /> };
+}
+
+function fateOfSandbox({ kind }: Hold): string {
+  return kind === "conflict"
+    ? "Its stored result stays readable as salvage."
+    : "Its sandbox is destroyed, after one attempt to store what is in it as salvage. That may be the only copy.";
+}
+
+function Confirm({ id, children }: { id: string; children: Child }): JSX.Element {
+  return (
+    <div class="actions">
+      <Button to={operationHref(id)}>Go back</Button>
+      <button type="submit" class="button danger">
+        {children}
+      </button>
+    </div>
+  );
+}
+
+function Cancel({ operation }: { operation: Operation }): JSX.Element {
+  return (
+    <Form action={operationHref(operation.id, "cancel")} class="card stack">
+      <Facts of={subjectOf(operation)} />
+      <p>If it has not started, it never will. If it is running, it is killed, and the files it left are stored.</p>
+      <Confirm id={operation.id}>Cancel the operation</Confirm>
+    </Form>
+  );
+}
+
+function Abandon({ operation, hold }: Held): JSX.Element {
+  return (
+    <Form action={operationHref(operation.id, "abandon")} carries={{ hold: hold.digest }} class="card stack">
+      <Facts of={{ ...subjectOf(operation), Known: meaningOf(hold), Hold: <Digest value={hold.digest} /> }} />
+      <Notice tone="warn">
+        <strong>Its changes never reach the workspace.</strong> {fateOfSandbox(hold)} Nothing that it did outside the
+        workspace is undone.
+      </Notice>
+      <Confirm id={operation.id}>Abandon</Confirm>
+    </Form>
+  );
+}
+
+function ReExecute({ operation, hold }: Held): JSX.Element {
+  const { id, request, effect, binding } = operation;
+  const exec = request.kind === "exec" ? request : undefined;
+  const facts = {
+    ...subjectOf(operation),
+    Environment: binding?.environment && <Code value={String(binding.environment.name)} />,
+    Folder: exec && exec.cwd !== "." && <Code value={exec.cwd} />,
+    Variables: listOf(Object.entries(exec?.env ?? {}), ([name, value]) => <Words words={[`${name}=${value}`]} />),
+    Secrets: exec && (listOf(exec.secrets, (name) => <Code value={name} />) ?? "None"),
+    Hold: <Digest value={hold.digest} />,
+  };
+  return (
+    <Form action={operationHref(id, "re-execute")} carries={{ hold: hold.digest }} class="card stack hazard">
+      <Notice tone="bad">
+        <strong>{effect === "occurred" ? "It has already run once." : "It may already have run."}</strong> Anything it
+        does outside the workspace, such as a deployment, a payment or a message,{" "}
+        {effect === "occurred" ? "will" : "may"} happen twice.
+      </Notice>
+      <h2>What may repeat</h2>
+      <Facts of={facts} />
+      <p class="quiet">
+        It runs as a new operation, and needs a new approval if the first did. {fateOfSandbox(hold)}
+        {hold.allowed.includes("recover") && " Recover first if you have not: that never runs anything."}
+      </p>
+      <label class="inline acknowledge">
+        <input type="checkbox" name="acknowledge" value="yes" required /> I understand that its effects may happen
+        twice.
+      </label>
+      <Confirm id={id}>
+        <Icon shape="warn" />
+        Re-execute
+      </Confirm>
+    </Form>
+  );
+}

@@ -1,0 +1,163 @@
+import type { Child } from "hono/jsx";
+import type { JSX } from "hono/jsx/jsx-runtime";
+import type { Operation } from "../../api/operation.js";
+import { hasEnded } from "../../api/states.js";
+import { AGENTS } from "../../http/route.js";
+import { attachment } from "../attachment.js";
+import { href, operationHref, treeHref } from "../links.js";
+import { Answers } from "../parts/answers.js";
+import { ApprovalPanel } from "../parts/approval.js";
+import { Diff, FILES_PER_PAGE } from "../parts/diff.js";
+import { Button, Facts, listOf, OperationLink, Place, Section, VersionLink } from "../parts/elements.js";
+import { HoldPanel } from "../parts/hold.js";
+import { Heading, page } from "../parts/layout.js";
+import { Log, tailOf, UNREAD } from "../parts/log.js";
+import { Cause, Notice, Refused, StateBadge, toneOf } from "../parts/status.js";
+import { Request, Text, Time } from "../parts/text.js";
+import { Timeline } from "../parts/timeline.js";
+import { attempt, type Call, feedCursor, query, type Routes, useMay } from "../visit.js";
+
+const MAX_EVENTS = 1000;
+const EFFECTS = { none: "None", possible: "Possible", occurred: "Occurred" };
+
+export function addOperation(routes: Routes): void {
+  routes.get("/operations/:id", (c) => operationPage(c, c.req.param("id")));
+
+  routes.get("/operations/:id/log", async (c) => {
+    const id = c.req.param("id");
+    const offsets = { stdout: Number(query(c, "stdout") ?? 0), stderr: Number(query(c, "stderr") ?? 0) };
+    return c.html(<Log id={id} tail={await tailOf(c.var.client, id, offsets)} />);
+  });
+
+  routes.get("/operations/:id/log/:stream{(?:stdout|stderr)}", async (c) => {
+    const { id } = await c.var.client.operations.get(c.req.param("id"));
+    const wanted = c.req.param("stream");
+    async function* printed(): AsyncGenerator<Uint8Array> {
+      for await (const { stream, text } of c.var.client.operations.logs(id))
+        if (stream === wanted) yield Buffer.from(text);
+    }
+    return attachment(c, `${id}.${wanted}.log`, printed());
+  });
+}
+
+async function operationPage(c: Call, id: string): Promise<Response> {
+  const { client } = c.var;
+  const cursor = await feedCursor(c);
+  const operation = await client.operations.get(id);
+  const { request, state, binding, hold, workspace } = operation;
+  const source = { operation: id };
+  const approving = state === "awaiting_approval" && binding;
+  // A page that refreshes itself keeps the log that it has.
+  const refreshing = c.req.header("handoff-refresh") !== undefined;
+  const [events, diff, log] = await Promise.all([
+    client.events.page({ operation: id, limit: MAX_EVENTS }),
+    approving || operation.handoff || operation.salvage
+      ? attempt(client.files.diff(source, { patch: true, limit: FILES_PER_PAGE }))
+      : undefined,
+    request.kind === "exec" ? attempt(refreshing ? Promise.resolve(UNREAD) : tailOf(client, id)) : undefined,
+  ]);
+  const changes: Child = diff?.value ? (
+    <Diff of={diff.value} source={source} excerpt />
+  ) : (
+    diff && diff.problem.code !== "no_result" && <Refused problem={diff.problem} />
+  );
+  // What blocks an open operation is announced on its workspace.
+  const live = hasEnded(operation) ? { cursor, operation: id } : { cursor, workspace };
+  return page(
+    c,
+    { title: `${request.kind} in ${workspace}`, area: "Operations", live },
+    <>
+      <Summary operation={operation} />
+      <div id="decision" data-pinned={hold?.digest ?? (approving ? operation.operationDigest : undefined)}>
+        {hold && <HoldPanel hold={hold} />}
+        {approving && <ApprovalPanel operation={operation} binding={binding} proposal={changes} />}
+      </div>
+      <Notices operation={operation} />
+      <Answers operation={operation} />
+      <div class="columns" id="story">
+        <div class="column">
+          {log && (
+            <Section id="output" title="Log">
+              {log.problem ? <Refused problem={log.problem} /> : <Log id={id} tail={log.value} />}
+            </Section>
+          )}
+          {!approving && changes && (
+            <Section id="changes" title="Changes" aside={<a href={treeHref(source, "files")}>Browse its files</a>}>
+              {changes}
+            </Section>
+          )}
+          {!approving && <Submitted operation={operation} />}
+        </div>
+        <Section id="timeline" title="Timeline">
+          <Timeline events={events.items} />
+        </Section>
+      </div>
+    </>,
+  );
+}
+
+function Summary({ operation }: { operation: Operation }): JSX.Element {
+  const { id, workspace, state, baseVersion, approval, supersedes, supersededBy } = operation;
+  const cancellable = !hasEnded(operation) && state !== "held" && state !== "exporting" && !operation.cancelRequested;
+  const facts = {
+    State: <StateBadge operation={operation} />,
+    Effect: EFFECTS[operation.effect],
+    Workspace: <Place workspace={workspace} task={operation.task} />,
+    Base: baseVersion !== null && <VersionLink workspace={workspace} version={baseVersion} />,
+    Submitted: [<Time at={operation.createdAt} />, " by ", <Text value={operation.submittedBy} />],
+    "Approved by": approval?.by && <Text value={approval.by} />,
+    "Re-executes": supersedes && <OperationLink id={supersedes} />,
+    "Re-executed as": supersededBy && <OperationLink id={supersededBy} />,
+  };
+  return (
+    <Heading
+      trail={[<a href={href(["operations"])}>Operations</a>, <span class="id">{id}</span>]}
+      title={<Request request={operation.request} brief />}
+      actions={useMay(AGENTS) && cancellable && <Button to={operationHref(id, "cancel")}>Cancel…</Button>}
+    >
+      <Facts of={facts} layout="line" />
+    </Heading>
+  );
+}
+
+function Notices({ operation: { state, error, waiting, blockedBy } }: { operation: Operation }): JSX.Element {
+  return (
+    <>
+      {error && (
+        <Notice tone={toneOf(state)} id="error">
+          <Cause failure={error} />
+        </Notice>
+      )}
+      {waiting && (
+        <Notice tone="busy" id="waiting">
+          Waiting: <Cause failure={waiting} />
+        </Notice>
+      )}
+      {blockedBy.length > 0 && (
+        <Notice tone="warn" id="blocked">
+          It cannot start until these holds are resolved:{" "}
+          {listOf(
+            blockedBy,
+            (id) => (
+              <OperationLink id={id} />
+            ),
+            10,
+          )}
+        </Notice>
+      )}
+    </>
+  );
+}
+
+function Submitted({ operation: { request, operationDigest } }: { operation: Operation }): JSX.Element {
+  // A write's content can be megabytes, and is in its diff.
+  const shown = request.kind === "write" ? { ...request, content: undefined } : request;
+  return (
+    <details class="card flush" id="request">
+      <summary>The whole request</summary>
+      <pre>
+        <Text value={JSON.stringify({ ...shown, operationDigest }, null, 2)} block />
+      </pre>
+    </details>
+  );
+}

@@ -1,0 +1,158 @@
+import type { JSX } from "hono/jsx/jsx-runtime";
+import type { EnvironmentSummary } from "../../api/access.js";
+import type { Sandbox } from "../../api/resources.js";
+import { OPERATORS } from "../../http/route.js";
+import { href, operationHref } from "../links.js";
+import { Button, Facts, Form, OperationLink, Pager, Place, Section, Table, VersionLink } from "../parts/elements.js";
+import { Heading, page } from "../parts/layout.js";
+import { Badge, Cause, Notice } from "../parts/status.js";
+import { Code, Time } from "../parts/text.js";
+import { feedCursor, query, type Routes, useMay } from "../visit.js";
+
+const ROWS = 50;
+const ENDED: Sandbox["state"][] = ["released", "gone", "detached"];
+
+export function addSandboxes(routes: Routes): void {
+  routes.get("/sandboxes", async (c) => {
+    const cursor = await feedCursor(c);
+    const all = query(c, "all") !== undefined;
+    const [sandboxes, environments] = await Promise.all([
+      c.var.client.sandboxes.list({ all, cursor: query(c, "cursor"), limit: ROWS }),
+      c.var.client.environments.list(),
+    ]);
+    const toggle = (
+      <a href={href(["sandboxes"], all ? {} : { all: 1 })}>{all ? "Only live ones" : "Include past ones"}</a>
+    );
+    return page(
+      c,
+      { title: "Sandboxes", area: "Sandboxes", live: { cursor } },
+      <>
+        <Heading title="Sandboxes">
+          Each is replaceable. None is released while it has the only copy of any work.
+        </Heading>
+        <Section id="sandboxes" title={all ? "All" : "Live"} aside={toggle}>
+          <SandboxTable sandboxes={sandboxes.items} />
+          <Pager c={c} next={sandboxes.nextCursor} />
+        </Section>
+        <Section id="environments" title="Environments">
+          <EnvironmentTable environments={environments.items} />
+        </Section>
+      </>,
+    );
+  });
+
+  routes.get("/sandboxes/:id", async (c) => {
+    const cursor = await feedCursor(c);
+    const sandbox = await c.var.client.sandboxes.get(c.req.param("id"));
+    const live = { cursor, workspace: sandbox.workspace };
+    return page(c, { title: sandbox.id, area: "Sandboxes", narrow: true, live }, <Details sandbox={sandbox} />);
+  });
+
+  routes.post("/sandboxes/:id/replace", async (c) => {
+    const { id } = await c.var.client.sandboxes.replace(c.req.param("id"));
+    return c.redirect(href(["sandboxes", id]), 303);
+  });
+}
+
+function isReplaceable({ state, attached, held }: Sandbox): boolean {
+  return !attached && !held && !ENDED.includes(state);
+}
+
+function State({ sandbox: { state, held, retiring, attached } }: { sandbox: Sandbox }): JSX.Element {
+  return (
+    <span class="badges">
+      <Badge state={state} tone={state === "running" ? "good" : undefined} />
+      {held && <Badge state="held" />}
+      {retiring && <Badge state="retiring" tone="busy" />}
+      {attached && <Badge state="attached" />}
+    </span>
+  );
+}
+
+function SandboxTable({ sandboxes }: { sandboxes: Sandbox[] }): JSX.Element {
+  const operator = useMay(OPERATORS);
+  const rows = sandboxes.map((sandbox) => {
+    const { id, workspace, task, environment, version, held, operation } = sandbox;
+    const replace = operator && isReplaceable(sandbox) && (
+      <a href={href(["sandboxes", id])} aria-label={`Replace ${id}`}>
+        Replace…
+      </a>
+    );
+    const cells = [
+      <State sandbox={sandbox} />,
+      <a class="id" href={href(["sandboxes", id])}>
+        {id}
+      </a>,
+      <Place workspace={workspace} task={task} />,
+      environment,
+      version !== null && <VersionLink workspace={workspace} version={version} />,
+      <Time at={sandbox.lastUsedAt} />,
+      held && operation ? <a href={operationHref(operation)}>See the hold</a> : replace,
+    ];
+    return { id, cells };
+  });
+  const columns = ["State", "Sandbox", "Workspace", "Environment", "Synced", "Last used", ""];
+  return (
+    <Table columns={columns} wide={2} rows={rows} empty="No sandbox. The next operation that needs one makes it." />
+  );
+}
+
+function EnvironmentTable({ environments }: { environments: EnvironmentSummary[] }): JSX.Element {
+  const operator = useMay(OPERATORS);
+  const rows = environments.map(({ name, adapter, default: isDefault }) => ({
+    cells: [
+      [name, isDefault && <span class="quiet"> · default</span>],
+      adapter,
+      operator && (
+        <a href={href(["environments", name, "drain"])} aria-label={`Drain ${name}`}>
+          Drain…
+        </a>
+      ),
+    ],
+  }));
+  return <Table columns={["Name", "Adapter", ""]} rows={rows} empty="No environment is open to this tenant." />;
+}
+
+function Details({ sandbox }: { sandbox: Sandbox }): JSX.Element {
+  const { id, workspace, version, operation, salvage, waiting, path, externalId } = sandbox;
+  const facts = {
+    State: <State sandbox={sandbox} />,
+    Workspace: <Place workspace={workspace} task={sandbox.task} />,
+    Environment: sandbox.environment,
+    Isolation: sandbox.isolation,
+    Synced: version !== null && <VersionLink workspace={workspace} version={version} />,
+    "Used by": operation && <OperationLink id={operation} />,
+    Salvage: salvage && <OperationLink id={salvage} />,
+    Waiting: waiting && <Cause failure={waiting} />,
+    Folder: path && <Code value={path} />,
+    "Provider's id": externalId && <Code value={externalId} />,
+    Created: <Time at={sandbox.createdAt} />,
+    "Last used": <Time at={sandbox.lastUsedAt} />,
+  };
+  return (
+    <>
+      <Heading title={<code>{id}</code>} trail={[<a href={href(["sandboxes"])}>Sandboxes</a>]} />
+      <div class="card" id="details">
+        <Facts of={facts} />
+      </div>
+      {sandbox.held && (
+        <Notice tone="warn">It may have the only copy of some work, so it stays until its hold is resolved.</Notice>
+      )}
+      {useMay(OPERATORS) && isReplaceable(sandbox) && (
+        <Form action={href(["sandboxes", id, "replace"])} class="card stack">
+          <h2>Replace it</h2>
+          <p>
+            A running operation finishes first, and files that no operation made are stored as salvage. Excluded paths,
+            and everything outside the workspace folder, go with the sandbox. The next operation gets a fresh one.
+          </p>
+          <div class="actions">
+            <Button to={href(["sandboxes"])}>Go back</Button>
+            <button type="submit" class="button primary">
+              Replace
+            </button>
+          </div>
+        </Form>
+      )}
+    </>
+  );
+}

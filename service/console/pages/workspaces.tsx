@@ -1,0 +1,125 @@
+import type { JSX } from "hono/jsx/jsx-runtime";
+import type { Workspace } from "../../api/resources.js";
+import { href, operationHref, treeHref } from "../links.js";
+import { Button, Facts, listOf, OperationLink, Pager, Place, Section, Table, VersionLink } from "../parts/elements.js";
+import { Heading, page } from "../parts/layout.js";
+import { Badge, Notice } from "../parts/status.js";
+import { Digest, Text, Time, Words } from "../parts/text.js";
+import { feedCursor, query, type Routes } from "../visit.js";
+import { bytes, label, plural } from "../words.js";
+
+const ROWS = 50;
+
+export function addWorkspaces(routes: Routes): void {
+  routes.get("/workspaces", async (c) => {
+    const cursor = await feedCursor(c);
+    const [workspaces, holds] = await Promise.all([
+      c.var.client.workspaces.list({ cursor: query(c, "cursor"), limit: ROWS }),
+      c.var.client.holds.list(),
+    ]);
+    const held = new Set(holds.items.map((hold) => hold.workspace));
+    const rows = workspaces.items.map(({ id, name, head, files, bytes: size, settings, createdAt }) => ({
+      id,
+      cells: [
+        <>
+          <Place workspace={name} /> {held.has(name) && <Badge state="held" />}
+        </>,
+        <VersionLink workspace={name} version={head} />,
+        files.toLocaleString("en"),
+        bytes(size),
+        settings.environment ?? <span class="quiet">Default</span>,
+        <Time at={createdAt} />,
+      ],
+    }));
+    const empty = (
+      <>
+        No workspace yet. <code>handoff push . -w NAME</code> makes one from a folder.
+      </>
+    );
+    return page(
+      c,
+      { title: "Workspaces", area: "Workspaces", live: { cursor } },
+      <>
+        <Heading title="Workspaces">Each is a history of verified versions.</Heading>
+        <Table columns={["Name", "Head", "Entries", "Size", "Environment", "Created"]} rows={rows} empty={empty} />
+        <Pager c={c} next={workspaces.nextCursor} />
+      </>,
+    );
+  });
+
+  routes.get("/workspaces/:workspace", async (c) => {
+    const { client } = c.var;
+    const cursor = await feedCursor(c);
+    const workspace = await client.workspaces.get(c.req.param("workspace"));
+    const { name } = workspace;
+    const [versions, holds] = await Promise.all([
+      client.workspaces.versions(name, { cursor: query(c, "cursor"), limit: ROWS }),
+      client.holds.list({ workspace: name }),
+    ]);
+    const rows = versions.items.map(({ version, kind, operation, by, files, bytes: size, treeDigest, createdAt }) => ({
+      id: `v${version}`,
+      cells: [
+        <VersionLink workspace={name} version={version} />,
+        [operation ? <a href={operationHref(operation)}>{label(kind)}</a> : label(kind), " by ", <Text value={by} />],
+        `${plural(files, "entry", "entries")}, ${bytes(size)}`,
+        <Digest value={treeDigest} />,
+        <Time at={createdAt} />,
+        <a href={treeHref({ workspace: name, version }, "changes")} aria-label={`Changes in v${version}`}>
+          Changes
+        </a>,
+      ],
+    }));
+    return page(
+      c,
+      { title: name, area: "Workspaces", live: { cursor, workspace: name } },
+      <>
+        <Summary workspace={workspace} />
+        {holds.items.length > 0 && (
+          <Notice tone="warn" id="held">
+            Work here is held by:{" "}
+            {listOf(holds.items, (hold) => [<OperationLink id={hold.operation} />, ` ${label(hold.kind)}`], 10)}
+          </Notice>
+        )}
+        <Section id="history" title="History">
+          <Table
+            columns={["Version", "Made by", "Content", "Tree", "When", ""]}
+            wide={1}
+            rows={rows}
+            empty="No version yet."
+          />
+          <Pager c={c} next={versions.nextCursor} />
+        </Section>
+      </>,
+    );
+  });
+}
+
+function Summary({ workspace: { name, head, settings, forkedFrom } }: { workspace: Workspace }): JSX.Element {
+  const { environment, approval, exclude, cache, retention } = settings;
+  const kept = [
+    retention?.keepVersions && plural(retention.keepVersions, "version"),
+    retention?.keepDays && plural(retention.keepDays, "day"),
+  ];
+  const facts = {
+    Head: <VersionLink workspace={name} version={head} />,
+    Environment: environment ?? "Default",
+    "Approval for": approval?.required.join(", "),
+    Keeps: kept.filter(Boolean).join(", ") || "Every version",
+    Excludes: exclude.length > 0 && <Words words={exclude} brief />,
+    Caches: cache.length > 0 && <Words words={cache} brief />,
+    "Forked from": forkedFrom && [<Place workspace={forkedFrom.workspace} />, ` v${forkedFrom.version}`],
+  };
+  const actions = (
+    <>
+      <Button to={href(["operations"], { workspace: name })}>Operations</Button>
+      <Button to={treeHref({ workspace: name }, "files")} look="primary">
+        Browse files
+      </Button>
+    </>
+  );
+  return (
+    <Heading title={name} trail={[<a href={href(["workspaces"])}>Workspaces</a>]} actions={actions}>
+      <Facts of={facts} layout="line" />
+    </Heading>
+  );
+}

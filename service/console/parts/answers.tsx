@@ -1,0 +1,178 @@
+import type { Child } from "hono/jsx";
+import type { JSX } from "hono/jsx/jsx-runtime";
+import type { Operation } from "../../api/operation.js";
+import { hasEnded } from "../../api/states.js";
+import { CHECKERS } from "../../http/route.js";
+import { operationHref, treeHref } from "../links.js";
+import { useMay } from "../visit.js";
+import { bytes, duration } from "../words.js";
+import { useObjection } from "./approval.js";
+import { Facts, Form, listOf, VersionLink } from "./elements.js";
+import { Badge } from "./status.js";
+import { Code, Digest, Text, Time } from "./text.js";
+
+const ITEMS_SHOWN = 10;
+const EFFECTS = {
+  none: "Nothing has run.",
+  possible: "It may have run. There is no receipt yet.",
+  occurred: "It ran. There is no receipt.",
+};
+
+type Props = { operation: Operation };
+
+function Answer(props: { title: string; question: string; badge: Child; children: Child }): JSX.Element {
+  const id = props.title.toLowerCase();
+  return (
+    <section class="answer" id={id} aria-labelledby={`${id}-title`}>
+      <header>
+        <h2 id={`${id}-title`}>{props.title}</h2>
+        <p class="quiet">{props.question}</p>
+      </header>
+      <div>{props.badge}</div>
+      {props.children}
+    </section>
+  );
+}
+
+function noted(path: string, note: string): JSX.Element {
+  return (
+    <>
+      <Code value={path} /> <span class="quiet">{note}</span>
+    </>
+  );
+}
+
+function Execution({ operation: { execution, effect } }: Props): JSX.Element {
+  const facts = execution && {
+    Exit: execution.signal ?? execution.exitCode,
+    Took: duration(Date.parse(execution.endedAt) - Date.parse(execution.startedAt)),
+    Ran: execution.environment && `in ${execution.environment}, ${execution.sandboxFresh ? "fresh" : "reused"} sandbox`,
+    Sandbox: execution.sandbox && <code class="digest">{execution.sandbox}</code>,
+    Isolation: execution.isolation,
+    Outputs: listOf(
+      execution.outputs,
+      ({ path, digest, size, fresh }) =>
+        noted(path, digest ? `${fresh ? "fresh" : "not fresh"}, ${bytes(size)}` : "absent"),
+      ITEMS_SHOWN,
+    ),
+    Proof: execution.proof && `${execution.proof.tolerated} was tolerated. ${execution.proof.limit}`,
+    Log: (execution.logs?.stdout.truncated || execution.logs?.stderr.truncated) && "Only its head and tail were kept",
+    Killed: listOf(execution.killed, ({ command }) => <Code value={command} />, ITEMS_SHOWN),
+    Skipped: listOf(execution.skipped, ({ path, type }) => noted(path, type), ITEMS_SHOWN),
+  };
+  return (
+    <Answer
+      title="Execution"
+      question="What ran, and how did it end?"
+      badge={<Badge state={execution?.outcome ?? "no_receipt"} />}
+    >
+      {facts ? <Facts of={facts} /> : <p class="quiet">{EFFECTS[effect]}</p>}
+    </Answer>
+  );
+}
+
+function Handoff({ operation: { id, workspace, handoff, salvage } }: Props): JSX.Element {
+  const stored = handoff ?? salvage;
+  const badge = handoff ? <Badge state="verified" tone="good" /> : <Badge state={salvage ? "salvage" : "not_stored"} />;
+  const facts = stored && {
+    Version: handoff && <VersionLink workspace={workspace} version={handoff.version} />,
+    Kept: !handoff && <a href={treeHref({ operation: id }, "files")}>Beside the history</a>,
+    Verified: <Time at={stored.verifiedAt} />,
+    Uploaded: bytes(stored.bytesUploaded),
+    Tree: <Digest value={stored.treeDigest} />,
+    Merged: handoff?.merge && `with v${handoff.merge.head}`,
+    Choices: listOf(
+      handoff?.merge?.notes ?? [],
+      ({ path, kept, rule }) => noted(path, `${kept}, ${rule}`),
+      ITEMS_SHOWN,
+    ),
+  };
+  return (
+    <Answer title="Handoff" question="Which version holds the result?" badge={badge}>
+      {facts ? <Facts of={facts} /> : <p class="quiet">No result has been read back from the store.</p>}
+    </Answer>
+  );
+}
+
+function Availability({ operation: { id, availability, handoff, salvage } }: Props): JSX.Element {
+  const stored = handoff ?? salvage;
+  const facts = availability && {
+    Checked: <Time at={availability.checkedAt} />,
+    By: <Text value={availability.by} />,
+    Outputs: listOf(
+      availability.outputs,
+      ({ path, status, atHead }) => noted(path, `${status}, ${atHead} at the head`),
+      ITEMS_SHOWN,
+    ),
+    Damaged: listOf(availability.damaged, (path) => <Code value={path} />, ITEMS_SHOWN),
+  };
+  return (
+    <Answer
+      title="Availability"
+      question="Can the bytes be delivered now?"
+      badge={<Badge state={availability?.status ?? "not_checked"} />}
+    >
+      {facts ? (
+        <Facts of={facts} />
+      ) : (
+        <p class="quiet">{stored ? "A check reads every byte again." : "Nothing to check."}</p>
+      )}
+      {useMay(CHECKERS) && stored && (
+        <Form action={operationHref(id, "check")}>
+          <button type="submit" class="button small">
+            Check now
+          </button>
+        </Form>
+      )}
+    </Answer>
+  );
+}
+
+function Review({ operation }: Props): JSX.Element {
+  const { id, review, handoff, salvage } = operation;
+  const stored = hasEnded(operation) && (handoff ?? salvage);
+  const objection = useObjection(operation);
+  const state = review ? (review.verdict === "accept" ? "accepted" : "declined") : "not_reviewed";
+  return (
+    <Answer title="Review" question="Did someone accept the content?" badge={<Badge state={state} />}>
+      {review && (
+        <Facts
+          of={{
+            By: <Text value={review.by} />,
+            When: <Time at={review.at} />,
+            Note: review.note && <Text value={review.note} />,
+          }}
+        />
+      )}
+      {!review && (!stored || objection) && <p class="quiet">{stored ? objection : "Nothing to review."}</p>}
+      {!review && stored && !objection && (
+        <Form action={operationHref(id, "review")} carries={{ treeDigest: stored.treeDigest }} class="stack">
+          {/* A textarea, since Enter in an input would press Accept. */}
+          <label>
+            Note <textarea name="note" rows={2} maxlength={2000} placeholder="Optional. A review is final." />
+          </label>
+          <div class="actions">
+            <button type="submit" name="verdict" value="accept" class="button small">
+              Accept
+            </button>
+            <button type="submit" name="verdict" value="decline" class="button small">
+              Decline
+            </button>
+          </div>
+        </Form>
+      )}
+    </Answer>
+  );
+}
+
+/** Four separate questions, side by side so that one answer is not taken for another. */
+export function Answers(props: Props): JSX.Element {
+  return (
+    <div class="card flush answers" id="answers">
+      <Execution {...props} />
+      <Handoff {...props} />
+      <Availability {...props} />
+      <Review {...props} />
+    </div>
+  );
+}

@@ -1,0 +1,146 @@
+import type { Child } from "hono/jsx";
+import type { JSX } from "hono/jsx/jsx-runtime";
+import type { Binding, Operation } from "../../api/operation.js";
+import { APPROVERS } from "../../http/route.js";
+import { operationHref, treeHref } from "../links.js";
+import { useMay, useVisit } from "../visit.js";
+import { Button, Facts, Form, listOf, Place } from "./elements.js";
+import { Badge, Icon } from "./status.js";
+import { Code, Digest, Request, Text, Time, Words } from "./text.js";
+
+/** Why this visitor cannot approve or review an operation, if they cannot. */
+export function useObjection({ submittedBy }: Operation): string | undefined {
+  if (!useMay(APPROVERS)) return "That takes an approver or an operator.";
+  return useVisit()?.identity.name === submittedBy ? "You submitted it, so someone else has to." : undefined;
+}
+
+export function ApprovalCard({ operation }: { operation: Operation }): JSX.Element {
+  const { id, request, approval } = operation;
+  const secrets = request.kind === "exec" ? request.secrets : [];
+  return (
+    <article class="card item ask" id={`approval-${id}`}>
+      <div class="item-body">
+        <div class="item-head">
+          <Badge state="awaiting_approval" />
+          <h3>
+            <a class="subject" href={operationHref(id)}>
+              <Request request={request} brief />
+            </a>
+          </h3>
+        </div>
+        <p class="quiet">
+          Asked by <Text value={operation.submittedBy} /> <Time at={operation.createdAt} />
+          {secrets.length > 0 && ` · uses ${secrets.join(", ")}`}
+        </p>
+      </div>
+      <div class="item-side">
+        <p class="quiet">
+          <Place workspace={operation.workspace} task={operation.task} />
+          {approval && [" · expires ", <Time at={approval.expiresAt} />]}
+        </p>
+        <div class="actions">
+          <Button to={operationHref(id)}>{useObjection(operation) ? "Details" : "Read and decide"}</Button>
+        </div>
+      </div>
+    </article>
+  );
+}
+
+/** Every member, whatever it is called, so that a field added later cannot be approved unseen. */
+function settingsOf(values: Record<string, unknown>): JSX.Element | null {
+  const entries = Object.entries(values);
+  if (entries.length === 0) return null;
+  return (
+    <ul class="settings">
+      {entries.map(([name, value]) => (
+        <li>
+          <span class="quiet">{name}</span> <Code value={JSON.stringify(value)} />
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+function Covered({ operation, binding }: { operation: Operation; binding: Binding }): JSX.Element {
+  const { request, workspace } = operation;
+  const { command: _command, env: _env, secrets: _secrets, ...parameters } = binding.parameters;
+  const exec = request.kind === "exec" ? request : undefined;
+  const targets = listOf(binding.targets, ({ path, type, mode, digest }) => (
+    <>
+      {digest ? (
+        <a href={treeHref({ workspace }, "files", { path })}>
+          {path === "." ? "The whole workspace" : <Code value={path} />}
+        </a>
+      ) : (
+        <Code value={path} />
+      )}{" "}
+      <span class="quiet">{[type, mode !== null && `mode ${mode.toString(8)}`].filter(Boolean).join(", ")}</span>{" "}
+      {digest && <Digest value={digest} />}
+    </>
+  ));
+  return (
+    <Facts
+      of={{
+        Action: <Request request={request} />,
+        Where: `Task ${binding.task} of ${binding.workspace}, tenant ${binding.tenant}`,
+        Variables: listOf(Object.entries(exec?.env ?? {}), ([name, value]) => <Words words={[`${name}=${value}`]} />),
+        Secrets: exec && (listOf(exec.secrets, (name) => <Code value={name} />) ?? "None"),
+        Parameters: settingsOf(parameters),
+        Environment: binding.environment && settingsOf(binding.environment),
+        Targets: targets ?? "None: it stays valid whatever the workspace holds.",
+        Digest: <Digest value={operation.operationDigest ?? ""} whole />,
+      }}
+    />
+  );
+}
+
+interface PanelProps {
+  operation: Operation;
+  binding: Binding;
+  /** What it would change, where that is known before it runs. */
+  proposal: Child;
+}
+
+export function ApprovalPanel({ operation, binding, proposal }: PanelProps): JSX.Element {
+  const { id, approval, operationDigest } = operation;
+  const objection = useObjection(operation);
+  return (
+    <section class="card panel ask" aria-labelledby="approval-title">
+      <div>
+        <h2 id="approval-title">What an approval would allow</h2>
+        <p class="quiet">
+          Exactly this, once. If any of it changes before the start, nothing runs.
+          {approval && [" The request expires ", <Time at={approval.expiresAt} />, "."]}
+        </p>
+      </div>
+      <Covered operation={operation} binding={binding} />
+      {proposal && (
+        <div id="proposal" data-keep>
+          {proposal}
+        </div>
+      )}
+      <div class="decide">
+        {objection ? (
+          <p class="quiet">You cannot approve this. {objection}</p>
+        ) : (
+          <Form action={operationHref(id, "approve")} carries={{ digest: operationDigest ?? "" }}>
+            <button type="submit" class="button primary">
+              <Icon shape="good" />
+              Approve
+            </button>
+          </Form>
+        )}
+        {useMay(APPROVERS) && (
+          <Form action={operationHref(id, "reject")} class="actions">
+            <label class="inline">
+              Reason <input name="reason" maxlength={2000} placeholder="Optional" autocomplete="off" />
+            </label>
+            <button type="submit" class="button">
+              Reject
+            </button>
+          </Form>
+        )}
+      </div>
+    </section>
+  );
+}

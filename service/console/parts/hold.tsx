@@ -1,0 +1,138 @@
+import type { Child } from "hono/jsx";
+import type { JSX } from "hono/jsx/jsx-runtime";
+import type { Hold, Operation, ResolutionAction } from "../../api/operation.js";
+import { AGENTS, OPERATORS } from "../../http/route.js";
+import { operationHref } from "../links.js";
+import { useMay } from "../visit.js";
+import { plural } from "../words.js";
+import { Button, Facts, Form, listOf, OperationLink, Place } from "./elements.js";
+import { Badge, Cause, Icon } from "./status.js";
+import { Code, Digest, Request, Time } from "./text.js";
+
+const MEANINGS = new Map([
+  ["export_failed", "It ran. Its files should still be in the sandbox."],
+  ["outcome_unknown", "It may have run. Nobody knows yet."],
+  ["artifact_lost", "It ran, but its files cannot be found."],
+  ["conflict", "Its result is stored, but another task changed the same paths."],
+]);
+
+/** Safest first. */
+const WAYS: [ResolutionAction, title: string, consequence: string][] = [
+  ["recover", "Look for the result", "Never runs the action. A look that finds nothing changes nothing."],
+  ["merge", "Keep one side of each path", "Never runs the action. The side you leave stays readable."],
+  ["abandon", "Give up the result", "Never runs the action. Waiting work goes on without these changes."],
+  ["re-execute", "Run it a second time", "What it does outside the workspace may happen twice."],
+];
+
+export function meaningOf({ kind }: Hold): string {
+  return MEANINGS.get(kind) ?? "A newer Handoff opened this hold. Resolve it with that version.";
+}
+
+function useOffered({ allowed }: Hold): ResolutionAction[] {
+  const [agent, operator] = [useMay(AGENTS), useMay(OPERATORS)];
+  return allowed.filter((action) => (action === "recover" ? agent : operator));
+}
+
+/** Only recovery is one press. The others lead to a page that says what they cost. */
+function Resolver({ hold, action }: { hold: Hold; action: ResolutionAction }): JSX.Element {
+  const address = operationHref(hold.operation, action);
+  if (action === "abandon") return <Button to={address}>Abandon…</Button>;
+  if (action === "recover") {
+    return (
+      <Form action={address} carries={{ hold: hold.digest }}>
+        <button type="submit" class="button primary">
+          <Icon shape="look" />
+          Recover
+        </button>
+      </Form>
+    );
+  }
+  const merging = action === "merge";
+  return (
+    <Button to={address} look={merging ? "primary" : "risky"}>
+      <Icon shape={merging ? "merge" : "warn"} />
+      {merging ? "Merge…" : "Re-execute…"}
+    </Button>
+  );
+}
+
+function factsOf(hold: Hold, limit: number): Record<string, Child> {
+  const { cause, lastLook, conflicts, stops, workspace, task, blocks } = hold;
+  return {
+    Known: <Cause failure={cause} />,
+    "Last look": lastLook && (
+      <>
+        <Time at={lastLook.at} />: <Cause failure={lastLook} />
+      </>
+    ),
+    Paths: listOf(conflicts, ({ path }) => <Code value={path} />, limit),
+    Blocks: (
+      <>
+        {stops === "task" ? `Task ${task} of ${workspace}` : `Every start in ${workspace}`}
+        {blocks.length > 0 ? <strong> · {plural(blocks.length, "operation")} waiting</strong> : " · nothing is waiting"}
+      </>
+    ),
+  };
+}
+
+export function HoldCard({ hold, operation }: { hold: Hold; operation: Operation }): JSX.Element {
+  const safe = useOffered(hold).find((action) => action === "recover" || action === "merge");
+  return (
+    <article class="card item warn" id={`hold-${hold.digest}`}>
+      <div class="item-body">
+        <div class="item-head">
+          <Badge state={hold.kind} tone="warn" />
+          <h3>{meaningOf(hold)}</h3>
+        </div>
+        <a class="subject" href={operationHref(operation.id)}>
+          <Request request={operation.request} brief />
+        </a>
+        <Facts of={factsOf(hold, 3)} />
+      </div>
+      <div class="item-side">
+        <p class="quiet">
+          <Place workspace={hold.workspace} task={hold.task} /> · opened <Time at={hold.openedAt} />
+        </p>
+        <div class="actions">
+          <Button to={operationHref(operation.id)}>Details</Button>
+          {safe && <Resolver hold={hold} action={safe} />}
+        </div>
+      </div>
+    </article>
+  );
+}
+
+export function HoldPanel({ hold }: { hold: Hold }): JSX.Element {
+  const offered = useOffered(hold);
+  const facts = {
+    ...factsOf(hold, 10),
+    Waiting: listOf(hold.blocks, (id) => <OperationLink id={id} />, 5),
+    Opened: <Time at={hold.openedAt} />,
+    Hold: <Digest value={hold.digest} whole />,
+  };
+  return (
+    <section class="card panel warn" aria-labelledby="hold-title">
+      <div class="item-head">
+        <Badge state={hold.kind} tone="warn" />
+        <h2 id="hold-title">{meaningOf(hold)}</h2>
+      </div>
+      <Facts of={facts} />
+      {offered.length > 0 && (
+        <div class="ways">
+          {WAYS.filter(([action]) => offered.includes(action)).map(([action, title, consequence]) => (
+            <div class={`way ${action}`}>
+              <h3>{title}</h3>
+              <p>{consequence}</p>
+              <Resolver hold={hold} action={action} />
+            </div>
+          ))}
+        </div>
+      )}
+      {offered.length < hold.allowed.length && (
+        <p class="quiet">
+          An operator can {hold.allowed.filter((action) => !offered.includes(action)).join(" or ")} it.
+        </p>
+      )}
+    </section>
+  );
+}
