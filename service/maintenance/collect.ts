@@ -80,6 +80,8 @@ export class Collection {
       return { whole: false, purged: false };
     }
 
+    // A tenant whose workspaces are all deleted has no download worth waiting for.
+    const waitMs = purge && roots.whole.size === 0 ? 0 : graceMs;
     const { packs, lost } = await surveyPacks(ledger, rows, found);
     const isArriving = (pack: PackRow): boolean => pack.usedAt === null && pack.createdAt > cutoff;
     const isOurs = (pack: PackRow): boolean => this.#dryRun || pack.suspect === this.#id;
@@ -87,20 +89,21 @@ export class Collection {
     const condemned = packs.filter(({ state }) => state === "condemned");
     const isNeeded = ({ keptObjects, lastHope }: Usage): boolean => keptObjects > 0 || lastHope;
     await this.#reprieve(condemned.filter(isNeeded));
+    const waiting = condemned.filter((pack) => !isNeeded(pack));
 
     // Space is freed before compaction asks for any.
     const unneeded = live.filter(({ neededObjects }) => neededObjects === 0);
     const dead = await this.#condemn(unneeded);
     const stale = packs.filter((pack) => pack.state === "pending" && !isArriving(pack));
-    await this.#delete([...condemned.filter((pack) => !isNeeded(pack)), ...dead, ...stale]);
+    await this.#delete([...waiting, ...dead, ...stale], waitMs);
     const useful = live.filter(({ neededObjects }) => neededObjects > 0);
     const { replaced, unread } = await this.#compact(worthRewriting(useful, purge), found);
-    await this.#delete(replaced);
+    await this.#delete(replaced, waitMs);
 
     if (lost + unread > 0) {
       report.problems.push(`tenant ${tenant} has damaged content, so some packs were kept; run \`handoff scrub\``);
     }
-    const gone = new Set([...dead, ...replaced, ...condemned.filter((pack) => !isNeeded(pack))].map(({ id }) => id));
+    const gone = new Set([...dead, ...replaced, ...waiting].map(({ id }) => id));
     const purged = packs.every(({ id, objects, neededObjects }) => gone.has(id) || neededObjects === objects);
     return { whole: lost + unread === 0, purged };
   }
@@ -170,8 +173,8 @@ export class Collection {
   }
 
   /** Rows go first: bytes without a row are found by the next collection, and can mislead nothing meanwhile. */
-  async #delete(packs: Usage[]): Promise<void> {
-    const { report, graceMs } = this.run;
+  async #delete(packs: Usage[], graceMs: number): Promise<void> {
+    const { report } = this.run;
     const cutoff = this.context.now() - graceMs;
     const due = packs.filter(({ condemnedAt }) => (condemnedAt ?? 0) <= cutoff);
     report.bytesAwaitingGrace += sizeOf(packs) - sizeOf(due);

@@ -7,6 +7,7 @@ import { createKey, findKey } from "../../service/keys/keys.js";
 import { tempFolder } from "../support/cli.js";
 import { stacks } from "../support/servers.js";
 import { operator, shortcuts } from "../support/service.js";
+import { historyOf } from "./history.js";
 import { actorOf, embedded, loseLedger, noise, startWorld } from "./world.js";
 
 describe.each(stacks)("deletion on the $name stack", (stack) => {
@@ -27,7 +28,7 @@ describe.each(stacks)("deletion on the $name stack", (stack) => {
       sandboxes: [sandbox?.id],
     });
     expect(existsSync(sandbox?.path as string)).toBe(false);
-    await world.gc();
+    await world.gc(3600);
     expect((await world.storeText()).match(/.{0,40}secret.{0,40}/g)).toBeNull();
     expect((await world.ledgerText()).match(/.{0,40}secret[- ].{0,40}/g)).toBeNull();
     expect(await historyOf(service)).toEqual(others);
