@@ -1,6 +1,7 @@
 import { hasCode } from "../../exporters/format/errors.js";
 import type { RebuildReport } from "../api/resources.js";
 import type { Context } from "../context.js";
+import { assertOwnStore } from "../ledger/installation.js";
 import type { Tx } from "../ledger/ledger.js";
 import { NO_WORKSPACE, recordKey } from "../ledger/records.js";
 import { oweChore, owedChores, settleChore } from "./chores.js";
@@ -19,6 +20,8 @@ const NUMBERS_SHOWN = 10;
 export async function rebuild(context: Context): Promise<RebuildReport> {
   const { ledger, journal } = context;
   const { db } = ledger;
+  // A frozen ledger does not get as far as asking this, and would take another's history for its own.
+  await assertOwnStore(context.store, context.installation);
   await journal.assertCurrent().catch((error: unknown) => {
     if (!hasCode(error, "store_ahead")) throw error;
   });

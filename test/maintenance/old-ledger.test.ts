@@ -95,7 +95,7 @@ describe.each(stacks)("an old backup on the $name stack", (stack) => {
 });
 
 describe("an old backup", () => {
-  test("runs an operation that the store has never heard of, once", async () => {
+  test("refuses another ledger's store, and runs once what its own has never heard of", async () => {
     const old = await startWorld(embedded, { worker: false });
     const { tick, runs } = old.counted("turn");
     const { id } = await old.submit("site", exec(`${tick}; echo made > f`));
@@ -104,6 +104,9 @@ describe("an old backup", () => {
 
     const world = await loseLedger(old, backup);
     expect(await world.service.context.journal.isFrozen()).toBe(true);
+    await world.flip("handoff.json", 30);
+    await expect(world.service.maintenance.rebuild()).rejects.toMatchObject({ code: "store_mismatch" });
+    await world.flip("handoff.json", 30);
     expect((await world.service.maintenance.rebuild()).problems).toEqual([]);
     expect((await world.settle(id)).state).toBe("completed");
     expect([await world.files("site"), await runs()]).toEqual([{ f: "made\n" }, 1]);
