@@ -33,7 +33,7 @@ export class Mishaps {
     this.#events = dice.some([
       [2, toBox("stops", (box) => box.stop())],
       [1, toBox("is lost", (box) => box.lose())],
-      [4, toBox("is backed up or rolled back", (box) => (box.hasBackup ? box.rollBack() : box.acting || box.backUp()))],
+      [4, toBox("is rolled back, if it has a backup", (box) => this.#rollBack(box))],
       [2, toBox("is unreachable", outage("unreachable"))],
       [1, toBox("is reported missing", outage("missing"))],
       [5, toBox("drifts", (box) => this.#drift(box))],
@@ -98,6 +98,9 @@ export class Mishaps {
     else if (part === "store" && name.startsWith("create") && this.#storeIsLying && dice.chance(0.6)) {
       fate = dice.pick(["damaged", "dropped"] as const);
     }
+    if (/prepare|launch|objects/.test(name) && dice.chance(0.3)) {
+      for (const box of world.provider.existing()) if (!box.hasBackup && !box.acting) box.backUp();
+    }
     await world.step(effect, fate);
     if (fate === "slow") this.#frozen.set(world.scheduler.pending.at(-1), this.#steps + dice.below(60));
     return true;
@@ -124,6 +127,16 @@ export class Mishaps {
   #forAWhile(set: (on: boolean) => unknown) {
     set(true);
     this.#repairs.push({ at: this.#steps + 5 + this.dice.below(80), repair: () => set(false) });
+  }
+
+  /** Often the old disk then hears its calls again, with no record of having obeyed them. */
+  async #rollBack(box: Box) {
+    const { world, dice } = this;
+    if (!box.hasBackup) return;
+    box.rollBack();
+    if (dice.chance(0.4)) return;
+    box.presence = "running";
+    for (const call of world.provider.sent.filter((sent) => sent.box === box)) await world.replay(call);
   }
 
   /** Only where Handoff can know of it: no scan can see a file that is written after the last one. */
