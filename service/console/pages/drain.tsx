@@ -4,7 +4,7 @@ import type { DrainReport } from "../../api/resources.js";
 import type { HandoffClient } from "../../client/client.js";
 import { OPERATORS } from "../../http/route.js";
 import { href } from "../links.js";
-import { Button, Facts, Form, listOf, OperationLink, Place, Table } from "../parts/elements.js";
+import { Button, Facts, Form, listOf, OperationLink, Table } from "../parts/elements.js";
 import { Heading, page } from "../parts/layout.js";
 import { Badge, Notice, type Tone } from "../parts/status.js";
 import { Text } from "../parts/text.js";
@@ -85,16 +85,15 @@ function Report({ report }: { report: DrainReport }): JSX.Element {
       cells: [
         <Badge state={state} tone={tone} />,
         <span class="id">{sandbox}</span>,
-        <Place workspace={workspace} task={task} />,
+        // Not a link: an administrator's report also names other tenants' workspaces.
+        `${workspace} / ${task}`,
         [reason && <Text value={reason} />, " ", operation && <OperationLink id={operation} />],
       ],
     })),
   );
   const tally = `${plural(moved.length, "sandbox", "sandboxes")} ${dryRun ? "ready to release" : "released"}, ${busy.length} busy, ${held.length} held.`;
   const effects = {
-    [`Workspaces ${dryRun ? "to point" : "pointed"} at ${to}`]: listOf(workspaces, (name) => (
-      <Place workspace={name} />
-    )),
+    [`Workspaces ${dryRun ? "to point" : "pointed"} at ${to}`]: listOf(workspaces, (name) => name),
     "Approvals that go stale": listOf(staleApprovals, (id) => <OperationLink id={id} />),
   };
   return (

@@ -135,7 +135,7 @@ async function mergePage(
                     </a>
                   )}
                 </div>
-                <SideContent content={contents[at]?.[column]} />
+                <SideContent content={contents[at]?.[column]} other={contents[at]?.[1 - column]} />
               </div>
             ))}
           </fieldset>
@@ -163,12 +163,12 @@ async function mergePage(
   );
 }
 
-function SideContent({ content }: { content: Content | undefined }): JSX.Element | null {
+function SideContent({ content, other }: { content?: Content; other?: Content }): JSX.Element | null {
   if (!content) return null;
   if (typeof content === "string") return <p class="omitted">{content === "folder" ? "A folder." : "Deleted."}</p>;
   return (
     <div class="scroll">
-      <Preview excerpt={content} />
+      <Preview excerpt={content} against={typeof other === "object" ? other.lines : undefined} />
     </div>
   );
 }

@@ -125,7 +125,7 @@ function Details({ sandbox }: { sandbox: Sandbox }): JSX.Element {
     Salvage: salvage && <OperationLink id={salvage} />,
     Waiting: waiting && <Cause failure={waiting} />,
     Folder: path && <Code value={path} />,
-    "Provider's id": externalId && <Code value={externalId} />,
+    "Provider's id": externalId && externalId !== id && <Code value={externalId} />,
     Created: <Time at={sandbox.createdAt} />,
     "Last used": <Time at={sandbox.lastUsedAt} />,
   };

@@ -14,6 +14,8 @@ export function signInPage(
     <Form action={href(["sign-in"])} carries={{ next }} class="card stack sign-in">
       <h1>Sign in</h1>
       {problem && <Refused problem={problem} />}
+      {/* What a password manager files the key under. */}
+      <input autocomplete="username" value="API key" hidden />
       <label>
         API key <input type="password" name="key" required autofocus autocomplete="current-password" />
       </label>

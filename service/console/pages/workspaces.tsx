@@ -4,7 +4,7 @@ import { href, operationHref, treeHref } from "../links.js";
 import { Button, Facts, listOf, OperationLink, Pager, Place, Section, Table, VersionLink } from "../parts/elements.js";
 import { Heading, page } from "../parts/layout.js";
 import { Badge, Notice } from "../parts/status.js";
-import { Digest, Text, Time, Words } from "../parts/text.js";
+import { Code, Digest, Text, Time } from "../parts/text.js";
 import { feedCursor, query, type Routes } from "../visit.js";
 import { bytes, label, plural } from "../words.js";
 
@@ -94,6 +94,17 @@ export function addWorkspaces(routes: Routes): void {
   });
 }
 
+function Patterns({ of }: { of: string[] }): JSX.Element {
+  return (
+    <details>
+      <summary>{plural(of.length, "pattern")}</summary>
+      {listOf(of, (pattern) => (
+        <Code value={pattern} />
+      ))}
+    </details>
+  );
+}
+
 function Summary({ workspace: { name, head, settings, forkedFrom } }: { workspace: Workspace }): JSX.Element {
   const { environment, approval, exclude, cache, retention } = settings;
   const kept = [
@@ -105,8 +116,8 @@ function Summary({ workspace: { name, head, settings, forkedFrom } }: { workspac
     Environment: environment ?? "Default",
     "Approval for": approval?.required.join(", "),
     Keeps: kept.filter(Boolean).join(", ") || "Every version",
-    Excludes: exclude.length > 0 && <Words words={exclude} brief />,
-    Caches: cache.length > 0 && <Words words={cache} brief />,
+    Excludes: exclude.length > 0 && <Patterns of={exclude} />,
+    Caches: cache.length > 0 && <Patterns of={cache} />,
     "Forked from": forkedFrom && [<Place workspace={forkedFrom.workspace} />, ` v${forkedFrom.version}`],
   };
   const actions = (

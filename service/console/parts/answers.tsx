@@ -3,7 +3,7 @@ import type { JSX } from "hono/jsx/jsx-runtime";
 import type { Operation } from "../../api/operation.js";
 import { hasEnded } from "../../api/states.js";
 import { CHECKERS } from "../../http/route.js";
-import { operationHref, treeHref } from "../links.js";
+import { href, operationHref, treeHref } from "../links.js";
 import { useMay } from "../visit.js";
 import { bytes, duration } from "../words.js";
 import { useObjection } from "./approval.js";
@@ -46,8 +46,11 @@ function Execution({ operation: { execution, effect } }: Props): JSX.Element {
   const facts = execution && {
     Exit: execution.signal ?? execution.exitCode,
     Took: duration(Date.parse(execution.endedAt) - Date.parse(execution.startedAt)),
-    Ran: execution.environment && `in ${execution.environment}, ${execution.sandboxFresh ? "fresh" : "reused"} sandbox`,
-    Sandbox: execution.sandbox && <code class="digest">{execution.sandbox}</code>,
+    Sandbox: execution.sandbox && (
+      <a href={href(["sandboxes", execution.sandbox])}>
+        {execution.sandboxFresh ? "Fresh" : "Reused"}, in {execution.environment}
+      </a>
+    ),
     Isolation: execution.isolation,
     Outputs: listOf(
       execution.outputs,

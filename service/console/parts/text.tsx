@@ -5,8 +5,8 @@ import { relative, utc } from "../words.js";
 
 /** Whatever draws nothing, passes for a space, or reorders its neighbours. U+FE0F only colours an emoji. */
 const UNSEEN = String.raw`[\p{Cc}\p{Cf}\p{Cs}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]`;
-const UNSEEN_IN_LINE = new RegExp(String.raw`((?:(?![ \ufe0f])${UNSEEN})+)`, "u");
-const UNSEEN_IN_BLOCK = new RegExp(String.raw`((?:(?![ \ufe0f\t\n])${UNSEEN})+)`, "u");
+const UNSEEN_IN_LINE = new RegExp(String.raw`((?:(?![ \ufe0f])${UNSEEN}){1,200})`, "u");
+const UNSEEN_IN_BLOCK = new RegExp(String.raw`((?:(?![ \ufe0f\t\n])${UNSEEN}){1,200})`, "u");
 const NAMED: Record<string, string> = { "\n": "\\n", "\r": "\\r", "\t": "\\t", "\x1b": "\\e" };
 const BRIEF_CHARACTERS = 120;
 
@@ -40,18 +40,20 @@ export function Words({ words, brief }: { words: string[]; brief?: boolean }): J
   let room = brief ? BRIEF_CHARACTERS : Number.POSITIVE_INFINITY;
   for (const word of words) {
     if (room <= 0) break;
-    const lines = quote(word.slice(0, room)).split(brief ? /$^/ : /(?<=\n)/);
+    // Cut after quoting, so that a word which is cut does not look closed.
+    const quoted = quote(word);
+    const lines = brief ? [quoted.slice(0, room).replace(/\p{Cs}$/u, "")] : quoted.split(/(?<=\n)/);
     shown.push(
       <>
         {shown.length > 0 && " "}
         <span class="word">{lines.map((line, at) => [at > 0 && <br />, <Text value={line} />])}</span>
       </>,
     );
-    room -= word.length + 1;
+    room -= quoted.length + 1;
   }
   const cut = room < -1 || shown.length < words.length;
   return (
-    <code class={brief ? "words" : "words whole"}>
+    <code class="words">
       {shown}
       {cut && <span class="mark">…</span>}
     </code>

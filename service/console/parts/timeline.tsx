@@ -15,7 +15,7 @@ function detailOf({ type, data }: Event): string {
     code !== data.state && !status && !verdict && code,
     by && `by ${by}`,
   ];
-  return facts.filter(Boolean).join(" · ");
+  return [...new Set(facts.filter(Boolean))].join(" · ");
 }
 
 export function Timeline({ events }: { events: Event[] }): JSX.Element {
