@@ -1,6 +1,8 @@
 // Runs seeds of the fault simulation: npm run simulate -- [--seeds N] [--first SEED] [--branches]
-// HANDOFF_TRACE_STEPS says how many of a failing seed's last steps to show.
+// HANDOFF_TRACE_STEPS says how many of a failing seed's last steps to show. Runs that did the same things in the
+// same order print the same fingerprint.
 import { parseArgs } from "node:util";
+import { sha256 } from "../exporters/format/digest.js";
 import { simulate } from "../test/simulation/simulation.js";
 
 const { values } = parseArgs({
@@ -17,11 +19,12 @@ if (![values.seeds, values.first].every((value) => /^[1-9]\d{0,14}$/.test(value)
 
 const [seeds, first] = [Number(values.seeds), Number(values.first)];
 const reached = new Map<string, number>();
-const totals = { steps: 0, executions: 0, failed: [] as number[] };
+const totals = { steps: 0, executions: 0, fingerprint: "", failed: [] as number[] };
 for (let done = 0; done < seeds; done++) {
   try {
-    const { branches, steps, executions } = await simulate(first + done);
+    const { branches, steps, executions, fingerprint } = await simulate(first + done);
     for (const branch of branches) reached.set(branch, (reached.get(branch) ?? 0) + 1);
+    totals.fingerprint = sha256(totals.fingerprint + fingerprint);
     totals.steps += steps;
     totals.executions += executions;
   } catch (error) {
