@@ -40,7 +40,11 @@ export const httpTransport: Transport = (url, { body, ...options }) =>
   });
 
 export function fetchTransport(fetch: Fetch): Transport {
-  return async (url, sending) => fetch(url, { ...sending, duplex: "half" } as RequestInit);
+  return async (url, sending) => {
+    // A service in this process answers an aborted wait at once, so a loop that polls it would never yield.
+    sending.signal.throwIfAborted();
+    return fetch(url, { ...sending, duplex: "half" } as RequestInit);
+  };
 }
 
 export function isStream(body: RequestBody | undefined): body is AsyncIterable<Uint8Array> {

@@ -77,12 +77,8 @@ function clientFor(c: Call, apiKey: string, { api }: AccessOptions): HandoffClie
     apiKey,
     // A person would rather see a fault than a page that hangs.
     resendSeconds: 0,
-    fetch(url, init) {
-      // As a real `fetch` does. The API answers an aborted wait at once, so a client that polls would never yield.
-      init.signal?.throwIfAborted();
-      // The socket gives the API the caller's address. With a body, the API would read the browser's in place of ours.
-      return api(new Request(url, init), init.method === "GET" ? { incoming: c.env.incoming } : {});
-    },
+    // The socket gives the API the caller's address. With a body, the API would read the browser's in place of ours.
+    fetch: (url, init) => api(new Request(url, init), init.method === "GET" ? { incoming: c.env.incoming } : {}),
   });
 }
 
