@@ -198,3 +198,47 @@ test("salvage can be pulled, mended and pushed whole", async () => {
   const waiting = await client.run("w", { kind: "delete", path: "a", requireApproval: true });
   await expect(client.pull(mine, { operation: waiting.id })).rejects.toMatchObject({ code: "no_result" });
 });
+
+test("a build that pushes leave out is pulled again and again, unless it was edited", async () => {
+  const { client, sh } = await startWorld();
+  const folder = tempFolder({ ".gitignore": "dist\n" });
+  const build = async (text: string) => {
+    await client.push(folder, "w", { gitignore: true });
+    await sh(`rm -rf dist; mkdir dist; printf ${text} | tee dist/app dist/${text}`);
+    return client.pull(folder, W);
+  };
+  await build("one");
+  await build("two");
+  expect(fs.readdirSync(join(folder, "dist"))).toEqual(["app", "two"]);
+  expect(fs.readFileSync(join(folder, "dist/app"), "utf8")).toBe("two");
+  writeFiles(folder, { "dist/app": "mine" });
+  await expect(build("three")).rejects.toMatchObject({ code: "local_changes", details: { paths: ["dist/app"] } });
+});
+
+test("an edit is seen whatever the file's name", async () => {
+  const names = ["a\t", "b\u00a0", "c\u3000", "d\\", "e\\*", "f\\ ", "g\u2028h", "i\n", "[j", "**", "k\\\\l"];
+  const all = (text: string) => Object.fromEntries(names.map((name) => [name, text]));
+  const world = await synced(all("1"));
+  writeFiles(world.mine, all("mine"));
+  await world.publish(write(all("theirs")));
+  await expect(world.client.pull(world.mine, W)).rejects.toMatchObject({ details: { paths: names.toSorted() } });
+  expect(names.map(world.read)).toEqual(names.map(() => "mine"));
+});
+
+test("a local file that differs only in case from a pulled one is named, and stays", async () => {
+  const { client, put } = await startWorld();
+  await put("README", "theirs");
+  const folder = tempFolder({ readme: "mine" });
+  const outcome = await client.pull(folder, W).catch((error) => error.details);
+  expect(outcome.collisions).toEqual([["README", "readme"]]);
+  expect(fs.readFileSync(join(folder, "readme"), "utf8")).toBe("mine");
+});
+
+test("a failed run that was kept can be pulled, mended and pushed", async () => {
+  const { client, mine, head } = await synced({ a: "1" });
+  const command = ["sh", "-c", "printf half > work; printf 2 > a; exit 1"];
+  const failed = await client.run("w", { kind: "exec", command, onFailure: "keep" });
+  await client.pull(mine, { operation: failed.id });
+  await client.push(writeFiles(mine, { work: "whole", a: "3" }), "w");
+  expect(await head()).toEqual({ a: "3", work: "whole" });
+});

@@ -149,3 +149,47 @@ test("a pruned base is named, and a workspace made anew is not mistaken for the 
   expect(await client.push(folder, "w")).toMatchObject(completed);
   expect(await head()).toEqual({ a: "1" });
 });
+
+test("a push repeated with its key is the same operation, and one of other files is refused", async () => {
+  const { client, head } = await startWorld();
+  const folder = tempFolder();
+  for (const idempotencyKey of ["first", "second"]) {
+    const { operation } = await client.push(writeFiles(folder, { a: idempotencyKey }), "w", { idempotencyKey });
+    expect((await client.push(folder, "w", { idempotencyKey })).operation).toEqual(operation);
+    await expect(client.push(writeFiles(folder, { a: "other" }), "w", { idempotencyKey })).rejects.toMatchObject({
+      code: "idempotency_conflict",
+    });
+  }
+  expect(await head()).toEqual({ a: "second" });
+  expect((await client.operations.list()).items).toHaveLength(2);
+});
+
+test("a file does not replace a folder with content that this one never held", async () => {
+  const { client, put, head } = await startWorld();
+  await put("d/theirs", "1");
+  const folder = tempFolder({ "d/mine": "1" });
+  await client.push(folder, "w");
+  fs.rmSync(join(folder, "d"), { recursive: true });
+  await expect(client.push(writeFiles(folder, { d: "file" }), "w")).rejects.toMatchObject({ code: "target_exists" });
+  expect(await head()).toEqual({ "d/mine": "1", "d/theirs": "1" });
+  await client.push(folder, "w", { replace: true });
+  expect(await head()).toEqual({ d: "file" });
+});
+
+test("a first push that lands later, unwatched, does not count newer files as seen", async () => {
+  const world = await startWorld();
+  const { client, approver, head } = world;
+  const ahead = await client.run("w", { kind: "write", path: "theirs", content: "1", requireApproval: true });
+  const folder = tempFolder({ mine: "1" });
+  const interrupted = new AbortController();
+  world.wire = onRoute(/^\/v1\/operations\//, async () => {
+    interrupted.abort();
+    throw interrupted.signal.reason;
+  });
+  await expect(client.push(folder, "w", { signal: interrupted.signal })).rejects.toThrow();
+  await approver.operations.approve(ahead.id, { digest: ahead.operationDigest });
+  await client.operations.wait((await client.operations.list()).items[0].id);
+  await client.pull(folder, { workspace: "w" });
+  expect(fs.readdirSync(folder)).toEqual(["mine", "theirs"]);
+  expect(await head()).toEqual({ mine: "1", theirs: "1" });
+});

@@ -22,7 +22,7 @@ export interface Synced {
   base: Base;
   /** What a push merges from, where that differs: salvage never reached the head, so all of it counts as edits. */
   pushBase?: Base | null;
-  /** Topmost paths of `base` that the folder lacked then. */
+  /** Topmost paths of `base` that the folder lacked then. One that it held and a push merely left out is not here. */
   absent: string[];
   /** Those of them that it has never held. */
   unseen: string[];
@@ -32,8 +32,8 @@ export interface Synced {
 
 export interface Memory {
   synced?: Synced;
-  /** A push that had not ended. It becomes `synced` if it completes. */
-  pushing?: Synced & { base: { operation: string } };
+  /** A push that had not ended. It becomes `synced` if it completes. One without a base names the head that it saw. */
+  pushing?: Synced & { base: { operation: string }; head?: number };
   /** Targets of unfinished pulls. What they wrote is no local edit. */
   pulling?: Base[];
 }
@@ -78,12 +78,16 @@ export class Folder {
     return `${ino}:${birthtimeMs}`;
   }
 
-  scan(exclude: string[], options: { gitignore?: boolean; onProgress?: (progress: Progress) => void }): Promise<Scan> {
+  scan(
+    { exclude, include }: { exclude: string[]; include?: string[] },
+    options: { gitignore?: boolean; onProgress?: (progress: Progress) => void },
+  ): Promise<Scan> {
     const { gitignore, onProgress } = options;
     return scanDirectory(this.root, {
       cache: this.cache,
       untouched: true,
       gitignore,
+      include,
       exclude: this.homeInside ? [...exclude, literalPattern(this.homeInside)] : exclude,
       onProgress: onProgress && (({ bytes, totalBytes }) => onProgress({ phase: "scan", bytes, totalBytes })),
     });
@@ -94,7 +98,9 @@ export class Folder {
     const memory = parseMemory(await readFile(this.#memoryFile(workspaceId), "utf8").catch(whenAbsent));
     if (!memory.pushing) return memory;
     const operation = await ifFound(peer.operations.get(memory.pushing.base.operation));
-    if (operation?.state === "completed") return { synced: memory.pushing };
+    const { head = operation?.baseVersion, ...synced } = memory.pushing;
+    // On a newer head its result has files that the folder never held, and that `unseen` does not list.
+    if (operation?.state === "completed" && head === operation.baseVersion) return { synced };
     return operation && !hasEnded(operation) ? memory : { ...memory, pushing: undefined };
   }
 

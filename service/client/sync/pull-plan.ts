@@ -149,13 +149,18 @@ function isRemoval(change: Change | undefined): boolean {
   return change !== undefined && change.after === undefined;
 }
 
+/** What is left of a name where case and Unicode form are ignored. */
+export function folded(name: string): string {
+  return name.normalize().toLowerCase();
+}
+
 function foldedAlike(names: string[]): string[][] {
   const groups = new Map<string, string[]>();
   for (const name of names) {
-    const folded = name.normalize().toLowerCase();
-    const group = groups.get(folded);
+    const key = folded(name);
+    const group = groups.get(key);
     if (group) group.push(name);
-    else groups.set(folded, [name]);
+    else groups.set(key, [name]);
   }
   return [...groups.values()].filter((group) => group.length > 1);
 }

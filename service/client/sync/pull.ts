@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { mkdir, mkdtemp, rmdir } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
+import { listNames } from "../../../exporters/directory/disk.js";
 import { labelled } from "../../../exporters/format/digest.js";
 import { HandoffError } from "../../../exporters/format/errors.js";
 import { isWithin } from "../../../exporters/format/names.js";
@@ -10,7 +11,7 @@ import type { Abortable } from "../connection.js";
 import type { Source } from "../files.js";
 import { deliver } from "./deliver.js";
 import { Folder, HALF_WRITTEN, literalPattern, type Progress, type Synced } from "./folder.js";
-import { type PullPlan, planPull } from "./pull-plan.js";
+import { folded, type PullPlan, planPull } from "./pull-plan.js";
 import { type Base, type Peer, Remote } from "./remote.js";
 
 export interface PullOptions extends Abortable {
@@ -65,7 +66,7 @@ async function bring(
   };
   const known = await Promise.all([synced?.base, ...pulling].map(treeOf));
   const scannedAt = Date.now();
-  const scan = exists ? await folder.scan(await allBut(remote, [target, ...known]), options) : undefined;
+  const scan = exists ? await folder.scan(await scopeOf(folder, remote, [target, ...known]), options) : undefined;
   const local = scan?.tree ?? EMPTY_TREE;
   const plan = await planPull(scan ? remote.reader.including(scan.nodes) : remote.reader, {
     local,
@@ -107,19 +108,29 @@ async function targetOf(peer: Peer, remote: Remote, source: Source): Promise<Tar
     );
     return { workspace, treeNode, base: { version, treeDigest } };
   }
-  const { id, workspace, state, baseVersion } = await peer.operations.get(source.operation);
+  const { id, workspace, state, baseVersion, handoff } = await peer.operations.get(source.operation);
   const { base, result } = await peer.operations.trees(id);
   if (!result) throw new HandoffError("no_result", `${id} is ${state} and has no stored result`);
   const target = { workspace, treeNode: result.treeNode, base: { operation: id } };
-  if (state === "completed") return target;
+  if (handoff) return target;
   const from = base && baseVersion !== null ? { version: baseVersion, treeDigest: base.treeDigest } : undefined;
   return { ...target, pushBase: from && (await remote.find(workspace, from)) ? from : null };
 }
 
-/** Patterns that leave out whatever no tree names at the top, so a pull into a large folder does not read it all. */
-async function allBut(remote: Remote, trees: TreeRef[]): Promise<string[]> {
+/**
+ * Leaves out whatever no tree names at the top, so a pull into a large folder does not read it all. A name that differs
+ * only in case stays in, because on some file systems it is the file that the pull would replace.
+ */
+async function scopeOf({ root, homeInside }: Folder, remote: Remote, trees: TreeRef[]) {
   const tops = await Promise.all(trees.map((tree) => remote.reader.entries(tree)));
-  return ["/*", `!/${HALF_WRITTEN}`, ...new Set(tops.flat().map(({ name }) => `!${literalPattern(name)}`))];
+  const named = new Set(tops.flat().map(({ name }) => folded(name)));
+  const wanted = listNames(root).filter((name) => named.has(folded(name)));
+  // What is included is scanned whole, so the way to Handoff's home is let in by a pattern.
+  const aboveHome = wanted.find((name) => isWithin(homeInside ?? "", name));
+  return {
+    exclude: ["/*", `!/${HALF_WRITTEN}`, ...(aboveHome ? [`!${literalPattern(aboveHome)}`] : [])],
+    include: wanted.filter((name) => name !== aboveHome),
+  };
 }
 
 async function refuseHarm({ root, homeInside }: Folder, { changes, conflicts, collisions }: PullPlan): Promise<void> {

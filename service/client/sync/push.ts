@@ -6,8 +6,9 @@ import { diskPath, joinPath, splitPath } from "../../../exporters/format/names.j
 import { EMPTY_TREE } from "../../../exporters/format/tree.js";
 import { diffTrees } from "../../../exporters/format/tree-diff.js";
 import type { Operation } from "../../api/operation.js";
+import type { RequestOf } from "../../api/requests.js";
 import type { Workspace } from "../../api/resources.js";
-import { ifFound } from "../errors.js";
+import { ApiError, ifFound } from "../errors.js";
 import type { SubmitOptions } from "../operations.js";
 import { Folder, HALF_WRITTEN, type Memory, type Progress, whenAbsent } from "./folder.js";
 import { type Base, type Peer, Remote } from "./remote.js";
@@ -68,29 +69,44 @@ export async function push(peer: Peer, path: string, name: string, options: Push
   const setting = await settingOf(peer, path, name, options);
   const { folder, base, memory } = setting;
   const { scan, preview, absent, unseen } = await uploadStill(setting, options);
-  const submitted = await peer.operations.submit(
-    name,
-    {
-      kind: "import",
-      tree: labelled(scan.tree.node),
-      mode: options.replace ? "replace" : "overlay",
-      overwrite: options.overwrite,
-      task: options.task,
-      requireApproval: options.requireApproval,
-      ...(base && ("version" in base ? { baseVersion: base.version } : { baseOperation: base.operation })),
-    },
-    options,
-  );
+  const submit = (from: Pick<RequestOf<"import">, "baseVersion" | "baseOperation">): Promise<Operation> =>
+    peer.operations.submit(
+      name,
+      {
+        kind: "import",
+        tree: labelled(scan.tree.node),
+        mode: options.replace ? "replace" : "overlay",
+        overwrite: options.overwrite,
+        task: options.task,
+        requireApproval: options.requireApproval,
+        ...from,
+      },
+      options,
+    );
+  let submitted: Operation;
+  try {
+    submitted = await submit(
+      !base ? {} : "version" in base ? { baseVersion: base.version } : { baseOperation: base.operation },
+    );
+  } catch (error) {
+    if (!(error instanceof ApiError && error.code === "idempotency_conflict")) throw error;
+    // The first push with this key has itself moved the folder's base. The service compares all the rest.
+    const { request } = await peer.operations.get(String(error.details.operation));
+    if (request.kind !== "import") throw error;
+    const earlier = await submit({ baseVersion: request.baseVersion, baseOperation: request.baseOperation });
+    return { operation: await peer.operations.wait(earlier.id, { signal: options.signal }), ...preview };
+  }
   const { id } = setting.workspace ?? (await peer.workspaces.get(name));
   const synced = { base: { operation: submitted.id }, absent, unseen, identity: await folder.identity() };
+  const head = base ? undefined : (setting.workspace?.head ?? 0);
   // Before waiting, so that a push that is interrupted, held or approved later still counts once it completes.
-  await folder.remember(id, { ...memory, pushing: synced });
+  await folder.remember(id, { ...memory, pushing: { ...synced, head } });
   const [operation] = await Promise.all([
     peer.operations.wait(submitted.id, { signal: options.signal }),
     folder.saveCache(),
   ]);
   if (operation.state === "completed") {
-    const headMoved = !base && operation.baseVersion !== (setting.workspace?.head ?? 0);
+    const headMoved = !base && operation.baseVersion !== head;
     const late = headMoved ? await lackedOfResult(setting, name, operation, scan) : undefined;
     await folder.remember(id, { synced: late ? { ...synced, absent: late, unseen: late } : synced });
   }
@@ -132,10 +148,8 @@ async function uploadStill(setting: Setting, options: PushOptions): ReturnType<t
 
 async function survey(setting: Setting, options: PushOptions) {
   const { folder, remote, workspace, base, memory } = setting;
-  const scan = await folder.scan(
-    [...(workspace?.settings.exclude ?? []), ...(memory.pulling ? [HALF_WRITTEN] : [])],
-    options,
-  );
+  const exclude = [...(workspace?.settings.exclude ?? []), ...(memory.pulling ? [HALF_WRITTEN] : [])];
+  const scan = await folder.scan({ exclude }, options);
   const [lacking, { added, modified, absent }] = await Promise.all([
     findLacking(remote, scan),
     compare(remote, setting.reference, scan),
@@ -143,7 +157,8 @@ async function survey(setting: Setting, options: PushOptions) {
   const neverHeld = new Set(base ? memory.synced?.unseen : absent);
   const isUnseen = (path: string): boolean => ancestryOf(path).some((above) => neverHeld.has(above));
   // The base holds these, so the service would take them for edits.
-  const clash = base && modified.find(isUnseen);
+  const aboveUnseen = new Set(options.replace ? [] : [...neverHeld].flatMap(ancestryOf));
+  const clash = base && modified.find((path) => isUnseen(path) || aboveUnseen.has(path));
   if (clash) {
     throw new HandoffError(
       "target_exists",
@@ -162,7 +177,8 @@ async function survey(setting: Setting, options: PushOptions) {
     likelySecrets: [...added, ...modified].filter(looksSecret),
     skipped: scan.skipped,
   };
-  return { scan, lacking, preview, absent, unseen: options.replace ? [] : absent.filter(isUnseen) };
+  const unseen = options.replace ? [] : absent.filter(isUnseen);
+  return { scan, lacking, preview, absent: [...unseen, ...preview.leftBehind], unseen };
 }
 
 async function compare(
