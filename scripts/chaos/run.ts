@@ -15,6 +15,8 @@ export interface ChaosOptions {
   leaseSeconds: number;
   /** The mean calm between one fault's end and the next one. */
   calmSeconds: number;
+  /** Default: faults go on until the last operation ends. */
+  maxFaults?: number;
   /** With no operation ending for this long, whatever is open counts as stuck. */
   stuckSeconds: number;
   onProgress?(ended: number): void;
@@ -108,14 +110,17 @@ async function drive(victims: Victims, key: string, options: ChaosOptions): Prom
     isOver = true;
   };
   const harass = async () => {
-    for (;;) {
+    for (let caused = 0; caused !== options.maxFaults; caused++) {
       await sleep(random() * options.calmSeconds * 2000);
-      if (!isLive()) return faults.end();
+      if (!isLive()) break;
       await faults.next();
     }
+    await faults.end();
   };
   const feeding = Promise.all([...new Set(planned.map(({ workspace }) => workspace))].map(feed)).finally(stop);
-  for (const result of await Promise.allSettled([feeding, harass().finally(stop)])) {
+  const harassing = harass();
+  harassing.catch(stop);
+  for (const result of await Promise.allSettled([feeding, harassing])) {
     if (result.status === "rejected") throw result.reason;
   }
 

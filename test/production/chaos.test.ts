@@ -11,7 +11,7 @@ describe.runIf(hasServers())("chaos", () => {
   test("a short run with every kind of fault repeats nothing, loses nothing and ends", {
     timeout: 400_000,
   }, async () => {
-    const sizes = { operations: 40, workspaces: 4, workers: 3 };
+    const sizes = { operations: 40, workspaces: 4, workers: 3, maxFaults: 7 };
     const report = await runChaos({ ...sizes, seed: "suite", leaseSeconds: 2, calmSeconds: 0.7, stuckSeconds: 120 });
     expect(report.problems).toEqual([]);
     expect(Object.keys(report.faults)).toHaveLength(7);
