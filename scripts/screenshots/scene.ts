@@ -109,7 +109,7 @@ export async function openScene(home: string) {
 
   return {
     url,
-    key: await keyFor("operator", "maya"),
+    key: await keyFor("operator", "on-call"),
     populate,
     async close() {
       world.cutOff.clear();

@@ -170,6 +170,7 @@ export const reExecuteRequest = z.strictObject({ hold: digest, acknowledgeRepeat
 export const mergeRequest = z.strictObject({
   hold: digest,
   choices: z.record(z.string(), z.enum(["operation", "head"])).default({}),
+  head: versionNumber.optional().describe("The version the chooser saw; refused if a chosen path has changed since"),
 });
 export const attachRequest = z.strictObject({
   environment: name.optional(),

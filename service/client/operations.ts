@@ -155,7 +155,11 @@ export class Holds {
     return this.#api.post(route`/operations/${id}/abandon`, request);
   }
 
-  merge(id: string, request: { hold: string; choices?: Record<string, "operation" | "head"> }): Promise<Operation> {
+  /** With `head`, the version that the chooser saw, it throws `head_moved` if a chosen path has changed since. */
+  merge(
+    id: string,
+    request: { hold: string; choices?: Record<string, "operation" | "head">; head?: number },
+  ): Promise<Operation> {
     return this.#api.post(route`/operations/${id}/merge`, request);
   }
 }

@@ -2,6 +2,8 @@ import pLimit, { type LimitFunction } from "p-limit";
 import { exportTree, type Verified } from "../../exporters/export.js";
 import { type Digest, labelled } from "../../exporters/format/digest.js";
 import { HandoffError } from "../../exporters/format/errors.js";
+import { sameContent, type TreeRef } from "../../exporters/format/tree.js";
+import type { TreeReader } from "../../exporters/format/tree-reader.js";
 import type { Conflict, Execution, Handoff, ResolutionAction } from "../api/operation.js";
 import type { Context } from "../context.js";
 import { isoTime } from "../ids.js";
@@ -17,7 +19,7 @@ import { guardedPaths, needsOwnSandbox } from "./binding.js";
 import { openHold, resolveHold } from "./holds.js";
 import { filled, type Owner } from "./leased.js";
 import { wakeTask } from "./line.js";
-import { changeOperation, recordOperation, updateOperation } from "./rows.js";
+import { changeOperation, recordOperation, treePath, updateOperation } from "./rows.js";
 
 const MAX_NOTES = 1000;
 
@@ -35,6 +37,8 @@ export interface Commit {
   execution?: Execution;
   resolving?: Resolving;
   choices?: Record<string, Side>;
+  /** The head that the choices were made against. */
+  seen?: TreeRef;
 }
 
 /** What becomes of a result, given one particular head. */
@@ -72,7 +76,7 @@ export async function commit(context: Context, owner: Owner, job: Commit): Promi
 async function landingOf(
   context: Context,
   operation: OperationRow,
-  { result, execution, choices }: Commit,
+  { result, execution, choices, seen }: Commit,
 ): Promise<Landing> {
   const { request } = operation;
   const base = filled(operation.baseTree, "base");
@@ -82,9 +86,10 @@ async function landingOf(
 
   const workspace = await workspaceOf(context.ledger.db, operation);
   const { head } = workspace;
+  const content = context.content(operation.tenant);
+  if (seen && choices) await assertUnmoved(content.reader, seen, workspace.tree, Object.keys(choices));
   if (workspace.tree.digest === base.digest) return { as: "head", head, merged: result, merge: null };
 
-  const content = context.content(operation.tenant);
   const editor = new TreeEditor(content.reader, context.now());
   // An approver saw one head, so an approved import does not overwrite what came after it.
   const forced = request.kind === "import" && request.overwrite && guardedPaths(operation).length === 0;
@@ -104,6 +109,18 @@ async function landingOf(
   const shown = conflicts.slice(0, 10).map(({ path }) => JSON.stringify(path));
   const message = `choose "operation" or "head" for ${shown.join(", ")}${conflicts.length > shown.length ? " and more" : ""}`;
   throw new HandoffError("unresolved_conflict", message, { details: { conflicts } });
+}
+
+/** A choice made against an older head would drop a change that nobody has seen. */
+async function assertUnmoved(reader: TreeReader, seen: TreeRef, head: TreeRef, chosen: string[]): Promise<void> {
+  const paths: string[] = [];
+  for (const path of chosen) {
+    const [before, now] = await Promise.all([seen, head].map((tree) => reader.lookup(tree, treePath(path))));
+    if (!sameContent(before, now)) paths.push(path);
+  }
+  if (paths.length === 0) return;
+  const message = `nothing was merged: the head has changed ${JSON.stringify(paths[0])} again, so read it and choose once more`;
+  throw new HandoffError("head_moved", message, { details: { paths } });
 }
 
 async function land(

@@ -104,6 +104,6 @@ export function holdsOf(context: Context): Service["holds"] {
     recover: (actor, id, { hold }, waiting) => viewed(recoverHold(context, actor, id, hold, waiting)),
     reExecute: (actor, id, { hold }) => viewed(reExecute(context, actor, id, hold)),
     abandon: (actor, id, { hold }) => viewed(abandonHold(context, actor, id, hold)),
-    merge: (actor, id, { hold, choices }) => viewed(mergeHold(context, actor, id, hold, choices)),
+    merge: (actor, id, request) => viewed(mergeHold(context, actor, id, request)),
   };
 }

@@ -7,8 +7,8 @@ import { newId } from "../ids.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { HoldRow, OperationRow } from "../ledger/tables.js";
 import { freeSandbox, lockSandbox, recordSandbox } from "../sandboxes/rows.js";
-import type { Actor, Waiting } from "../service.js";
-import type { Side } from "../workspaces/merge.js";
+import type { Actor, Service, Waiting } from "../service.js";
+import { findVersion, workspaceOf } from "../workspaces/rows.js";
 import { namesItsBase } from "./binding.js";
 import { commit, finish, type Resolving } from "./commit.js";
 import { allowedFor, alreadyResolved, findHold, resolveHold } from "./holds.js";
@@ -131,8 +131,7 @@ export async function mergeHold(
   context: Context,
   actor: Actor,
   id: string,
-  named: string,
-  choices: Record<string, Side>,
+  { hold: named, choices, head }: Parameters<Service["holds"]["merge"]>[2],
 ): Promise<OperationRow> {
   const { operation, resolving } = await intend(context, actor, id, "merge", named);
   const hold = await findHold(context.ledger.db, operation, resolving.hold, "merge");
@@ -144,7 +143,9 @@ export async function mergeHold(
     operation,
     write: async (name, change) => (await changeOperation(context, name, operation, change)).result,
   };
-  await commit(context, owner, { result, resolving, choices });
+  const { db } = context.ledger;
+  const seen = head === undefined ? undefined : (await findVersion(db, await workspaceOf(db, operation), head)).tree;
+  await commit(context, owner, { result, resolving, choices, seen });
   // If the store is down a worker finishes it later.
   return finish(context, operation).catch(() => findOperation(context.ledger.db, actor.tenant, id));
 }

@@ -96,6 +96,21 @@ test("a re-executed conflict runs on the new head, and an abandoned one stays re
   expect((await rig.files("w")).shared).toBe(["four\n", "three\n"][index]);
 });
 
+test("a choice made against a head that has since changed that path is refused", async () => {
+  const rig = await startRig();
+  const { held, loser } = await conflicted(rig);
+  const choice = { hold: held.hold.digest, choices: { shared: "operation" } } as const;
+  await rig.sh("w", "echo unseen > shared");
+  await expect(rig.service.holds.merge(operator, held.id, { ...choice, head: 2 })).rejects.toMatchObject({
+    code: "head_moved",
+  });
+  expect((await rig.files("w")).shared).toBe("unseen\n");
+
+  await rig.sh("w", "echo unrelated > other");
+  expect((await rig.service.holds.merge(operator, held.id, { ...choice, head: 3 })).state).toBe("completed");
+  expect(await rig.files("w")).toMatchObject({ shared: `${loser}\n`, other: "unrelated\n" });
+});
+
 test("a change to approvalPaths by another task is a conflict even where the files are disjoint", async () => {
   const rig = await startRig();
   await rig.sh("w", "mkdir scripts; echo 1 > scripts/build");

@@ -2,7 +2,7 @@ import { InvalidArgumentError } from "commander";
 import { HandoffError } from "../../../exporters/format/errors.js";
 import { isSettled } from "../../api/states.js";
 import type { Paging } from "../../client/connection.js";
-import { type Commands, option, pagingOptions, printList, repeatable } from "../define.js";
+import { type Commands, option, pagingOptions, printList, repeatable, wholeNumber } from "../define.js";
 import { conclude, follow, settle } from "../follow.js";
 import { EXIT, usageError } from "../status.js";
 import { holdLines } from "../views/holds.js";
@@ -27,7 +27,7 @@ function addJudgements(commands: Commands): void {
   commands.add<[string], { digest: string; wait?: boolean }>({
     usage: "approve <op>",
     summary: "allow an operation to run once, exactly as its digest describes it",
-    examples: ["approve OP --digest sha256:… --as alice --wait"],
+    examples: ["approve OP --digest sha256:… --as reviewer --wait"],
     options: [
       option("--digest <digest>", "the digest that `handoff show` printed").makeOptionMandatory(),
       option("--wait", "follow it to its end"),
@@ -63,7 +63,7 @@ function addJudgements(commands: Commands): void {
   commands.add<[string], { accept?: boolean; decline?: boolean; treeDigest?: string; note?: string }>({
     usage: "review <op>",
     summary: "accept or decline the content that someone else's operation produced",
-    examples: ["review OP --accept --as alice"],
+    examples: ["review OP --accept --as reviewer"],
     options: [
       option("--accept", "check the bytes, then accept them").conflicts("decline"),
       option("--decline", "decline them"),
@@ -108,16 +108,17 @@ function addResolutions(commands: Commands): void {
     },
   });
 
-  commands.add<[string], { hold?: string; choose?: [string, Side][]; rest?: Side }>({
+  commands.add<[string], { hold?: string; choose?: [string, Side][]; rest?: Side; head?: number }>({
     usage: "merge <op>",
     summary: "end a conflict by choosing a side for each path",
     examples: ["merge OP --choose src/app.js=operation --rest head"],
     options: [
       repeatable("--choose <path=side>", "keep the operation's or the head's", choice),
+      option("--head <version>", "the version you read; refuse if a chosen path has changed since", wholeNumber),
       option("--rest <side>", "the side for every other conflict").choices(["operation", "head"]),
       holdOption(),
     ],
-    async action(session, [id], { hold, choose = [], rest }) {
+    async action(session, [id], { hold, choose = [], rest, head }) {
       const client = await session.workingClient();
       const held = await client.operations.get(id);
       const digest = hold ?? held.hold?.digest;
@@ -125,6 +126,7 @@ function addResolutions(commands: Commands): void {
       const others = rest ? (held.hold?.conflicts ?? []).map(({ path }): [string, Side] => [path, rest]) : [];
       const merging = await client.holds.merge(id, {
         hold: digest,
+        head,
         choices: Object.fromEntries([...others, ...choose]),
       });
       return conclude(session, await settle(client, merging));

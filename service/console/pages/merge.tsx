@@ -44,32 +44,17 @@ export function addMerge(routes: Routes): void {
     const { client } = c.var;
     const id = c.req.param("id");
     const choices = choicesOf(c);
-    const { workspace } = await client.operations.get(id);
-    const moved = await movedSince(client, workspace, Number(field(c, "head")), [...choices.keys()]);
-    for (const path of moved) choices.set(path, undefined);
-    if (moved.length > 0) {
-      const detail =
-        "nothing was merged: the head changed some of these paths again, so read them and choose once more";
-      return mergePage(c, id, choices, { status: 409, code: "head_moved", detail });
-    }
     const chosen = Object.fromEntries([...choices].flatMap(([path, side]) => (side ? [[path, side]] : [])));
-    const { problem } = await attempt(client.holds.merge(id, { hold: field(c, "hold") ?? "", choices: chosen }));
+    const request = { hold: field(c, "hold") ?? "", choices: chosen, head: Number(field(c, "head")) };
+    const { problem } = await attempt(client.holds.merge(id, request));
     if (!problem) return c.redirect(operationHref(id), 303);
+    if (problem.code === "head_moved") {
+      for (const path of problem.paths as string[]) choices.set(path, undefined);
+      return mergePage(c, id, choices, problem);
+    }
     if (problem.code !== "unresolved_conflict") return errorPage(c, problem);
     return mergePage(c, id, choices, problem, problem.conflicts as Conflict[]);
   });
-}
-
-/** A choice made against an older head would drop a change that nobody has seen. */
-async function movedSince(client: HandoffClient, workspace: string, from: number, paths: string[]): Promise<string[]> {
-  const { head } = await client.workspaces.get(workspace);
-  if (head === from) return [];
-  const moved: string[] = [];
-  for (const path of paths) {
-    const { items } = await client.files.diff({ workspace, version: head }, { from, path, limit: 1 });
-    if (items.length > 0) moved.push(path);
-  }
-  return moved;
 }
 
 async function contentOf(client: HandoffClient, source: Source, path: string): Promise<Content> {
