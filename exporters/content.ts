@@ -194,7 +194,7 @@ async function blamingSender<T>(work: () => Promise<T>): Promise<T> {
   }
 }
 
-export function damageError(lost: ReadonlyMap<Digest, Damage>): HandoffError {
+function damageError(lost: ReadonlyMap<Digest, Damage>): HandoffError {
   const damage = [...lost.values()].includes("corrupt") ? "corrupt" : "missing";
   const digests = [...lost.keys()].slice(0, 100);
   const others = lost.size > 1 ? ` (and ${lost.size - 1} more)` : "";

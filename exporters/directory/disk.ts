@@ -5,7 +5,7 @@ import { nameFromBytes } from "../format/names.js";
 export type DiskPath = string | Buffer;
 
 /** Owner bits, by what they are needed for. */
-export const TO_READ = 0o400;
+const TO_READ = 0o400;
 export const TO_LIST = 0o500;
 export const TO_EDIT = 0o700;
 

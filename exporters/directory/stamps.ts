@@ -5,7 +5,7 @@ export type Stamp = [mode: number, size: number, inode: number, mtimeMs: number,
 export const STAMP_WIDTH = 5;
 
 /** Equal to nothing, so its entry is read again. */
-export const UNTRUSTED: Stamp = [Number.NaN, 0, 0, 0, 0];
+const UNTRUSTED: Stamp = [Number.NaN, 0, 0, 0, 0];
 
 /** File times come from a clock that moves in ticks of up to 10 ms and lags the wall clock by as much. */
 export const TICK_MS = 25;

@@ -16,7 +16,7 @@ export interface Located {
 const LOAD_BATCH = 4096;
 
 /** Decoded nodes, bounded by their encoded size. Readers that may see the same content can share one. */
-export function nodeCache(): LRUCache<Digest, TreeNode> {
+function nodeCache(): LRUCache<Digest, TreeNode> {
   return new LRUCache({ maxSize: 24 * MIB });
 }
 

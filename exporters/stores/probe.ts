@@ -3,7 +3,7 @@ import { HandoffError, hasCode } from "../format/errors.js";
 import type { Store } from "./store.js";
 
 /** Keys under this are scratch. One survives only if its process dies during the probe. */
-export const PROBE_PREFIX = "probes/";
+const PROBE_PREFIX = "probes/";
 
 const FIRST = Buffer.from("the first write stays");
 const SECOND = Buffer.from("the second write is refused");

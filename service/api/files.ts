@@ -28,7 +28,7 @@ export const diffEntry = z
   })
   .meta({ id: "DiffEntry" });
 
-export const treeSummary = z.object({ treeNode: digest, treeDigest: digest, files: z.int(), bytes: z.int() });
+const treeSummary = z.object({ treeNode: digest, treeDigest: digest, files: z.int(), bytes: z.int() });
 
 export const operationTrees = z.object({
   base: treeSummary.nullable(),

@@ -52,7 +52,7 @@ export const execution = z
   })
   .meta({ id: "Execution" });
 
-export const mergeNote = z.object({ path: z.string(), rule: z.string(), kept: z.enum(["operation", "head"]) });
+const mergeNote = z.object({ path: z.string(), rule: z.string(), kept: z.enum(["operation", "head"]) });
 
 const stored = { treeDigest: digest, verifiedAt: time, bytesUploaded: z.int() };
 export const handoff = z.object({

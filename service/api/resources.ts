@@ -7,7 +7,7 @@ export interface Page<T> {
   nextCursor: string | null;
 }
 
-export const workspaceSettings = z.object({
+const workspaceSettings = z.object({
   environment: z.string().nullable().describe("Null: the service's default"),
   approval: approvalPolicy.nullable(),
   exclude: z.array(z.string()),

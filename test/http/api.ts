@@ -95,7 +95,7 @@ export function tarOf(script: string): Buffer {
 }
 
 /** The key and bytes of the one stored pack that holds these incompressible bytes. */
-export async function packHolding(service, bytes: Buffer) {
+async function packHolding(service, bytes: Buffer) {
   const { store } = service.context;
   for await (const { key } of store.list("")) {
     const pack = await store.read(key);

@@ -18,7 +18,7 @@ export const reviewer = actorOf("default", "reviewer");
 export const embedded = { env: async () => ({}) as Record<string, string> };
 export const HOUR_MS = 3_600_000;
 /** Actions can then count their runs in a file outside the workspace. */
-export const UNCONFINED = { environments: { local: { adapter: "local", isolation: "none" } } };
+const UNCONFINED = { environments: { local: { adapter: "local", isolation: "none" } } };
 
 /** Incompressible text that is the same for the same seed. */
 export const noise = (seed: string, size: number) =>

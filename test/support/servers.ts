@@ -14,7 +14,7 @@ type Env = Record<string, string>;
 const servers = inject("servers");
 
 /** Lists the suite at the end of the run. CI must run everything, so there it fails instead. */
-export function didNotRun(suite: string, reason: string): false {
+function didNotRun(suite: string, reason: string): false {
   const line = `${relative(".", expect.getState().testPath ?? "")}: ${suite}: ${reason}`;
   if (process.env.CI) throw new Error(`CI must run every suite, but cannot run ${line}`);
   appendFileSync(inject("notRunFile"), `${line}\n`);

@@ -65,8 +65,6 @@ export async function startService(options: ServiceOptions = {}) {
   return { service, env: variables, home, operator, ...shortcuts(service) };
 }
 
-export type TestService = Awaited<ReturnType<typeof startService>>;
-
 async function removeHome(home: string, installation: string) {
   const { local } = (await loadConfig(undefined)).environments;
   const adapter = await openAdapter({ ...local, isolation: "none" }, { home, env: process.env });

@@ -28,7 +28,7 @@ const anyBytes = (maxLength: number) =>
 const AWKWARD_NAMES = ["...", " ", "-rf", "a\\b", "a\nb", "*", "%2f", "__proto__", "x".repeat(255), "\xff".repeat(255)];
 const UNICODE_NAMES = ["é", "e\u0301", "😀", "\uFFFD", "\uFFFDff", "\uFEFF", "\uFF5E"].map(utf8);
 
-export const arbitraryName = fc.oneof(
+const arbitraryName = fc.oneof(
   { weight: 3, arbitrary: fc.constantFrom("a", "b", "A", "a.b", "a-", ".git") },
   fc.constantFrom(...AWKWARD_NAMES, ...UNICODE_NAMES),
   anyBytes(8).filter((name) => !name.includes("/") && name !== "." && name !== ".."),

@@ -11,7 +11,7 @@ const EFFECTS = {
   occurred: "occurred",
 };
 
-export function requestLine(request: OperationRequest): string {
+function requestLine(request: OperationRequest): string {
   switch (request.kind) {
     case "exec":
       return shellWords(request.command);
