@@ -1,9 +1,7 @@
-import { HandoffClient } from "./client/index.js";
-import { createApp } from "./http/app.js";
+import type { HandoffClient } from "./client/index.js";
 import { serve } from "./http/serve.js";
+import { inProcessClient } from "./in-process.js";
 import { openService } from "./open.js";
-import { DEFAULT_TENANT } from "./service.js";
-import { homeOf } from "./settings.js";
 
 export * from "./client/index.js";
 
@@ -27,11 +25,7 @@ export async function openHandoff({ env = process.env }: EmbeddedOptions = {}): 
   await service.startWorker();
   const listeners: { close(): Promise<void> }[] = [];
   return {
-    client(name) {
-      const app = createApp(service, { actor: { tenant: DEFAULT_TENANT, name, role: "operator", local: true } });
-      const fetch = async (url: string, init: RequestInit): Promise<Response> => app.request(url, init);
-      return new HandoffClient({ url: "http://handoff.invalid", fetch, home: homeOf(env) });
-    },
+    client: (name) => inProcessClient(service, { name, role: "operator", local: true }),
     async listen(address) {
       const listener = await serve(service, address);
       listeners.push(listener);

@@ -89,7 +89,7 @@ export class Session {
 
   async #connect(rights: Pick<Actor, "role" | "local">): Promise<HandoffClient> {
     if (this.inProcess) {
-      const [{ inProcessClient }, service] = await Promise.all([import("./in-process.js"), this.service()]);
+      const [{ inProcessClient }, service] = await Promise.all([import("../in-process.js"), this.service()]);
       // Without this, a lost ledger would look like lost work.
       if (await service.context.journal.isFrozen()) note(LEDGER_IS_BEHIND);
       return inProcessClient(service, { ...rights, name: this.#options.as });

@@ -1,7 +1,7 @@
 import { userInfo } from "node:os";
-import { HandoffClient } from "../client/client.js";
-import { createApp } from "../http/app.js";
-import { type Actor, DEFAULT_TENANT, type Service } from "../service.js";
+import { HandoffClient } from "./client/client.js";
+import { createApp } from "./http/app.js";
+import { type Actor, DEFAULT_TENANT, type Service } from "./service.js";
 
 /** A client whose requests reach the HTTP API without a socket. */
 export function inProcessClient(
@@ -12,6 +12,7 @@ export function inProcessClient(
   return new HandoffClient({
     url: "http://localhost",
     apiKey: "",
+    home: service.context.settings.home,
     fetch: (url, init) => app.fetch(new Request(url, init)),
     // Nothing here restarts by itself, so a fault is better reported than waited out.
     resendSeconds: 0,
