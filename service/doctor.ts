@@ -35,8 +35,6 @@ const FIXES: Record<string, string> = {
   "3D000": "Create the database, or correct its name in HANDOFF_DATABASE_URL",
   "42501": "Make the user in HANDOFF_DATABASE_URL the owner of its database",
   "25006": "Point HANDOFF_DATABASE_URL at the primary, not at a replica",
-  SQLITE_CORRUPT: "Move the ledger's files out of HANDOFF_HOME, then run `handoff rebuild`",
-  SQLITE_NOTADB: "Move the ledger's files out of HANDOFF_HOME, then run `handoff rebuild`",
 };
 
 /** Never throws. `work` describes the part when it is well. */

@@ -1,14 +1,19 @@
+import { statfsSync } from "node:fs";
+import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import Sqlite from "better-sqlite3";
-import { Kysely, SqliteDialect, SqliteQueryCompiler, sql } from "kysely";
+import { Kysely, SqliteDialect, SqliteQueryCompiler, type SqliteStatement, sql } from "kysely";
 import { LRUCache } from "lru-cache";
-import { codeOf } from "../../exporters/format/errors.js";
+import { codeOf, HandoffError, messageOf } from "../../exporters/format/errors.js";
+import { MIB } from "../../exporters/format/limits.js";
 import { type Database, parseJsonColumns, toParameter } from "./database.js";
 import type { Tables } from "./tables.js";
 
 /** SQLite's own wait blocks the event loop, so it is kept short and repeated here instead. */
 const BLOCKING_WAIT_MS = 100;
 const LOCK_PATIENCE_MS = 60_000;
+/** SQLite reports some writes to a full disk as I/O errors. With less room than this, that is what they were. */
+const FULL_BELOW_BYTES = MIB;
 
 class Compiler extends SqliteQueryCompiler {
   protected override addParameter(value: unknown): void {
@@ -32,18 +37,56 @@ async function whenUnlocked<T>(attempt: () => T | Promise<T>): Promise<T> {
   }
 }
 
+function isFull(folder: string): boolean {
+  try {
+    const { bavail, bsize } = statfsSync(folder);
+    return bavail * bsize < FULL_BELOW_BYTES;
+  } catch {
+    return false;
+  }
+}
+
+/** Gives a fault of the disk or of the file a code of its own, so that it does not pass for a bug. */
+function nameFault(cause: unknown, file: string): unknown {
+  const [, kind] = /^SQLITE_(FULL|IOERR|CANTOPEN|READONLY|CORRUPT|NOTADB)/.exec(codeOf(cause) ?? "") ?? [];
+  const named = (code: string, fix: string): HandoffError =>
+    new HandoffError(code, `cannot use the ledger ${file}: ${messageOf(cause)}. ${fix}.`, { cause, details: { fix } });
+  if (!kind) return cause;
+  if (kind === "CORRUPT" || kind === "NOTADB") {
+    return named("ledger_corrupt", "Move the ledger's files out of HANDOFF_HOME, then run `handoff rebuild`");
+  }
+  if (kind === "FULL" || isFull(dirname(file))) return named("disk_full", "Free some space on that disk");
+  return named("ledger_unavailable", "Check its disk, and that this user may write to it and to its folder");
+}
+
 export async function openSqlite(file: string): Promise<Database> {
-  const connection = new Sqlite(file, { timeout: BLOCKING_WAIT_MS });
-  await whenUnlocked(() => {
+  const naming = <T>(work: () => T): T => {
+    try {
+      return work();
+    } catch (error) {
+      throw nameFault(error, file);
+    }
+  };
+  const connection = naming(() => new Sqlite(file, { timeout: BLOCKING_WAIT_MS }));
+  const configure = (): void => {
     connection.pragma("journal_mode = WAL");
     // A commit that a power cut undid could let an action start twice.
     connection.pragma("synchronous = FULL");
     // Deleted tenants must not linger in free pages.
     connection.pragma("secure_delete = ON");
-  });
-  const statements = new LRUCache<string, Sqlite.Statement>({
+  };
+  await whenUnlocked(() => naming(configure));
+  const statements = new LRUCache<string, SqliteStatement>({
     max: 500,
-    memoMethod: (text) => connection.prepare(text),
+    memoMethod(text) {
+      const statement = naming(() => connection.prepare(text));
+      return {
+        reader: statement.reader,
+        all: (parameters) => naming(() => statement.all(parameters)),
+        run: (parameters) => naming(() => statement.run(parameters)),
+        iterate: (parameters) => statement.iterate(parameters),
+      };
+    },
   });
   const database = { prepare: (text: string) => statements.memo(text), close: () => connection.close() };
   const db = new Kysely<Tables>({ dialect: new Dialect({ database }), plugins: [parseJsonColumns] });
@@ -55,10 +98,10 @@ export async function openSqlite(file: string): Promise<Database> {
       whenUnlocked(() =>
         db.connection().execute(async (held) => {
           // Taking the write lock first makes every row lock unnecessary.
-          connection.exec("begin immediate");
+          naming(() => connection.exec("begin immediate"));
           try {
             const result = await work(held);
-            connection.exec("commit");
+            naming(() => connection.exec("commit"));
             return result;
           } finally {
             if (connection.inTransaction) connection.exec("rollback");

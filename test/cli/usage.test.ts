@@ -1,7 +1,8 @@
-import { existsSync } from "node:fs";
+import { existsSync, mkdirSync } from "node:fs";
 import { split } from "shlex";
 import { expect, test } from "vitest";
-import { installCli } from "../support/cli.js";
+import { CLI, installCli, launch, tempFolder } from "../support/cli.js";
+import { hasPrograms } from "../support/servers.js";
 
 test("every --help has an example, whose options exist", async () => {
   const cli = installCli();
@@ -55,4 +56,20 @@ test("a bad config is an error with a code, and doctor still answers", async () 
   const cli = installCli({ config: { enviroments: {} } });
   expect(await cli.json(["workspaces", "list"], { status: 1 })).toMatchObject({ code: "invalid_config" });
   expect(await cli.json(["doctor"], { status: 1 })).toMatchObject({ ok: false });
+});
+
+test("a damaged ledger is an error that names the way back", async () => {
+  const cli = installCli({ env: { HANDOFF_HOME: tempFolder({ "ledger.db": "not a database".repeat(100) }) } });
+  const problem = await cli.json(["workspaces", "list"], { status: 1 });
+  expect(problem).toMatchObject({ code: "ledger_corrupt", detail: expect.stringContaining("handoff rebuild") });
+});
+
+test.runIf(hasPrograms("bwrap"))("a full disk under the ledger is named, and passes once there is room", async () => {
+  const { env } = installCli();
+  mkdirSync(env.HANDOFF_HOME);
+  const script = `cd "$HANDOFF_HOME"; "$@" >&2; cat /dev/zero > filler; "$@"; rm filler; "$@" >&2`;
+  const disk = ["--dev-bind", "/", "/", "--size", "4000000", "--tmpfs", env.HANDOFF_HOME];
+  const command = ["sh", "-c", script, "sh", process.execPath, CLI, "--json", "workspaces", "set", "w"];
+  const { stdout, status } = await launch("bwrap", [...disk, ...command], { env }).ended;
+  expect([JSON.parse(stdout).code, status]).toEqual(["disk_full", 0]);
 });
