@@ -8,6 +8,8 @@ import { lockSandbox, newSandbox, retireSandbox, sandboxOfTask, updateSandbox } 
 
 /** The end of a release wakes its own task at once; this is for room that others make. */
 const LOOK_FOR_ROOM_MS = 500;
+/** A release that has failed for this long, because the sandbox does not answer, may never succeed. */
+const LOST_TOUCH_MS = 10 * 60_000;
 
 function waitFor(code: string, message: string): SandboxBusy {
   return Object.assign(new SandboxBusy(message, LOOK_FOR_ROOM_MS), { code });
@@ -86,14 +88,18 @@ export async function evictIfAtLimit(
   most: number,
 ): Promise<boolean> {
   await tx.dialect.exclusive(tx.db, `${column} ${value}`);
-  const sandboxes = await tx.db
+  const open = await tx.db
     .selectFrom("sandboxes")
-    .select(["id", "operationId", "retire", "attempts"])
+    .select(["id", "operationId", "retire", "attempts", "waiting"])
     .where("open", "=", 1)
     .where(column, "=", value)
     .where("attached", "=", 0)
     .orderBy("lastUsedAt")
     .execute();
+  // Those are kept in case they come back, but a host that is gone for good must not use up the limit.
+  const sandboxes = open.filter(
+    ({ waiting }) => waiting?.code !== "sandbox_unreachable" || tx.now - waiting.since < LOST_TOUCH_MS,
+  );
   if (sandboxes.length < most) return false;
   const idle = sandboxes.filter(({ operationId, attempts }) => operationId === null && attempts === 0);
   const evicted = idle.some(({ retire }) => retire) ? undefined : await lockSandbox(tx, idle[0]?.id ?? null);

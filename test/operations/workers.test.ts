@@ -231,3 +231,17 @@ describe("cancelling", () => {
     expect(a.executions()).toBe(0);
   });
 });
+
+test("a sandbox that never answers again is kept, and in time gives up its place under the limit", async () => {
+  const rig = await startRig({ config: { limits: { sandboxesPerTenant: 1 } } });
+  await rig.sh("w", "true");
+  const [lost] = await rig.sandboxes();
+  const lose = ({ handle, deliver }) => (handle.name === lost.id ? Promise.reject(new Error("no route")) : deliver());
+  rig.intercept("call:scan", lose, Infinity);
+  await rig.service.sandboxes.replace(operator, lost.id, PATIENTLY);
+  const { id } = await rig.submit("other", rig.counted("true"));
+  await expect.poll(async () => (await rig.get(id)).waiting?.code, { timeout: 60_000 }).toBe("sandbox_limit");
+  rig.clock.skewMs += 11 * 60_000;
+  expect((await rig.ended(id)).state).toBe("completed");
+  expect(await rig.sandboxes()).toContainEqual(expect.objectContaining({ id: lost.id, state: "releasing" }));
+});

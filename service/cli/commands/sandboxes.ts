@@ -145,6 +145,7 @@ function sandboxLines(sandbox: Sandbox): string[] {
     Path: sandbox.path,
     "External id": sandbox.externalId,
     Operation: sandbox.operation,
+    Waiting: sandbox.waiting && `${sandbox.waiting.message} [${sandbox.waiting.code}]`,
     Salvage: sandbox.salvage && `handoff pull DIR --operation ${sandbox.salvage}`,
   });
 }
