@@ -1,5 +1,6 @@
 import fs from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { tempFolder } from "../support/cli.js";
@@ -85,18 +86,20 @@ describe("local work", () => {
     expect(["a", "deleted", "unrelated"].map(read)).toEqual(["2", "1", "mine"]);
   });
 
-  test("done during the download is not overwritten", async () => {
-    const world = await synced({ a: "1" });
-    await world.publish(write({ a: "theirs" }));
+  test.each(["a", "d/e/b", "d/e/new"])("done to %s during the download is not overwritten", async (path) => {
+    const world = await synced({ a: "1", "d/e/b": "1" });
+    await world.publish(swap("d", { a: "theirs" }));
     const onProgress = ({ phase }) => {
       if (phase !== "scan") return;
-      world.wire = onRoute(/objects\/fetch/, (_, proceed) => {
-        writeFiles(world.mine, { a: "late" });
+      world.wire = onRoute(/objects\/fetch/, async (_, proceed) => {
+        // A file system's clock can be a tick behind.
+        await sleep(20);
+        writeFiles(world.mine, { [path]: "late" });
         return proceed();
       });
     };
     await expect(world.client.pull(world.mine, W, { onProgress })).rejects.toMatchObject({ code: "local_changes" });
-    expect(world.read("a")).toBe("late");
+    expect(world.read(path)).toBe("late");
   });
 });
 

@@ -1,9 +1,10 @@
 import { lstatSync, type Stats } from "node:fs";
 import { applyBatch, stagedPath } from "../../../exporters/directory/apply.js";
+import { listNames } from "../../../exporters/directory/disk.js";
 import { batchesFor } from "../../../exporters/directory/plan.js";
 import type { Step } from "../../../exporters/directory/steps.js";
 import { HandoffError } from "../../../exporters/format/errors.js";
-import { diskPath } from "../../../exporters/format/names.js";
+import { diskPath, joinPath } from "../../../exporters/format/names.js";
 import type { ObjectSource } from "../../../exporters/format/pack.js";
 import type { Entry } from "../../../exporters/format/tree.js";
 import type { Change } from "../../../exporters/format/tree-diff.js";
@@ -62,23 +63,33 @@ function refuseLateEdits(
 ): void {
   for (const { op, path } of steps) {
     if (op === "attributes" || op === "chunk" || op === "keep") continue;
-    const stats = fileAt(root, path);
-    if (!stats) continue;
+    const stats = statsAt(root, path);
     const before = scanned.get(path);
-    const same =
-      before?.type === "file"
-        ? before.size === stats.size && Math.abs(before.mtime / 1000 - stats.mtimeMs) < 1
-        : stats.ctimeMs < scannedAt;
-    if (same) continue;
+    if (stats?.isDirectory()) {
+      if (op === "folder" || !changedSince(root, path, scannedAt)) continue;
+    } else {
+      if (!stats?.isFile()) continue;
+      const same =
+        before?.type === "file"
+          ? before.size === stats.size && Math.abs(before.mtime / 1000 - stats.mtimeMs) < 1
+          : stats.ctimeMs < scannedAt;
+      if (same) continue;
+    }
     const message = `${path} was edited during the pull, which stopped there; pull again to see what is left`;
     throw new HandoffError("local_changes", message, { details: { paths: [path] } });
   }
 }
 
-function fileAt(root: string, path: string): Stats | undefined {
+/** For a folder that is about to go with all that it holds. */
+function changedSince(root: string, path: string, time: number): boolean {
+  const stats = statsAt(root, path);
+  if (!stats?.isDirectory()) return stats !== undefined && stats.ctimeMs >= time;
+  return listNames(diskPath(root, path)).some((name) => changedSince(root, joinPath(path, name), time));
+}
+
+function statsAt(root: string, path: string): Stats | undefined {
   try {
-    const stats = lstatSync(diskPath(root, path), { throwIfNoEntry: false });
-    return stats?.isFile() ? stats : undefined;
+    return lstatSync(diskPath(root, path), { throwIfNoEntry: false });
   } catch (error) {
     return whenAbsent(error);
   }
