@@ -94,7 +94,7 @@ export function addWorkspaces(commands: Commands): void {
         text.split(",").filter(Boolean),
       ),
       option("--approval-ttl <seconds>", "how long an approval lasts", decimal),
-      repeatable("--exclude <pattern>", "never store what matches, in gitignore syntax"),
+      repeatable("--exclude <pattern>", "leave out new paths that match, in gitignore syntax"),
       repeatable("--cache <pattern>", "the last writer wins what matches, with no conflict"),
       option("--keep-versions <n>", "let gc remove all but this many versions", positiveInteger),
       option("--keep-days <n>", "let gc remove versions older than this", decimal),
