@@ -117,7 +117,9 @@ export class World {
       if (effect) {
         assert.ok(steps++ < MAX_STEPS_TO_REST, "the service never comes to rest");
         await this.step(effect, policy(effect));
-        if (effect.name === "watch") for (const box of this.provider.existing()) if (box.acting) await box.finish();
+        // A slow command ends once a worker or a recovery has seen it running.
+        if (effect.name !== "watch" && effect.name !== "cancel") continue;
+        for (const box of this.provider.existing()) if (box.acting) await box.finish();
       } else if (this.instances.some(({ tasks }) => tasks.size > 0)) {
         assert.ok(silent++ < MAX_SILENT_LOOKS, "the service hangs");
         await setTimeout(1);
