@@ -34,6 +34,8 @@ export interface AttachSpec {
   externalId?: string;
   /** The workspace folder inside the sandbox. */
   root: string;
+  /** Whether to make that folder if it is absent. Otherwise refuse: a mistyped root would checkpoint nothing. */
+  create: boolean;
   /** Null only for the machine's own user, who could reach the sandbox anyway. */
   grant: AttachGrant | null;
 }

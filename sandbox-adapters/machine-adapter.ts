@@ -70,9 +70,14 @@ export class MachineAdapter implements SandboxAdapter {
     return this.#handle(name, workspace, false);
   }
 
-  async attach(name: string, { root, grant }: AttachSpec): Promise<SandboxHandle> {
+  async attach(name: string, { root, create, grant }: AttachSpec): Promise<SandboxHandle> {
     await this.check();
-    const { workspace } = await this.#manage("attach", { name, folder: root, roots: grant ? grant.roots : null });
+    const { workspace } = await this.#manage("attach", {
+      name,
+      folder: root,
+      create,
+      roots: grant ? grant.roots : null,
+    });
     return this.#handle(name, workspace, true);
   }
 

@@ -41,13 +41,16 @@ export async function planCreated(toolbox: Toolbox, name: string): Promise<Layou
   return { workspace: posix.join(home, "handoff/workspace"), folder, node: node ?? ownNode(folder), attached: false };
 }
 
-export async function planAttached(toolbox: Toolbox, name: string, { root, grant }: AttachSpec): Promise<Layout> {
+export async function planAttached(toolbox: Toolbox, name: string, spec: AttachSpec): Promise<Layout> {
+  const { root, create, grant } = spec;
   const { node, home, resolved } = await survey(toolbox, [root, "/var/tmp", "/tmp", ...(grant?.roots ?? [])]);
   const [workspace, varTmp, tmp, ...roots] = resolved;
   if (grant && !(workspace && roots.some((allowed) => allowed && isWithin(workspace, allowed)))) {
     throw new SandboxRefused("attach_forbidden", `${root} is not a folder within the roots granted to this tenant`);
   }
-  if (!workspace) throw new SandboxRefused("attach_forbidden", `${root} is not a folder in sandbox ${toolbox.id}`);
+  if (!workspace || !(create || (await toolbox.script(IS_FOLDER, workspace)).includes(MARK))) {
+    throw new SandboxRefused("attach_forbidden", `${root} is not a folder in sandbox ${toolbox.id}`);
+  }
   // Callers often attach their whole home, and nothing of Handoff's may appear in what they attach.
   const folder = [home, tmp, varTmp]
     .flatMap((parent) => (parent ? posix.join(parent, `.handoff-${name}`) : []))
@@ -57,6 +60,7 @@ export async function planAttached(toolbox: Toolbox, name: string, { root, grant
 }
 
 const MARK = "handoff-survey";
+const IS_FOLDER = `if [ -d "$1" ]; then echo ${MARK}; fi`;
 
 // Prints fields that end in NUL, the one byte that no path has: Node's version and path, then each folder with its
 // links resolved. A folder need not exist yet (BusyBox lacks -m). An empty field means "none".

@@ -32,7 +32,10 @@ export interface HostCalls {
   /** With `slot`, the workspace gets that slot's path if no other sandbox's files are there. */
   create: { request: { name: string; owner: string; slot?: string }; reply: { workspace: string } };
   /** `roots` is null if any folder may be attached. */
-  attach: { request: { name: string; folder: string; roots: string[] | null }; reply: { workspace: string } };
+  attach: {
+    request: { name: string; folder: string; create: boolean; roots: string[] | null };
+    reply: { workspace: string };
+  };
   inspect: { request: { name: string }; reply: { presence: "running" | "stopped" | "missing" } };
   start: { request: { name: string }; reply: Record<string, never> };
   stop: { request: { name: string }; reply: Record<string, never> };
@@ -137,7 +140,7 @@ class Host {
     });
   }
 
-  attach({ name, folder, roots }: HostCalls["attach"]["request"]): string {
+  attach({ name, folder, create, roots }: HostCalls["attach"]["request"]): string {
     const refuse = (why: string): never => {
       throw new HandoffError("attach_forbidden", `${JSON.stringify(folder)} cannot be attached: ${why}`);
     };
@@ -153,7 +156,7 @@ class Host {
     if (roots && !roots.some((root) => isInside(workspace, resolved(root)))) refuse(outside);
     const own = resolved(this.#root);
     if (isInside(workspace, own) || isInside(own, workspace)) refuse("it overlaps Handoff's own folder");
-    if (existsSync(workspace) && !isFolder(workspace)) refuse("it is not a folder");
+    if ((existsSync(workspace) || !create) && !isFolder(workspace)) refuse("it is not a folder");
     const sandbox = this.#folderOf(name);
     if (
       existsSync(join(sandbox, "workspace")) &&

@@ -45,7 +45,13 @@ export async function attachSandbox(context: Context, actor: Actor, request: Att
   const adapter = await environments.adapter(environment.definition);
   const id = newId("sb");
   const { externalId, root } = request;
-  const handle = await adapter.attach(id, { owner: context.installation, externalId, root, grant });
+  const handle = await adapter.attach(id, {
+    owner: context.installation,
+    externalId,
+    root,
+    create: request.mode === "restore",
+    grant,
+  });
   try {
     const workspace = await ledger.write("workspace.ensure", (tx) =>
       lockOrCreateWorkspace(tx, tenant, request.workspace),

@@ -2,7 +2,7 @@ import { HandoffError } from "../../exporters/format/errors.js";
 import { isWithin, joinPath } from "../../exporters/format/names.js";
 import { EMPTY_TREE, type Entry, sameContent, type TreeRef } from "../../exporters/format/tree.js";
 import { pairByName } from "../../exporters/format/tree-diff.js";
-import { rootEntry } from "../../exporters/format/tree-reader.js";
+import { findEntry, rootEntry } from "../../exporters/format/tree-reader.js";
 import type { TreeEditor } from "./tree-editor.js";
 
 export interface Overlay {
@@ -28,6 +28,9 @@ export async function overlayTree(
     if (!below) return above;
     if (sameContent(below, above)) return below;
     if (below.type === "folder" && above.type === "folder") {
+      // Laid over an older copy of itself, a repository would keep stale refs and the state of a finished merge.
+      const isRepository = above.name === ".git" && findEntry(await editor.entriesOf(above), "HEAD") !== undefined;
+      if (isRepository && options.overwrite && above.mtime !== IMPLIED && !isWithin(options.prefix, path)) return above;
       const content = await layFolder(path, below, above);
       const leadsToPrefix = isWithin(options.prefix, path);
       const described = !leadsToPrefix && above.mtime !== IMPLIED;

@@ -192,10 +192,13 @@ export function attachContract(setUp) {
     expect([readdirSync(spec.root), readFileSync(file, "utf8"), stamps()]).toEqual([["work"], "mine", before]);
   });
 
-  test("a folder that does not exist yet is made, and can be restored into", async () => {
+  test("a folder that does not exist yet is refused unless it is to be made and restored into", async () => {
     const { adapter, spec } = await prepared();
     const root = join(spec.root, "new folder");
-    const { driver } = await attached(adapter, { ...spec, root });
+    await expect(attached(adapter, { ...spec, root, create: false })).rejects.toMatchObject({
+      code: "attach_forbidden",
+    });
+    const { driver } = await attached(adapter, { ...spec, root, create: true });
     await driver.restore({ file: "restored" });
     expect(readFileSync(join(root, "file"), "utf8")).toBe("restored");
   });

@@ -128,7 +128,7 @@ test("another machine's sandbox is unreachable, and cannot be reported destroyed
 test("Handoff's own folder cannot be attached, even by the machine's user", async () => {
   const outer = scratchFolder();
   const { adapter, home } = await local({}, { home: join(outer, "home") });
-  const attach = (root) => adapter.attach("sb-1", { owner: "owner", root, grant: null });
+  const attach = (root) => adapter.attach("sb-1", { owner: "owner", root, create: true, grant: null });
   for (const root of [home, join(home, "store"), outer, "/", "relative"]) {
     await expect(attach(root)).rejects.toMatchObject({ code: "attach_forbidden" });
   }
@@ -139,7 +139,12 @@ test("an attached folder that is replaced by a link is not read", async () => {
   const [granted, other] = [scratchFolder(), scratchFolder()];
   const { adapter } = await local({});
   const root = join(granted, "project");
-  const handle = await adapter.attach("sb-1", { owner: "owner", root, grant: { roots: [granted], labels: {} } });
+  const handle = await adapter.attach("sb-1", {
+    owner: "owner",
+    root,
+    create: true,
+    grant: { roots: [granted], labels: {} },
+  });
   writeFileSync(join(other, "private"), "");
   rmSync(root, { recursive: true });
   symlinkSync(other, root);

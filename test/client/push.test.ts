@@ -22,6 +22,22 @@ test("edit and push needs no flag, and never undoes newer work", async () => {
   expect(await head()).toEqual({ mine: "3", theirs: "1" });
 });
 
+test("a push replaces a repository's .git whole, so a ref that git has packed does not come back", async () => {
+  const { client, head } = await startWorld();
+  const folder = tempFolder({ ".git/HEAD": "main", ".git/refs/heads/main": "old", deleted: "1" });
+  await client.push(folder, "w");
+  for (const path of [".git/refs/heads/main", "deleted"]) fs.rmSync(join(folder, path));
+  expect(await client.push(writeFiles(folder, { ".git/packed-refs": "new" }), "w")).toMatchObject({
+    ...completed,
+    removed: [".git/refs/heads/main"],
+    leftBehind: ["deleted"],
+  });
+  expect(await head()).toEqual({ ".git/HEAD": "main", ".git/packed-refs": "new", deleted: "1" });
+
+  await client.push(tempFolder({ ".git/hooks/pre-commit": "hook" }), "w", { overwrite: true });
+  expect(await head()).toMatchObject({ ".git/HEAD": "main", ".git/hooks/pre-commit": "hook" });
+});
+
 test("a file changed on both sides is a conflict, and the push counts once it is merged", async () => {
   const { client, put, head } = await startWorld();
   const folder = tempFolder({ a: "1" });

@@ -1,5 +1,5 @@
 import { lstat } from "node:fs/promises";
-import type { Scan } from "../../../exporters/directory/scan.js";
+import { readerOf, type Scan } from "../../../exporters/directory/scan.js";
 import { labelled } from "../../../exporters/format/digest.js";
 import { HandoffError, hasCode } from "../../../exporters/format/errors.js";
 import { diskPath, joinPath, splitPath } from "../../../exporters/format/names.js";
@@ -35,7 +35,7 @@ export interface PushPreview {
   bytesToUpload: number;
   added: string[];
   modified: string[];
-  /** With `replace`. A folder stands for all that it holds. */
+  /** With `replace`, and inside a `.git` folder. A folder stands for all that it holds. */
   removed: string[];
   /** Deleted here and, without `replace`, left in the workspace. */
   leftBehind: string[];
@@ -150,10 +150,12 @@ async function survey(setting: Setting, options: PushOptions) {
   const { folder, remote, workspace, base, memory } = setting;
   const exclude = [...(workspace?.settings.exclude ?? []), ...(memory.pulling ? [HALF_WRITTEN] : [])];
   const scan = await folder.scan({ exclude }, options);
-  const [lacking, { added, modified, absent }] = await Promise.all([
+  const [lacking, { added, modified, absent: notHere }] = await Promise.all([
     findLacking(remote, scan),
     compare(remote, setting.reference, scan),
   ]);
+  const gone = base || options.overwrite ? await insideRepositories(scan, notHere) : new Set<string>();
+  const absent = notHere.filter((path) => !gone.has(path));
   const neverHeld = new Set(base ? memory.synced?.unseen : absent);
   const isUnseen = (path: string): boolean => ancestryOf(path).some((above) => neverHeld.has(above));
   // The base holds these, so the service would take them for edits.
@@ -172,7 +174,7 @@ async function survey(setting: Setting, options: PushOptions) {
     bytesToUpload: lacking.bytes,
     added,
     modified,
-    removed: options.replace ? absent : [],
+    removed: options.replace ? notHere : [...gone],
     leftBehind: await offDisk(folder, deleted),
     likelySecrets: [...added, ...modified].filter(looksSecret),
     skipped: scan.skipped,
@@ -203,6 +205,17 @@ async function compare(
   }
   for (const paths of Object.values(found)) paths.sort();
   return found;
+}
+
+/** An import replaces a repository's `.git` whole, so what this one lacks goes even without `replace`. */
+async function insideRepositories(scan: Scan, paths: string[]): Promise<Set<string>> {
+  const reader = readerOf(scan);
+  const inside = new Set<string>();
+  for (const path of paths) {
+    const repository = ancestryOf(path).find((above) => splitPath(above).at(-1) === ".git");
+    if (repository && (await reader.lookup(scan.tree, joinPath(repository, "HEAD")))) inside.add(path);
+  }
+  return inside;
 }
 
 /** For a push that landed on a newer head than the one it was compared with. */
