@@ -33,6 +33,8 @@ const MIGRATIONS: ((dialect: Database["dialect"]) => string[])[] = [
     "create index operations_by_tenant on operations (tenant, id)",
     "create index operations_by_state on operations (tenant, state, id)",
     `create index operations_by_workspace on operations ("workspaceId", id)`,
+    `create index operations_by_task on operations ("workspaceId", task, id)`,
+    `create index operations_with_salvage on operations ("workspaceId", id) where salvage is not null`,
     `create index operations_in_line on operations ("workspaceId", open, task, position)`,
     `create index operations_due on operations ("dueAt") where "dueAt" is not null`,
     `create table checks (id text primary key, "workspaceId" text not null, "operationId" text not null,
