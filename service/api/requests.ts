@@ -144,7 +144,12 @@ export const approvalPolicy = z.strictObject({
     .optional(),
 });
 
-const patterns = z.array(text.max(4096)).max(10_000);
+/** Matching a path takes its depth to the power of this. */
+const MAX_DOUBLE_STARS = 3;
+const pattern = text
+  .max(4096)
+  .refine((given) => given.split("**").length <= MAX_DOUBLE_STARS + 1, `may have ** at most ${MAX_DOUBLE_STARS} times`);
+const patterns = z.array(pattern).max(10_000);
 
 /** Fields left out keep their value; null returns one to its default. */
 export const settingsRequest = z.strictObject({

@@ -23,6 +23,14 @@ test("a body reads the same as people save it, and is refused when it is not UTF
   expect((await admin.get("/operations")).items).toHaveLength(6);
 });
 
+test("a pattern that would be slow to match is refused", async () => {
+  const { admin } = await startApi();
+  await admin.ok("POST", SUBMIT, WRITE);
+  const refused = await admin.send("PUT", "/workspaces/w", { exclude: ["**/a/**/a/**/a/**/b"] });
+  expect(refused.json).toMatchObject({ code: "invalid_request", detail: expect.stringContaining("exclude.0") });
+  await admin.ok("PUT", "/workspaces/w", { exclude: ["**/a/**/b/**"] });
+});
+
 test("a refusal names the field, and nothing is made", async () => {
   const { admin } = await startApi();
   const cases = [
