@@ -26,7 +26,7 @@ export async function fingerprintOf(folder: string): Promise<string> {
 }
 
 export function assertSame({ name, fingerprint }: Input, found: string): void {
-  if (found !== fingerprint) throw new Error(`a restored copy of ${name} differs from the original`);
+  if (found !== fingerprint) throw new Error(`a copy of ${name} differs from the original`);
 }
 
 /** Bytes that do not compress, the same in every run. */

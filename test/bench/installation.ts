@@ -7,7 +7,7 @@ import { HandoffClient } from "../../service/client/client.js";
 import type { Sample } from "./figures.js";
 import { assertSame, FINGERPRINT, type Input } from "./inputs.js";
 import { alongside, type Env, run, timed } from "./processes.js";
-import { measure, measureRestore, type Round } from "./round.js";
+import { measure, measureExport, measureRestore, type Round } from "./round.js";
 
 const CLI = fileURLToPath(new URL("../../dist/handoff.js", import.meta.url));
 
@@ -68,7 +68,7 @@ export class Served {
 /** With no service running, so each command also starts one, probes the store and opens the ledger. */
 export async function measurePushAndPull(round: Round, input: Input): Promise<void> {
   const { env } = await install(round);
-  await measure(round, `${input.name}: push`, () => handoff(env, ["push", input.path]));
+  await measureExport(round, input, "push", () => handoff(env, ["push", input.path]));
   await measureRestore(round, input, "pull", (target) => handoff(env, ["pull", target]));
 }
 
@@ -79,12 +79,11 @@ export async function measureSandboxes(round: Round, input: Input): Promise<Serv
   const local = { adapter: "local", attach: { default: { roots: [root] } } };
   const served = await Served.start(await install(round, { environments: { local } }));
   const attached = await served.client.sandboxes.attach({ workspace: "w", task: "attached", root });
-  renameSync(input.path, join(root, "input"));
-  await measure(round, `${input.name}: export from a sandbox`, () =>
-    served.command("checkpoint", "--task", "attached"),
-  );
+  const moved = { ...input, path: join(root, "input") };
+  renameSync(input.path, moved.path);
+  await measureExport(round, moved, "export from a sandbox", () => served.command("checkpoint", "--task", "attached"));
   await served.client.sandboxes.detach(attached.id);
-  renameSync(join(root, "input"), input.path);
+  renameSync(moved.path, input.path);
   await measure(round, `${input.name}: restore into a sandbox`, () => served.command("run", "--", "true"));
   await served.assertSandboxHolds(input);
   return served;

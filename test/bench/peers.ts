@@ -3,7 +3,7 @@ import { dirname } from "node:path";
 import { combined, type Sample } from "./figures.js";
 import type { Input } from "./inputs.js";
 import { bash, type Env, timed } from "./processes.js";
-import { measure, measureRestore, type Round } from "./round.js";
+import { measureExport, measureRestore, type Round } from "./round.js";
 
 /** Each peer runs with its defaults, in a place of its own in the round's bucket. */
 function setUp(round: Round): { env: Env; place: string } {
@@ -31,7 +31,7 @@ export async function measureRestic(round: Round, input: Input): Promise<() => P
   const restic = (...args: string[]) => timed("restic", ["restic", "--quiet", ...args], env);
   const backup = () => restic("backup", input.path);
   await restic("init");
-  await measure(round, `${input.name}: restic backup + check`, async () =>
+  await measureExport(round, input, "restic backup + check", async () =>
     combined(await backup(), await restic("check", "--read-data")),
   );
   await measureRestore(round, input, "restic restore", (target) =>
@@ -43,7 +43,7 @@ export async function measureRestic(round: Round, input: Input): Promise<() => P
 export async function measureRclone(round: Round, input: Input): Promise<void> {
   const { env, place } = setUp(round);
   const rclone = (...args: string[]) => timed("rclone", ["rclone", "--quiet", "--links", ...args], env);
-  await measure(round, `${input.name}: rclone copy + check`, async () =>
+  await measureExport(round, input, "rclone copy + check", async () =>
     combined(await rclone("copy", input.path, place), await rclone("check", "--download", input.path, place)),
   );
 }
@@ -54,6 +54,6 @@ export async function measureTar(round: Round, input: Input): Promise<void> {
   const up = 'tar -C "$1" -c . | zstd -1 | rclone rcat --quiet --ignore-checksum --s3-disable-checksum "$2"';
   const down = 'mkdir "$1"; rclone cat --quiet "$2" | zstd -d | tar -C "$1" -x';
   const archive = `${place}/tree.tar.zst`;
-  await measure(round, `${input.name}: tar + zstd up`, () => timed("largest", bash(up, input.path, archive), env));
+  await measureExport(round, input, "tar + zstd up", () => timed("largest", bash(up, input.path, archive), env));
   await measureRestore(round, input, "tar + zstd down", (target) => timed("largest", bash(down, target, archive), env));
 }

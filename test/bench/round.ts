@@ -23,6 +23,17 @@ export async function measure(round: Round, name: string, work: () => Promise<Sa
   round.figures.add(name, await work());
 }
 
+/** Reads the input first, so that every tool finds it in the page cache. */
+export async function measureExport(
+  round: Round,
+  input: Input,
+  name: string,
+  work: () => Promise<Sample>,
+): Promise<void> {
+  assertSame(input, await fingerprintOf(input.path));
+  await measure(round, `${input.name}: ${name}`, work);
+}
+
 /** Times a restore into a new folder, and then checks what it wrote. */
 export async function measureRestore(
   round: Round,
