@@ -43,6 +43,8 @@ export function createS3Client(env: Record<string, string | undefined>, idleMs: 
         : undefined,
     // The store retries, because the SDK's retries end at the headers and miss a body that breaks.
     maxAttempts: 1,
+    // Otherwise every request sorts and composes the middleware again.
+    cacheMiddleware: true,
     // Writes bring their own checksum, and readers hash what they read against its digest.
     requestChecksumCalculation: "WHEN_REQUIRED",
     responseChecksumValidation: "WHEN_REQUIRED",
