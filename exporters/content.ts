@@ -1,10 +1,11 @@
 import { LRUCache } from "lru-cache";
 import { type Catalog, copiesByDigest, isSound, type Location, packKey } from "./catalog.js";
-import { eachAhead, mapAhead } from "./format/ahead.js";
+import { eachAhead, inGroups, mapAhead } from "./format/ahead.js";
 import type { Digest } from "./format/digest.js";
 import { HandoffError, hasCode } from "./format/errors.js";
 import { MIB } from "./format/limits.js";
 import { type Block, type ObjectSource, PackBuilder, parsePack, unpack } from "./format/pack.js";
+import { discard } from "./format/scratch.js";
 import { chunksOf, type FileEntry } from "./format/tree.js";
 import { TreeReader } from "./format/tree-reader.js";
 import { inPacks } from "./format/wants.js";
@@ -15,6 +16,20 @@ import type { ByteRange, Store } from "./stores/store.js";
 const SPANS_AT_ONCE = 16;
 /** Packs or chunks in flight for one reader. Each costs about its size in memory. */
 const READ_AHEAD = 3;
+/** A location takes some 400 bytes, so a long list of objects is looked up in parts. */
+export const LOCATED_AT_ONCE = 16_384;
+
+export interface Accepted {
+  packId: string;
+  sizes: Map<Digest, number>;
+  objects: Map<Digest, Buffer>;
+}
+
+export interface Delivery {
+  verify?: boolean;
+  /** False sends what is cut out of a block as it is, which is quicker for a receiver on this machine. */
+  compress?: boolean;
+}
 
 export type Damage = "missing" | "corrupt";
 
@@ -112,8 +127,10 @@ export class Content implements ObjectSource {
       if (bytes) found.set(node, bytes);
     }
     for (const [node, bytes] of (await this.tryRead(nodes.filter((node) => !found.has(node)))).objects) {
-      this.cache?.set(keyOf(node), Buffer.from(bytes));
-      found.set(node, bytes);
+      // A copy, so that keeping it does not keep its block.
+      const own = Buffer.from(bytes);
+      this.cache?.set(keyOf(node), own);
+      found.set(node, own);
     }
     return found;
   }
@@ -132,22 +149,33 @@ export class Content implements ObjectSource {
    * Blocks that are wanted whole pass through undecoded, for the receiver to hash. One that finds them corrupt can
    * ask again with `verify`, which tries other copies and records the damage.
    */
-  async *packs(digests: readonly Digest[], options: { verify?: boolean } = {}): AsyncGenerator<Buffer> {
-    const distinct = [...new Set(digests)];
-    const copies = copiesByDigest(await this.catalog.locate(distinct));
-    const unknown = distinct.filter((digest) => !copies.has(digest));
-    if (unknown.length > 0) throw damageError(new Map(unknown.map((digest) => [digest, "missing"])));
-    const spans = planSpans([...copies.values()].map(([best]) => best as Location));
-    const groups = inPacks(spans.map((span) => ({ span, size: span.rawLength })));
-    yield* mapAhead(groups, READ_AHEAD, async (group) => {
-      const builder = new PackBuilder();
-      await eachAhead(group, SPANS_AT_ONCE, ({ span }) => this.#repack(span, builder, options.verify ?? false));
-      return builder.finish();
+  packs(digests: readonly Digest[], { verify = false, compress }: Delivery = {}): AsyncGenerator<Buffer> {
+    return mapAhead(this.#spansByPack([...new Set(digests)]), READ_AHEAD, async (group) => {
+      const builder = new PackBuilder({ compress });
+      const used: Buffer[] = [];
+      await eachAhead(group, SPANS_AT_ONCE, async ({ span }) =>
+        used.push(...(await this.#repack(span, builder, verify))),
+      );
+      const pack = await builder.finish();
+      used.forEach(discard);
+      return pack;
     });
   }
 
-  async #repack(span: Span, builder: PackBuilder, verify: boolean): Promise<void> {
+  async *#spansByPack(distinct: readonly Digest[]): AsyncGenerator<{ span: Span }[]> {
+    for (const digests of inGroups(distinct, LOCATED_AT_ONCE)) {
+      const copies = copiesByDigest(await this.catalog.locate(digests));
+      const unknown = digests.filter((digest) => !copies.has(digest));
+      if (unknown.length > 0) throw damageError(new Map(unknown.map((digest) => [digest, "missing"])));
+      const spans = planSpans([...copies.values()].map(([best]) => best as Location));
+      yield* inPacks(spans.map((span) => ({ span, size: span.rawLength })));
+    }
+  }
+
+  /** Returns the buffers that the builder is using. */
+  async #repack(span: Span, builder: PackBuilder, verify: boolean): Promise<Buffer[]> {
     const blocks = await readSpan(this.store, this.catalog.tenant, span);
+    const used = blocks?.map(({ bytes }) => bytes) ?? [];
     const owed = new Set(span.blocks.flat().map(({ digest }) => digest));
     const repack = async (block: Block, [first]: Location[]): Promise<void> => {
       const whole = block.objects.reduce((sum, [, , size]) => sum + size, 0) === block.rawLength;
@@ -156,17 +184,23 @@ export class Content implements ObjectSource {
         for (const [digest] of block.objects) owed.delete(digest);
         return;
       }
-      for (const [digest, bytes] of await intactObjects(block)) {
+      const intact = await intactObjects(block);
+      if (intact[0]) used.push(intact[0][1]);
+      for (const [digest, bytes] of intact) {
         builder.add(digest, bytes);
         owed.delete(digest);
       }
     };
     await Promise.all((blocks ?? []).map((block, index) => repack(block, span.blocks[index] ?? [])));
     for (const [digest, bytes] of await this.read([...owed])) builder.add(digest, bytes);
+    return used;
   }
 
-  /** Stores a pack, reads it back and hashes every object. Only then does anything know its objects. */
-  async acceptPack(pack: Buffer): Promise<{ packId: string; objects: Map<Digest, Buffer> }> {
+  /**
+   * Stores a pack, reads it back and hashes every object. Only then does anything know its objects.
+   * Returns the size of each, and the bytes of those to `keep`.
+   */
+  async acceptPack(pack: Buffer, keep: ReadonlySet<Digest> = new Set()): Promise<Accepted> {
     const blocks = await blamingSender(async () => parsePack(pack));
     const packId = await this.catalog.reserve(pack.length);
     const key = packKey(this.catalog.tenant, packId);
@@ -175,9 +209,11 @@ export class Content implements ObjectSource {
     if (!stored?.equals(pack)) {
       throw new HandoffError("store_corrupt", `the store ${stored ? "damaged" : "dropped"} the pack ${key}`);
     }
-    const objects = await blamingSender(() => unpack(stored));
+    const objects = await blamingSender(() => unpack(stored, keep));
+    if (objects.size === 0) discard(stored);
     await this.catalog.publish(packId, blocks);
-    return { packId, objects };
+    const sizes = new Map(blocks.flatMap((block) => block.objects.map(([digest, , size]) => [digest, size] as const)));
+    return { packId, sizes, objects };
   }
 
   stage(): Staging {

@@ -1,5 +1,6 @@
 import type { Digest } from "./format/digest.js";
 import { HandoffError, hasCode } from "./format/errors.js";
+import { comparePaths } from "./format/names.js";
 import { chunksOf, EMPTY_TREE, type Entry, type FileEntry, type TreeRef } from "./format/tree.js";
 import { diffTrees } from "./format/tree-diff.js";
 import { rootEntry, type TreeReader } from "./format/tree-reader.js";
@@ -27,16 +28,15 @@ export async function planExport(
   outputs: readonly string[],
   damaged: ReadonlySet<Digest>,
 ): Promise<Plan> {
-  const files = new Map<string, Need[]>();
+  const files: Need[] = [];
   const nodes = new Set<Digest>();
   const need = (path: string, entry: Entry, reread: boolean): void => {
     if (entry.type === "folder" && entry.node !== EMPTY_TREE.node) nodes.add(entry.node);
     if (entry.type !== "file") return;
     const file = entry.chunks && entry;
-    files.set(
-      path.replaceAll("/", "\0"),
-      chunksOf(entry).map((chunk) => ({ ...chunk, path, reread: reread || file !== undefined, file })),
-    );
+    for (const { digest, offset, size } of chunksOf(entry)) {
+      files.push({ digest, offset, size, path, reread: reread || file !== undefined, file });
+    }
   };
   const needChanges = async (from: TreeRef): Promise<void> => {
     if (from.node !== tree.node) need("", rootEntry(tree), false);
@@ -64,9 +64,15 @@ export async function planExport(
       if (objectsOf(entry).some((digest) => damaged.has(digest))) need(path, entry, true);
     }
   }
-  const ordered = [...files.keys()].sort().flatMap((key) => files.get(key) ?? []);
+  const ordered = inOrder(files);
   assertOneSizeEach(ordered);
   return { files: ordered, nodes };
+}
+
+/** Of a chunk that was listed twice, the later stays, which is the one that asks for a read. */
+function inOrder(needs: Need[]): Need[] {
+  needs.sort((a, b) => comparePaths(a.path, b.path) || a.offset - b.offset);
+  return needs.filter(({ path, offset }, at) => needs[at + 1]?.offset !== offset || needs[at + 1]?.path !== path);
 }
 
 /** The objects that an entry names itself. */

@@ -1,11 +1,12 @@
 import { createHash } from "node:crypto";
 import { type Location, packKey } from "./catalog.js";
-import type { Content } from "./content.js";
+import { type Content, LOCATED_AT_ONCE } from "./content.js";
 import { type Need, planExport, wrongClaim } from "./export-plan.js";
-import { eachAhead, mapAhead } from "./format/ahead.js";
+import { eachAhead, inGroups, mapAhead } from "./format/ahead.js";
 import type { Digest } from "./format/digest.js";
 import { HandoffError } from "./format/errors.js";
 import { PackBuilder, parsePack } from "./format/pack.js";
+import { discard } from "./format/scratch.js";
 import type { TreeRef } from "./format/tree.js";
 import { type NodeLoader, TreeReader } from "./format/tree-reader.js";
 import { inPacks, type Want } from "./format/wants.js";
@@ -72,7 +73,7 @@ export async function exportTree(content: Content, job: ExportJob): Promise<Veri
 
 class Transfer {
   readonly packs = new Set<string>();
-  #stored = new Map<Digest, Location>();
+  readonly #stored = new Map<Digest, Location>();
   readonly #taken = new Set<Digest>();
 
   constructor(
@@ -86,30 +87,39 @@ class Transfer {
    * first commit. Content reused from an older pack may have rotted since, so that is read again.
    */
   async withoutSettled(needs: Need[]): Promise<Need[]> {
-    const { content } = this;
-    this.#stored = await content.sound([...new Set(needs.map(({ digest }) => digest))]);
-    const recent = new Map<string, number>();
-    for (const { packId, packSize, packUsedAt } of this.#stored.values()) {
-      if (packUsedAt === null) recent.set(packId, packSize);
-    }
-    await eachAhead([...recent], HEADS_AT_ONCE, async ([packId, size]) => {
-      if ((await content.store.size(packKey(content.catalog.tenant, packId))) !== size) recent.delete(packId);
-    });
     const listed = new Set<Digest>();
-    return needs.filter(({ digest, size, path, reread, file }) => {
-      const location = this.#stored.get(digest);
-      if (location && location.size !== size) throw wrongClaim(path);
-      if (location && !reread && recent.has(location.packId)) {
-        this.packs.add(location.packId);
-        return false;
+    const unsettled: Need[] = [];
+    for (const part of inGroups(needs, LOCATED_AT_ONCE)) {
+      const stored = await this.content.sound([...new Set(part.map(({ digest }) => digest))]);
+      const recent = await this.#recentPacks(stored.values());
+      for (const need of part) {
+        const { digest, size, path, reread, file } = need;
+        const location = stored.get(digest);
+        if (location && location.size !== size) throw wrongClaim(path);
+        if (location && !reread && recent.has(location.packId)) {
+          this.packs.add(location.packId);
+        } else if (file || !listed.has(digest)) {
+          if (location) this.#stored.set(digest, location);
+          listed.add(digest);
+          unsettled.push(need);
+        }
       }
-      if (!file && listed.has(digest)) return false;
-      listed.add(digest);
-      return true;
-    });
+    }
+    return unsettled;
   }
 
-  /** Returns the group's objects as read from the store, except those that an earlier group took. */
+  /** The sizes of the packs that no commit has needed yet and that the store still has. */
+  async #recentPacks(locations: Iterable<Location>): Promise<Map<string, number>> {
+    const { store, catalog } = this.content;
+    const recent = new Map<string, number>();
+    for (const { packId, packSize, packUsedAt } of locations) if (packUsedAt === null) recent.set(packId, packSize);
+    await eachAhead([...recent], HEADS_AT_ONCE, async ([packId, size]) => {
+      if ((await store.size(packKey(catalog.tenant, packId))) !== size) recent.delete(packId);
+    });
+    return recent;
+  }
+
+  /** Returns the chunks of the group's long files as read from the store, except those that an earlier group took. */
   async store(group: Need[]): Promise<[Need[], Map<Digest, Buffer>]> {
     this.job.signal?.throwIfAborted();
     const mine = group.filter(({ digest }) => !this.#taken.has(digest) && this.#taken.add(digest));
@@ -119,13 +129,14 @@ class Transfer {
 
     const lacking = mine.filter(({ digest }) => !objects.has(digest));
     if (lacking.length === 0) return [group, objects];
-    const accepted = await this.content.acceptPack(await this.#pack(lacking));
+    const chunks = new Set(group.flatMap(({ file, digest }) => (file ? digest : [])));
+    const accepted = await this.content.acceptPack(await this.#pack(lacking), chunks);
     for (const { digest, size, path } of lacking) {
-      const bytes = accepted.objects.get(digest);
-      if (!bytes) throw new HandoffError("invalid_pack", `a pack arrived without ${JSON.stringify(path)}`);
-      if (bytes.length !== size) throw wrongClaim(path);
-      objects.set(digest, bytes);
+      const stored = accepted.sizes.get(digest);
+      if (!stored) throw new HandoffError("invalid_pack", `a pack arrived without ${JSON.stringify(path)}`);
+      if (stored !== size) throw wrongClaim(path);
     }
+    for (const [digest, bytes] of accepted.objects) objects.set(digest, bytes);
     this.packs.add(accepted.packId);
     return [group, objects];
   }
@@ -165,19 +176,26 @@ class Transfer {
 class FileProver {
   #hash = createHash("sha256");
   /** Spares a run of equal chunks, such as zeros, a read for each. */
-  #last = new Map<Digest, Buffer>();
+  #last?: { digest: Digest; bytes: Buffer };
 
   constructor(private readonly content: Content) {}
 
+  /** Frees `objects` afterwards. */
   async feed(group: Need[], objects: ReadonlyMap<Digest, Buffer>): Promise<void> {
+    const spent = [...objects.values(), ...(this.#last ? [this.#last.bytes] : [])];
     for (const { file, digest, offset, size, path } of group) {
       if (!file) continue;
-      const bytes = objects.get(digest) ?? this.#last.get(digest) ?? (await this.content.read([digest])).get(digest);
-      this.#hash.update(bytes as Buffer);
-      this.#last = new Map([[digest, bytes as Buffer]]);
+      if (this.#last?.digest !== digest) {
+        this.#last = {
+          digest,
+          bytes: objects.get(digest) ?? ((await this.content.read([digest])).get(digest) as Buffer),
+        };
+      }
+      this.#hash.update(this.#last.bytes);
       if (offset + size < file.size) continue;
       if (this.#hash.digest("hex") !== file.digest) throw wrongClaim(path);
       this.#hash = createHash("sha256");
     }
+    for (const bytes of spent) if (bytes.buffer !== this.#last?.bytes.buffer) discard(bytes);
   }
 }

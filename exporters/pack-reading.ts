@@ -1,8 +1,9 @@
 import { type Location, packKey } from "./catalog.js";
-import { type Digest, sha256 } from "./format/digest.js";
+import { type Digest, sha256, sha256Aside } from "./format/digest.js";
 import { hasCode } from "./format/errors.js";
 import { MIB, PACK_BYTES } from "./format/limits.js";
-import { type Block, decodeBlock } from "./format/pack.js";
+import { type Block, decodeBlock, isPlainChunk } from "./format/pack.js";
+import { discard } from "./format/scratch.js";
 import type { Store } from "./stores/store.js";
 
 /** Reading across a gap this small is cheaper than another request. */
@@ -66,10 +67,15 @@ export async function intactObjects(block: Block): Promise<[Digest, Buffer][]> {
     const raw = await decodeBlock(block);
     const wanted = block.objects.reduce((sum, [, , size]) => sum + size, 0);
     // A small slice would keep the whole block in memory for as long as it is used.
-    const take = (bytes: Buffer): Buffer => (wanted * 2 < raw.length ? Buffer.from(bytes) : bytes);
-    return block.objects
-      .map(([digest, offset, size]): [Digest, Buffer] => [digest, take(raw.subarray(offset, offset + size))])
-      .filter(([digest, bytes]) => sha256(bytes) === digest);
+    const copies = wanted * 2 < raw.length;
+    const intact: [Digest, Buffer][] = [];
+    for (const [digest, offset, size] of block.objects) {
+      const bytes = raw.subarray(offset, offset + size);
+      const observed = isPlainChunk(block) ? await sha256Aside(bytes) : sha256(bytes);
+      if (observed === digest) intact.push([digest, copies ? Buffer.from(bytes) : bytes]);
+    }
+    if (copies && raw !== block.bytes) discard(raw);
+    return intact;
   } catch (error) {
     if (hasCode(error, "content_corrupt")) return [];
     throw error;

@@ -13,9 +13,20 @@ export function inProcessClient(
     url: "http://localhost",
     apiKey: "",
     home: service.context.settings.home,
-    fetch: (url, init) => app.fetch(new Request(url, init)),
+    fetch: (url, init) => app.fetch(new Request(url, { ...init, body: uncopied(init.body) })),
     // Nothing here restarts by itself, so a fault is better reported than waited out.
     resendSeconds: 0,
+  });
+}
+
+/** `Request` copies a body that is given as bytes, but passes on what a stream holds. */
+function uncopied(body: RequestInit["body"]): RequestInit["body"] {
+  if (!(body instanceof Uint8Array)) return body;
+  return new ReadableStream({
+    start(controller) {
+      controller.enqueue(body);
+      controller.close();
+    },
   });
 }
 

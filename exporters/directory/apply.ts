@@ -44,7 +44,7 @@ export async function applyBatch(root: string, batch: Batch, options: { cache?: 
   const objects = new PackReader(batch.pack, needed);
   const primer = options.cache && new Primer(options.cache);
   mkdirSync(root, { recursive: true });
-  await new Writer(root, objects, primer).run(batch.steps);
+  await new Writer(root, objects, primer).run(batch.steps).finally(() => objects.close());
   await primer?.commit();
 }
 

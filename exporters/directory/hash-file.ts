@@ -1,5 +1,5 @@
-import { createHash, webcrypto } from "node:crypto";
-import { type Digest, sha256 } from "../format/digest.js";
+import { createHash } from "node:crypto";
+import { type Digest, sha256, sha256Aside } from "../format/digest.js";
 import { CHUNK_BYTES } from "../format/limits.js";
 import { readInto } from "./disk.js";
 import type { Pacer } from "./pacer.js";
@@ -46,9 +46,7 @@ export async function hashLargeFile(
 ): Promise<{ digest: Digest; chunks: Digest[] }> {
   const chunks: Promise<Digest>[] = [];
   const digest = await hashWholeFile(fd, size, pacer, async (bytes) => {
-    // `digest` copies its input before it returns.
-    const hashing = webcrypto.subtle.digest("SHA-256", bytes);
-    chunks.push(hashing.then((hash) => Buffer.from(hash).toString("hex")));
+    chunks.push(sha256Aside(bytes));
     onBytes(bytes.length);
     await chunks.at(-CHUNKS_IN_FLIGHT);
   });

@@ -1,9 +1,10 @@
 import { closeSync, fstatSync } from "node:fs";
 import { type Digest, sha256 } from "../format/digest.js";
 import { hasCode } from "../format/errors.js";
-import { CHUNK_BYTES } from "../format/limits.js";
+import { BLOCK_BYTES, CHUNK_BYTES } from "../format/limits.js";
 import { diskPath, joinPath, parsePath } from "../format/names.js";
 import { PackBuilder } from "../format/pack.js";
+import { discard, scratch } from "../format/scratch.js";
 import type { Want } from "../format/wants.js";
 import {
   isAbsent,
@@ -49,10 +50,14 @@ export async function packObjects(
   } finally {
     collector.close();
   }
-  return { pack: await builder.finish(), missing: collector.missing };
+  const pack = await builder.finish();
+  collector.blocks.forEach(discard);
+  return { pack, missing: collector.missing };
 }
 
 class Collector {
+  /** What it read that is a block by itself, and so is in use until the pack is finished. */
+  readonly blocks: Buffer[] = [];
   readonly #root: string;
   readonly #builder: PackBuilder;
   readonly #cache?: StatCache;
@@ -142,7 +147,9 @@ class Collector {
     try {
       const bytes = readInto(Buffer.allocUnsafe(size), fd, offset);
       const digest = (bytes.length === CHUNK_BYTES && this.#cachedChunk(path, fd, offset)) || sha256(bytes);
-      if (this.#lacking.delete(digest)) this.#builder.add(digest, bytes);
+      if (!this.#lacking.delete(digest)) return;
+      this.#builder.add(digest, bytes);
+      if (bytes.length >= BLOCK_BYTES) this.blocks.push(scratch(bytes));
     } catch (error) {
       // A folder or a pipe took the file's place.
       if (!hasCode(error, "EISDIR", "ESPIPE")) throw error;

@@ -1,6 +1,7 @@
 import type { Digest } from "../format/digest.js";
 import { HandoffError } from "../format/errors.js";
 import { MIB } from "../format/limits.js";
+import { comparePaths } from "../format/names.js";
 import { type Block, encodePack, type ObjectSource, parsePack } from "../format/pack.js";
 import { chunksOf, type Entry, type FileEntry, type FolderEntry, sameContent, type TreeRef } from "../format/tree.js";
 import { type Change, diffTrees } from "../format/tree-diff.js";
@@ -73,15 +74,6 @@ async function planOf(changes: AsyncIterable<Change[]> | Iterable<Change[]>, kee
   // Depth first is the order of an export, and so the order in which objects lie in packs.
   for (const change of all.sort((a, b) => comparePaths(a.path, b.path))) plan.add(change);
   return plan;
-}
-
-/** Like comparing name by name, so "a/z" precedes "a.b". */
-function comparePaths(a: string, b: string): number {
-  const shared = Math.min(a.length, b.length);
-  let at = 0;
-  while (at < shared && a.charCodeAt(at) === b.charCodeAt(at)) at++;
-  if (at === shared) return a.length - b.length;
-  return a[at] === "/" ? -1 : b[at] === "/" ? 1 : a.charCodeAt(at) - b.charCodeAt(at);
 }
 
 interface LargeFile {

@@ -12,6 +12,11 @@ export function sha256(bytes: Uint8Array | string): Digest {
   return crypto.hash ? crypto.hash("sha256", bytes) : crypto.createHash("sha256").update(bytes).digest("hex");
 }
 
+/** Hashes on the thread pool. It first copies `bytes`, which only pays for large ones; they are free on return. */
+export async function sha256Aside(bytes: Uint8Array): Promise<Digest> {
+  return Buffer.from(await crypto.webcrypto.subtle.digest("SHA-256", bytes)).toString("hex");
+}
+
 export function isDigest(value: unknown): value is Digest {
   return typeof value === "string" && HEX_DIGEST.test(value);
 }
@@ -26,7 +31,10 @@ export function unlabelled(digest: string): Digest {
 
 /** Throws `content_corrupt` unless the bytes hash to `expected`. */
 export function assertDigest(bytes: Uint8Array, expected: Digest): void {
-  const observed = sha256(bytes);
+  assertObserved(sha256(bytes), expected);
+}
+
+export function assertObserved(observed: Digest, expected: Digest): void {
   if (observed !== expected) {
     throw new HandoffError("content_corrupt", `expected ${labelled(expected)} but read ${labelled(observed)}`, {
       details: { digests: [expected] },

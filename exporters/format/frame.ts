@@ -36,8 +36,12 @@ export function decodeFrame(bytes: Buffer): Frame {
   const length = frameLength(bytes);
   if (length !== bytes.length) throw invalid(`a frame of ${length} bytes arrived with ${bytes.length}`);
   const bodyStart = PREFIX_BYTES + bytes.readUInt32BE(MAGIC.length);
+  return { header: parseHeader(bytes.subarray(PREFIX_BYTES, bodyStart)), body: bytes.subarray(bodyStart) };
+}
+
+function parseHeader(json: Buffer): unknown {
   try {
-    return { header: JSON.parse(bytes.toString("utf8", PREFIX_BYTES, bodyStart)), body: bytes.subarray(bodyStart) };
+    return JSON.parse(json.toString());
   } catch {
     throw invalid("a frame's header is not JSON");
   }
@@ -45,26 +49,36 @@ export function decodeFrame(bytes: Buffer): Frame {
 
 /** Cuts a byte stream into frames. A stream that ends inside one throws `invalid_frame`. */
 export async function* readFrames(stream: AsyncIterable<Uint8Array>): AsyncGenerator<Frame> {
-  const prefix = Buffer.alloc(PREFIX_BYTES);
-  let target = prefix;
+  // The prefix, the header and the body, as far as they are complete.
+  let parts: Buffer[] = [];
+  let lengths = [PREFIX_BYTES];
+  let target: Buffer | undefined;
   let filled = 0;
   for await (const chunk of stream) {
-    for (let taken = 0; taken < chunk.length; ) {
-      const part = chunk.subarray(taken, taken + target.length - filled);
-      target.set(part, filled);
-      filled += part.length;
-      taken += part.length;
-      if (target === prefix && filled === PREFIX_BYTES) {
-        target = Buffer.allocUnsafe(frameLength(prefix));
-        prefix.copy(target);
-      }
-      if (filled < target.length) continue;
-      yield decodeFrame(target);
-      target = prefix;
+    for (let taken = 0; taken < chunk.length || lengths[parts.length] === 0; ) {
+      const length = lengths[parts.length] as number;
+      const piece = chunk.subarray(taken, taken + length - filled);
+      taken += piece.length;
+      filled += piece.length;
+      // In process a body arrives in one piece, and is not copied.
+      const isWhole = piece.length === length;
+      target ??= isWhole ? Buffer.from(piece.buffer, piece.byteOffset, length) : Buffer.allocUnsafe(length);
+      if (!isWhole) target.set(piece, filled - piece.length);
+      if (filled < length) continue;
+      parts.push(target);
+      target = undefined;
       filled = 0;
+      const [prefix, json, body] = parts as [Buffer, Buffer?, Buffer?];
+      if (!json) {
+        const headerBytes = prefix.readUInt32BE(MAGIC.length);
+        lengths = [PREFIX_BYTES, headerBytes, frameLength(prefix) - PREFIX_BYTES - headerBytes];
+      } else if (body) {
+        yield { header: parseHeader(json), body };
+        parts = [];
+      }
     }
   }
-  if (filled > 0) throw invalid("the stream ended inside a frame");
+  if (filled > 0 || parts.length > 0) throw invalid("the stream ended inside a frame");
 }
 
 function invalid(message: string): HandoffError {

@@ -76,3 +76,12 @@ export function splitPath(path: string): string[] {
 export function isWithin(path: string, folder: string): boolean {
   return folder === "" || path === folder || path.startsWith(`${folder}/`);
 }
+
+/** Like comparing name by name, so "a/z" precedes "a.b". */
+export function comparePaths(a: string, b: string): number {
+  const shared = Math.min(a.length, b.length);
+  let at = 0;
+  while (at < shared && a.charCodeAt(at) === b.charCodeAt(at)) at++;
+  if (at === shared) return a.length - b.length;
+  return a[at] === "/" ? -1 : b[at] === "/" ? 1 : a.charCodeAt(at) - b.charCodeAt(at);
+}

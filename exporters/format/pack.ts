@@ -1,13 +1,20 @@
 import { promisify } from "node:util";
 import { brotliCompress, brotliDecompress, constants } from "node:zlib";
+import pLimit from "p-limit";
 import { assertDigest, type Digest, isDigest } from "./digest.js";
 import { HandoffError } from "./errors.js";
-import { BLOCK_BYTES, MAX_NODE_BYTES, PACK_BYTES, PACK_OBJECTS } from "./limits.js";
+import { BLOCK_BYTES, CHUNK_BYTES, MAX_NODE_BYTES, PACK_BYTES, PACK_OBJECTS } from "./limits.js";
+import { discard, scratch } from "./scratch.js";
 
 // A pack is "HOPK", a format byte, the index's length (u32, big-endian), the index as JSON, then the blocks.
 const MAGIC = Buffer.from("HOPK\x01", "latin1");
 const PREFIX_BYTES = MAGIC.length + 4;
 const SAMPLE_BYTES = 16 * 1024;
+/** One block. Brotli allocates by its window, and its default of four blocks gains about 1%. */
+const WINDOW_BITS = 20;
+
+/** A block holds some 3 MiB from when it is handed to the thread pool. Fewer at once would leave the pool idle. */
+const inTurn = pLimit(6);
 
 export type Codec = "none" | "brotli";
 /** An object's digest, then its offset and size in the decoded block. */
@@ -88,15 +95,21 @@ function isDescribedBlock(block: Partial<Block & { length: number }> | null): bo
   return end > 0 && end === block.rawLength && Number.isSafeInteger(block.length) && (block.length as number) > 0;
 }
 
+/** Such a block gives the thread pool nothing to decode, so its reader does well to hash it there. */
+export function isPlainChunk({ codec, rawLength, objects }: Block): boolean {
+  return codec === "none" && objects.length === 1 && rawLength === CHUNK_BYTES;
+}
+
 export async function decodeBlock({ codec, rawLength, bytes }: Omit<Block, "objects">): Promise<Buffer> {
   const options = { maxOutputLength: rawLength, chunkSize: Math.max(rawLength + 1, 64) };
-  const raw = codec === "none" ? bytes : await promisify(brotliDecompress)(bytes, options).catch(() => undefined);
+  const decompress = (): Promise<Buffer> => promisify(brotliDecompress)(bytes, options);
+  const raw = codec === "none" ? bytes : await inTurn(decompress).then(scratch, () => undefined);
   if (raw?.length !== rawLength) throw corrupt("a block does not decode to its stated length");
   return raw;
 }
 
-/** Every object in a pack, each checked against its digest. Throws `content_corrupt`. */
-export async function unpack(pack: Buffer): Promise<Map<Digest, Buffer>> {
+/** Checks every object in a pack against its digest, and returns those to `keep` (default: all). Throws `content_corrupt`. */
+export async function unpack(pack: Buffer, keep?: ReadonlySet<Digest>): Promise<Map<Digest, Buffer>> {
   const objects = new Map<Digest, Buffer>();
   await Promise.all(
     parsePack(pack).map(async (block) => {
@@ -104,8 +117,9 @@ export async function unpack(pack: Buffer): Promise<Map<Digest, Buffer>> {
       for (const [digest, offset, size] of block.objects) {
         const bytes = raw.subarray(offset, offset + size);
         assertDigest(bytes, digest);
-        objects.set(digest, bytes);
+        if (!keep || keep.has(digest)) objects.set(digest, bytes);
       }
+      if (raw !== block.bytes && !block.objects.some(([digest]) => objects.has(digest))) discard(raw);
     }),
   );
   return objects;
@@ -121,8 +135,8 @@ export async function fetchObjects(source: ObjectSource, digests: readonly Diges
 }
 
 function compress(raw: Buffer): Promise<Buffer> {
-  const params = { [constants.BROTLI_PARAM_QUALITY]: 1, [constants.BROTLI_PARAM_SIZE_HINT]: raw.length };
-  return promisify(brotliCompress)(raw, { params, chunkSize: Math.max(raw.length >> 1, 1024) });
+  const params = { [constants.BROTLI_PARAM_QUALITY]: 1, [constants.BROTLI_PARAM_LGWIN]: WINDOW_BITS };
+  return inTurn(() => promisify(brotliCompress)(raw, { params, chunkSize: Math.max(raw.length >> 1, 1024) }));
 }
 
 async function encodeBlock(raw: Buffer, objects: PackedObject[], mayCompress: boolean): Promise<Block> {
@@ -134,7 +148,7 @@ async function encodeBlock(raw: Buffer, objects: PackedObject[], mayCompress: bo
     const sample = Buffer.concat(starts.map((start) => raw.subarray(start, start + SAMPLE_BYTES)));
     if ((await compress(sample)).length > sample.length * 0.97) return plain;
   }
-  const bytes = await compress(raw);
+  const bytes = scratch(await compress(raw));
   return bytes.length < raw.length * 0.97 ? { ...plain, codec: "brotli", bytes } : plain;
 }
 
@@ -143,6 +157,8 @@ export class PackBuilder {
   readonly #compress: boolean;
   readonly #blocks: Promise<Block>[] = [];
   readonly #digests = new Set<Digest>();
+  /** Blocks whose bytes this builder made. */
+  readonly #own: Buffer[] = [];
   #parts: Buffer[] = [];
   #objects: PackedObject[] = [];
   #openBytes = 0;
@@ -183,15 +199,24 @@ export class PackBuilder {
   endBlock(): void {
     const [first, ...rest] = this.#parts;
     if (!first) return;
-    this.#blocks.push(encodeBlock(rest.length > 0 ? Buffer.concat(this.#parts) : first, this.#objects, this.#compress));
+    const raw = rest.length > 0 ? scratch(Buffer.concat(this.#parts)) : first;
+    const encoding = encodeBlock(raw, this.#objects, this.#compress).then((block) => {
+      if (block.bytes !== first) this.#own.push(block.bytes);
+      if (block.bytes !== raw && raw !== first) discard(raw);
+      return block;
+    });
+    this.#blocks.push(encoding);
     this.#parts = [];
     this.#objects = [];
     this.#openBytes = 0;
   }
 
+  /** Call it once. The pack shares no memory with what was added. */
   async finish(): Promise<Buffer> {
     this.endBlock();
-    return encodePack(await Promise.all(this.#blocks));
+    const pack = encodePack(await Promise.all(this.#blocks.splice(0)));
+    this.#own.forEach(discard);
+    return pack;
   }
 }
 

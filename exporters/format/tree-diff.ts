@@ -21,11 +21,14 @@ interface Pair {
   after: TreeRef;
 }
 
-const FOLDERS_AT_ONCE = 2048;
+/** More holds more decoded entries in memory; fewer takes more rounds of loading. */
+const ENTRIES_AT_ONCE = 24_576;
+/** A folder's count includes all that lies deeper, so a large one says little about its own entries. */
+const COUNTED_PER_FOLDER = 128;
 
 /**
  * The changes from one tree to another, in batches, breadth first: a folder always precedes its content.
- * Equal folders are never opened, and each level costs one round of loading.
+ * Equal folders are never opened, and each batch costs one round of loading.
  */
 export async function* diffTrees(
   reader: TreeReader,
@@ -37,7 +40,7 @@ export async function* diffTrees(
   const pending: Pair[] = differ(before, after) ? [{ path: "", before, after }] : [];
   while (pending.length > 0) {
     const opened = await Promise.all(
-      pending.splice(0, FOLDERS_AT_ONCE).map(async (pair) => ({
+      takeBatch(pending).map(async (pair) => ({
         path: pair.path,
         sides: await Promise.all([reader.entries(pair.before), reader.entries(pair.after)]),
       })),
@@ -55,6 +58,15 @@ export async function* diffTrees(
     }
     if (changes.length > 0) yield changes;
   }
+}
+
+function takeBatch(pending: Pair[]): Pair[] {
+  let entries = 0;
+  const end = pending.findIndex(({ before, after }) => {
+    entries += Math.min(before.count + after.count, COUNTED_PER_FOLDER);
+    return entries > ENTRIES_AT_ONCE;
+  });
+  return pending.splice(0, end < 0 ? pending.length : end);
 }
 
 /** What an entry holds: nothing, unless it is a folder. */

@@ -4,6 +4,7 @@ import { dirname, join, resolve } from "node:path";
 import { LRUCache } from "lru-cache";
 import { mapAhead } from "../format/ahead.js";
 import { HandoffError, hasCode, messageOf } from "../format/errors.js";
+import { scratch } from "../format/scratch.js";
 import { assertKey, assertPrefix, conflictAt, isKeyName } from "./keys.js";
 import type { ByteRange, Store, StoredKey } from "./store.js";
 
@@ -51,7 +52,8 @@ export class FolderStore implements Store {
       const stats = await file.stat();
       if (!stats.isFile()) return undefined;
       const offset = range?.offset ?? 0;
-      const bytes = Buffer.allocUnsafe(Math.max(0, Math.min(range?.length ?? stats.size, stats.size - offset)));
+      const length = Math.max(0, Math.min(range?.length ?? stats.size, stats.size - offset));
+      const bytes = scratch(Buffer.allocUnsafe(length));
       for (let filled = 0; filled < bytes.length; ) {
         const { bytesRead } = await file.read(bytes, filled, bytes.length - filled, offset + filled);
         if (bytesRead === 0) throw new Error("the file shrank while it was being read");

@@ -19,6 +19,7 @@ import pLimit, { type LimitFunction } from "p-limit";
 import { mapAhead } from "../format/ahead.js";
 import { HandoffError } from "../format/errors.js";
 import { MIB } from "../format/limits.js";
+import { scratch } from "../format/scratch.js";
 import { assertKey, assertPrefix, conflictAt } from "./keys.js";
 import { createS3Client, parseS3Url, type S3Address } from "./s3-client.js";
 import { isTransient, nameOf, s3Failure, statusOf } from "./s3-errors.js";
@@ -223,7 +224,7 @@ function ifAbsent(error: unknown): undefined {
 /** Fills one buffer as the bytes arrive, so that a value is never in memory twice. */
 async function collect(body: IncomingMessage, length: number | undefined): Promise<Buffer> {
   if (length === undefined) return buffer(body);
-  const bytes = Buffer.allocUnsafe(length);
+  const bytes = scratch(Buffer.allocUnsafe(length));
   let filled = 0;
   body.on("data", (chunk: Buffer) => {
     filled += chunk.copy(bytes, filled);

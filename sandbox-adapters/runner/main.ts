@@ -1,5 +1,6 @@
 import { messageOf } from "../../exporters/format/errors.js";
 import { encodeFrame, type Frame, NO_BODY, readFrames } from "../../exporters/format/frame.js";
+import { steadyHeapSoon } from "../../exporters/format/heap.js";
 import { answerOnce } from "./call.js";
 import type { RunnerCommand, RunnerConfig } from "./config.js";
 import { GREETING } from "./connection.js";
@@ -47,6 +48,7 @@ async function main(command: RunnerCommand | "host", argument: string | undefine
 process.stderr.on("error", () => {});
 // The same command must leave the same modes in every sandbox, whatever the login's own mask is.
 process.umask(0o022);
+steadyHeapSoon();
 main(process.argv[2] as RunnerCommand, process.argv[3]).catch((error) => {
   process.stderr.write(`${messageOf(error)}\n`);
   process.exitCode = 1;

@@ -42,6 +42,7 @@ const hexDigest = z.string().regex(/^[0-9a-f]{64}$/, "must be 64 lowercase hex d
 export const objectsRequest = z.strictObject({ digests: z.array(hexDigest).max(MAX_DIGESTS_PER_REQUEST) });
 export const fetchRequest = objectsRequest.extend({
   verify: z.boolean().default(false).describe("Hash each object here too, trying other copies of a damaged one"),
+  compress: z.boolean().default(true).describe("Compress what is cut out of stored blocks; false suits a fast link"),
 });
 export const missingObjects = z.object({ missing: z.array(z.string()) });
 

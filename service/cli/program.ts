@@ -1,5 +1,6 @@
 import { Command, CommanderError } from "commander";
 import { failureOf, HandoffError, hasCode } from "../../exporters/format/errors.js";
+import { steadyHeap, steadyHeapSoon } from "../../exporters/format/heap.js";
 import manifest from "../../package.json" with { type: "json" };
 import { ApiError } from "../client/errors.js";
 import { addAdministration } from "./commands/administration.js";
@@ -21,6 +22,9 @@ const FOOTER = `
 Without HANDOFF_URL, each command runs the service itself, on the data in HANDOFF_HOME.
 Exit status: 0 done, 1 failed, 2 usage, 3 needs a person.`;
 
+/** These move many bytes, or run for long. */
+const HEAVY_COMMANDS = ["push", "pull", "serve", "worker"];
+
 /** Resolves to the exit status. */
 export async function runProgram(argv: string[]): Promise<number> {
   let session: Session | undefined;
@@ -36,6 +40,8 @@ export async function runProgram(argv: string[]): Promise<number> {
   describe(program, examples, true).addHelpText("after", FOOTER);
   const commands = new Commands(program, async (command, action) => {
     session = new Session(command.optsWithGlobals());
+    if (HEAVY_COMMANDS.includes(command.name())) await steadyHeap();
+    else steadyHeapSoon();
     const outcome = await action(session);
     if (typeof outcome === "number") status = outcome;
   });

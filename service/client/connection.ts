@@ -61,6 +61,8 @@ const FIRST_PAUSE_MS = 100;
 const LONGEST_PAUSE_MS = 5000;
 
 export class Connection {
+  /** Whether the address is this machine's. */
+  readonly isLocal: boolean;
   readonly #url: string;
   readonly #headers: Record<string, string>;
   readonly #transport: Transport;
@@ -75,7 +77,8 @@ export class Connection {
     if (key && /[^!-~]/.test(key)) {
       throw new HandoffError("invalid_config", "HANDOFF_API_KEY (or `apiKey`) holds characters that no key has");
     }
-    const { origin, pathname } = new URL(url);
+    const { origin, hostname, pathname } = new URL(url);
+    this.isLocal = ["localhost", "127.0.0.1", "[::1]"].includes(hostname);
     this.#url = origin + pathname.replace(/\/$/, "");
     this.#headers = key ? { authorization: `Bearer ${key}` } : {};
     this.#transport = options.fetch ? fetchTransport(options.fetch) : httpTransport;

@@ -72,7 +72,7 @@ export class Exchange {
   async wholeBody(limitBytes: number): Promise<Buffer> {
     const chunks: Uint8Array[] = [];
     for await (const chunk of this.upload(limitBytes)) chunks.push(chunk);
-    return Buffer.concat(chunks);
+    return chunks.length === 1 && Buffer.isBuffer(chunks[0]) ? chunks[0] : Buffer.concat(chunks);
   }
 
   /** Runs a wait that ends early when the exchange is over. */

@@ -94,7 +94,7 @@ class Sync {
     private readonly base: TreeRef,
     private readonly exclude: string[],
   ) {
-    this.#restorer = new Restorer(leased.context.content(sandbox.tenant), connection, sandbox.epoch);
+    this.#restorer = new Restorer(leased.context.content(sandbox.tenant), connection, sandbox);
   }
 
   async update(name: string, changes: Partial<SandboxRow>): Promise<void> {

@@ -96,7 +96,7 @@ async function assertTaskIsFree(db: Db, sandbox: SandboxRow): Promise<void> {
 async function fill(context: Context, sandbox: SandboxRow, workspace: WorkspaceRow): Promise<void> {
   const content = context.content(sandbox.tenant);
   const connection = await connect(context, sandbox, new AbortController().signal);
-  const restorer = new Restorer(content, connection, sandbox.epoch);
+  const restorer = new Restorer(content, connection, sandbox);
   // With no exclusions, so that nothing on the disk is overwritten unseen.
   const scan = async () => (await viewOf(connection).scan({ exclude: [], include: [] })).tree;
   const additions: Change[][] = [];

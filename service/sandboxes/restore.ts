@@ -4,6 +4,7 @@ import type { Batch } from "../../exporters/directory/steps.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
 import { TreeReader } from "../../exporters/format/tree-reader.js";
 import type { Fence } from "../../sandbox-adapters/runner/protocol.js";
+import type { SandboxRow } from "../ledger/tables.js";
 import { type Connection, viewOf } from "./connection.js";
 
 /** The fenced calls that one holder of a sandbox makes for one operation. */
@@ -13,11 +14,11 @@ export class Restorer {
   constructor(
     private readonly content: Content,
     private readonly connection: Connection,
-    private readonly epoch: number,
+    private readonly sandbox: Pick<SandboxRow, "epoch" | "definition">,
   ) {}
 
   nextFence(): Fence {
-    return { epoch: this.epoch, step: ++this.#step };
+    return { epoch: this.sandbox.epoch, step: ++this.#step };
   }
 
   /** Reads stored trees, and the one that the sandbox last scanned. */
@@ -36,7 +37,8 @@ export class Restorer {
     to: TreeRef,
     options: { keepTimes: boolean; verify: boolean },
   ): Promise<void> {
-    const source = { packs: (digests: readonly string[]) => this.content.packs(digests, options) };
+    const delivery = { verify: options.verify, compress: this.sandbox.definition.adapter !== "local" };
+    const source = { packs: (digests: readonly string[]) => this.content.packs(digests, delivery) };
     return this.apply(operationId, restoreBatches(this.reader(), from, to, source, options));
   }
 

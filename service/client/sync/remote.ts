@@ -95,7 +95,11 @@ export class Remote {
   }
 
   async *#fetch(digests: Digest[], verify: boolean): AsyncGenerator<Buffer> {
-    const call = { json: { digests, verify }, signal: this.#signal, repeatable: true };
+    const call = {
+      json: { digests, verify, compress: !this.#peer.api.isLocal },
+      signal: this.#signal,
+      repeatable: true,
+    };
     const stream = await this.#peer.api.send("POST", "/objects/fetch", call, async ({ body }) => body);
     let whole = false;
     for await (const { header, body } of readFrames(stream)) {

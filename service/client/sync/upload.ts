@@ -1,3 +1,4 @@
+import pLimit from "p-limit";
 import { packObjects } from "../../../exporters/directory/pack-objects.js";
 import { readerOf, type Scan } from "../../../exporters/directory/scan.js";
 import { eachAhead } from "../../../exporters/format/ahead.js";
@@ -48,8 +49,10 @@ export async function upload(
     bytes += sizeOf(objects);
     onProgress?.({ phase: "upload", bytes, totalBytes: lacking.bytes });
   };
+  // Reading outruns compression, so packs that were built side by side would only wait in memory.
+  const inTurn = pLimit(1);
   await eachAhead(inPacks(lacking.wants), PACKS_IN_FLIGHT, async (wants) => {
-    const { pack, missing } = await packObjects(folder.root, wants, { cache: folder.cache, untouched: true });
+    const { pack, missing } = await inTurn(packObjects, folder.root, wants, { cache: folder.cache, untouched: true });
     const changed = wants.find(({ digest }) => digest === missing[0]);
     if (changed) {
       throw new HandoffError("tree_changing", `${changed.path} keeps changing; stop what writes it, or exclude it`);
