@@ -70,10 +70,16 @@ export class Checker implements Witness {
   started(run: Run) {
     this.runs.push(run);
     this.#toCheck.push(async () => {
-      const { id, effect, workspace, baseVersion, request, approval } = await this.operation(run.operation);
+      const { id, state, effect, workspace, baseVersion, request, approval } = await this.operation(run.operation);
       assert.equal(this.runsOf(id).length, 1, `P2: ${id} ran twice`);
       assert.notEqual(effect, "none", `P2: ${id} ran while its effect was none`);
-      assert.deepEqual(run.saw, this.history(workspace)[baseVersion], `P3: ${id} did not see its base`);
+      // A launch can arrive after its operation was given up, when the sandbox is idle and so is given drift.
+      const seen = Object.entries(run.saw).filter(([path]) => !(GIVEN_UP.includes(state) && path.startsWith("drift-")));
+      assert.deepEqual(
+        Object.fromEntries(seen),
+        this.history(workspace)[baseVersion],
+        `P3: ${id} did not see its base`,
+      );
       assert.ok(!request.requireApproval || (approval.by && approval.used), `P5: ${id} ran unapproved`);
     });
   }
