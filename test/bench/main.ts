@@ -17,7 +17,15 @@ import { aged, daytona, empty, production } from "./turns.js";
 /** In this order, so that no suite makes many files just after another has deleted as many. */
 const SUITES = { empty, daytona, production, ledger, tree, aged, file, huge, scale };
 /** These take long, or already repeat their own work. */
-const ONE_ROUND = ["daytona", "production", "ledger", "aged", "huge", "scale"];
+const MOST_ROUNDS: Record<string, number> = {
+  daytona: 1,
+  production: 1,
+  ledger: 1,
+  aged: 1,
+  file: 2,
+  huge: 1,
+  scale: 1,
+};
 /** Few files are quick to delete, and these need the room. Trees wait until the end. */
 const CLEARED_EACH_ROUND = ["file", "huge"];
 
@@ -57,12 +65,14 @@ async function runRound(name: string, suite: (round: Round) => Promise<void>, nu
   }
 }
 
+// Ctrl-C also reaches the programs being run, whose failure then ends the run with its report and clean-up.
+process.once("SIGINT", () => {});
 const memory = `${Math.round(totalmem() / 2 ** 30)} GiB`;
 console.log(`${availableParallelism()} cores of ${cpus()[0].model}, ${memory}, Node ${process.version}\n`);
 try {
   for (const [name, suite] of Object.entries(SUITES)) {
     if (positionals.length > 0 && !positionals.includes(name)) continue;
-    const count = ONE_ROUND.includes(name) ? 1 : rounds;
+    const count = Math.min(rounds, MOST_ROUNDS[name] ?? rounds);
     for (let number = 1; number <= count; number++) {
       console.error(`${Math.round(process.uptime())} s: ${name}, round ${number} of ${count}`);
       await runRound(name, suite, number);
