@@ -1,5 +1,5 @@
 import { packKey } from "./catalog.js";
-import type { Content, Damage } from "./content.js";
+import { type Content, type Damage, HEADS_AT_ONCE } from "./content.js";
 import { eachAhead } from "./format/ahead.js";
 import type { Digest } from "./format/digest.js";
 import { hasCode } from "./format/errors.js";
@@ -8,7 +8,8 @@ import { chunksOf, type TreeRef } from "./format/tree.js";
 import { inPacks, type Want } from "./format/wants.js";
 
 const READS_AT_ONCE = 3;
-const HEADS_AT_ONCE = 16;
+/** Stands in for the size of an object that has no sound copy, only to group the reads. */
+const ASSUMED_BYTES = 64 * 1024;
 
 /**
  * The paths of a tree that the store cannot deliver now; a folder's path if its own record is lost.
@@ -53,7 +54,7 @@ async function unreadable(content: Content, digests: Digest[]): Promise<Map<Dige
   const lost = new Map<Digest, Damage>();
   // In the order they are stored, so that no block is fetched twice.
   const stored = [...sound.values()].sort((a, b) => a.packId.localeCompare(b.packId) || a.position - b.position);
-  const doubtful = digests.filter((digest) => !sound.has(digest)).map((digest) => ({ digest, size: 64 * 1024 }));
+  const doubtful = digests.filter((digest) => !sound.has(digest)).map((digest) => ({ digest, size: ASSUMED_BYTES }));
   await eachAhead(inPacks([...stored, ...doubtful]), READS_AT_ONCE, async (group) => {
     for (const [digest, damage] of (await content.tryRead(group.map(({ digest }) => digest))).lost) {
       lost.set(digest, damage);

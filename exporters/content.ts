@@ -3,7 +3,7 @@ import { type Catalog, copiesByDigest, isSound, type Location, packKey } from ".
 import { eachAhead, inGroups, mapAhead } from "./format/ahead.js";
 import type { Digest } from "./format/digest.js";
 import { HandoffError, hasCode } from "./format/errors.js";
-import { MIB } from "./format/limits.js";
+import { MAX_REPORTED_DIGESTS, MIB } from "./format/limits.js";
 import { type Block, type ObjectSource, PackBuilder, parsePack, unpack } from "./format/pack.js";
 import { discard } from "./format/scratch.js";
 import { chunksOf, type FileEntry } from "./format/tree.js";
@@ -14,6 +14,8 @@ import { Staging } from "./staging.js";
 import type { ByteRange, Store } from "./stores/store.js";
 
 const SPANS_AT_ONCE = 16;
+/** Requests for a pack's size in flight. */
+export const HEADS_AT_ONCE = 16;
 /** Packs or chunks in flight for one reader. Each costs about its size in memory. */
 const READ_AHEAD = 3;
 /** A location takes some 400 bytes, so a long list of objects is looked up in parts. */
@@ -232,7 +234,7 @@ async function blamingSender<T>(work: () => Promise<T>): Promise<T> {
 
 function damageError(lost: ReadonlyMap<Digest, Damage>): HandoffError {
   const damage = [...lost.values()].includes("corrupt") ? "corrupt" : "missing";
-  const digests = [...lost.keys()].slice(0, 100);
+  const digests = [...lost.keys()].slice(0, MAX_REPORTED_DIGESTS);
   const others = lost.size > 1 ? ` (and ${lost.size - 1} more)` : "";
   return new HandoffError(`content_${damage}`, `stored object ${digests[0]}${others} is ${damage}`, {
     details: { digests },

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { type Location, packKey } from "./catalog.js";
-import { type Content, LOCATED_AT_ONCE } from "./content.js";
+import { type Content, HEADS_AT_ONCE, LOCATED_AT_ONCE } from "./content.js";
 import { type Need, planExport, wrongClaim } from "./export-plan.js";
 import { eachAhead, inGroups, mapAhead } from "./format/ahead.js";
 import type { Digest } from "./format/digest.js";
@@ -13,7 +13,6 @@ import { inPacks, type Want } from "./format/wants.js";
 
 /** Packs between the source and the ledger at once. Each costs about four times its size in memory. */
 const PACKS_AT_ONCE = 3;
-const HEADS_AT_ONCE = 16;
 
 /** Where bytes that the store lacks can be had. Nothing it returns is trusted. */
 export interface ExportSource {

@@ -3,6 +3,7 @@ import { randomInt } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
+import { hasCode } from "../exporters/format/errors.js";
 
 const START_MS = 60_000;
 const POLL_MS = 25;
@@ -17,7 +18,7 @@ export async function freePort(): Promise<number> {
     try {
       await once(listener, "listening");
     } catch (error) {
-      if ((error as NodeJS.ErrnoException).code === "EADDRINUSE") continue;
+      if (hasCode(error, "EADDRINUSE")) continue;
       throw error;
     }
     await once(listener.close(), "close");
@@ -72,7 +73,9 @@ export class Server {
       try {
         await ready();
         return;
-      } catch {}
+      } catch {
+        // Not serving yet.
+      }
     }
     await this.stop();
     throw new Error(`${program} did not start:\n${output}`);

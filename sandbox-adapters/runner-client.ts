@@ -2,9 +2,9 @@ import { z } from "zod";
 import { isDigest } from "../exporters/format/digest.js";
 import { HandoffError } from "../exporters/format/errors.js";
 import { NO_BODY } from "../exporters/format/frame.js";
-import { MAX_PATH_BYTES, MAX_TREE_BYTES, MAX_TREE_ENTRIES, MIB } from "../exporters/format/limits.js";
+import { MAX_PATH_BYTES, MAX_TREE_BYTES, MAX_TREE_ENTRIES } from "../exporters/format/limits.js";
 import type { SandboxAdapter, SandboxHandle } from "./adapter.js";
-import type { Calls } from "./runner/protocol.js";
+import { type Calls, MAX_LISTED, MAX_LOG_BYTES, MAX_REPORT_LOG_BYTES } from "./runner/protocol.js";
 
 /**
  * The deadlines only free a worker from a transport that hangs. Too short, and a large tree can never be hashed;
@@ -13,7 +13,7 @@ import type { Calls } from "./runner/protocol.js";
 const HASHING_DEADLINE_MS = 60 * 60_000;
 const TRANSFER_DEADLINE_MS = 10 * 60_000;
 const MAX_TEXT_LENGTH = 4096;
-const MAX_LISTED = 100;
+const MAX_OUTPUTS = 10_000;
 /** The end of year 9999, after which a time has no ISO 8601 form that databases accept. */
 const MAX_TIME_MS = 253_402_300_799_999;
 
@@ -41,7 +41,7 @@ const ending = z.object({
   ]),
   startedAt: time,
   endedAt: time,
-  logs: perStream(z.object({ written: count, kept: count.max(64 * MIB) })),
+  logs: perStream(z.object({ written: count, kept: count.max(MAX_LOG_BYTES) })),
   killed: z.array(z.object({ pid: count, command: text(MAX_TEXT_LENGTH) })).max(MAX_LISTED),
 });
 
@@ -55,12 +55,12 @@ const report = z.object({
         tree,
         outputs: z
           .array(z.object({ path, digest: digest.nullable(), size: count, fresh: z.boolean(), readable: z.boolean() }))
-          .max(10_000),
+          .max(MAX_OUTPUTS),
         skipped,
       }),
     }),
   ]),
-  logBytes: perStream(count.max(MIB)),
+  logBytes: perStream(count.max(MAX_REPORT_LOG_BYTES)),
 });
 
 const REPLIES: { [K in keyof Calls]: z.ZodType<Calls[K]["reply"]> } = {

@@ -1,5 +1,5 @@
 import ignore, { type Ignore } from "ignore";
-import { joinPath, nameFromBytes, splitPath } from "../format/names.js";
+import { nameFromBytes, splitPath } from "../format/names.js";
 
 function matcherOf(patterns: readonly (string | Ignore)[]): Ignore {
   // Without `allowRelativePaths` the library throws on names such as "...".
@@ -33,7 +33,7 @@ export class IgnoreFiles {
     const lines = nameFromBytes(content)
       .replace(/^\uFEFF/, "")
       .split(/\r?\n/);
-    const layer = { prefixLength: joinPath(folder, "x").length - 1, matcher: matcherOf(lines) };
+    const layer = { prefixLength: folder === "" ? 0 : folder.length + 1, matcher: matcherOf(lines) };
     return new IgnoreFiles([layer, ...this.#layers]);
   }
 

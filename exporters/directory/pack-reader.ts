@@ -1,5 +1,6 @@
 import { assertObserved, type Digest, sha256, sha256Aside } from "../format/digest.js";
 import { HandoffError } from "../format/errors.js";
+import { MAX_REPORTED_DIGESTS } from "../format/limits.js";
 import { decodeBlock, isPlainChunk, parsePack } from "../format/pack.js";
 import { discard } from "../format/scratch.js";
 
@@ -32,7 +33,7 @@ export class PackReader {
     const digests = [...needed].filter((digest) => !this.#objects.has(digest));
     if (digests.length > 0) {
       throw new HandoffError("content_missing", `a restore batch lacks ${digests.length} of the objects it writes`, {
-        details: { digests: digests.slice(0, 100) },
+        details: { digests: digests.slice(0, MAX_REPORTED_DIGESTS) },
       });
     }
   }

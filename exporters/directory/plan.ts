@@ -1,6 +1,6 @@
 import type { Digest } from "../format/digest.js";
 import { HandoffError } from "../format/errors.js";
-import { MIB } from "../format/limits.js";
+import { MAX_REPORTED_DIGESTS, MIB } from "../format/limits.js";
 import { comparePaths } from "../format/names.js";
 import { type Block, encodePack, type ObjectSource, parsePack } from "../format/pack.js";
 import { chunksOf, type Entry, type FileEntry, type FolderEntry, sameContent, type TreeRef } from "../format/tree.js";
@@ -59,7 +59,9 @@ export async function* batchesFor(
   }
   if (uses.size > 0) {
     const message = `the source ended without ${uses.size} of the objects that the restore needs`;
-    throw new HandoffError("content_missing", message, { details: { digests: [...uses.keys()].slice(0, 100) } });
+    throw new HandoffError("content_missing", message, {
+      details: { digests: [...uses.keys()].slice(0, MAX_REPORTED_DIGESTS) },
+    });
   }
   // Naming a file changes its folder's time, so every file is finished before the folders are.
   while (batcher.unfinished) yield* batcher.flush();

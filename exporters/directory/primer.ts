@@ -42,7 +42,8 @@ export class Primer {
 
   async commit(): Promise<void> {
     const recent = this.#written.filter((file) => !this.#isSafe(file));
-    if (recent.reduce((bytes, { stamp }) => bytes + stamp[1], 0) >= WORTH_WAITING_BYTES) await setTimeout(TICK_MS + 2);
+    const recentBytes = recent.reduce((sum, { stamp: [, size] }) => sum + size, 0);
+    if (recentBytes >= WORTH_WAITING_BYTES) await setTimeout(TICK_MS + 2);
     const byFolder = new Map<string, Known[]>();
     for (const file of this.#written) {
       if (!this.#isSafe(file)) continue;
@@ -55,6 +56,7 @@ export class Primer {
 
   // A later file's ctime shows the file system's own clock, which is more exact than allowing for a whole tick.
   #isSafe({ stamp }: Known): boolean {
-    return stamp[4] < this.#latestCtimeMs || isPast(stamp[4], Date.now());
+    const [, , , , ctimeMs] = stamp;
+    return ctimeMs < this.#latestCtimeMs || isPast(ctimeMs, Date.now());
   }
 }

@@ -17,3 +17,6 @@ export const MAX_NAME_BYTES = 255;
 /** Leaves room under Linux's 4,096 for the folder that a tree is restored into. */
 export const MAX_PATH_BYTES = 3800;
 export const MAX_LINK_BYTES = 4095;
+
+/** How many digests an error about lost content names in its details. */
+export const MAX_REPORTED_DIGESTS = 100;

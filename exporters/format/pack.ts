@@ -10,7 +10,9 @@ import { discard, scratch } from "./scratch.js";
 const MAGIC = Buffer.from("HOPK\x01", "latin1");
 const PREFIX_BYTES = MAGIC.length + 4;
 const SAMPLE_BYTES = 16 * 1024;
-/** One block. Brotli allocates by its window, and its default of four blocks gains about 1%. */
+/** A block that compresses to more than this share of its size is stored plain, which spares decoding it. */
+const WORTHWHILE_RATIO = 0.97;
+/** A window of one block. Brotli allocates by its window, and its default of four blocks gains only about 1%. */
 const WINDOW_BITS = 20;
 
 /** A block holds some 3 MiB from when it is handed to the thread pool. Fewer at once would leave the pool idle. */
@@ -146,10 +148,10 @@ async function encodeBlock(raw: Buffer, objects: PackedObject[], mayCompress: bo
     // Three samples spare media and archives a pass that would gain nothing.
     const starts = [0, raw.length >> 1, raw.length - SAMPLE_BYTES];
     const sample = Buffer.concat(starts.map((start) => raw.subarray(start, start + SAMPLE_BYTES)));
-    if ((await compress(sample)).length > sample.length * 0.97) return plain;
+    if ((await compress(sample)).length > sample.length * WORTHWHILE_RATIO) return plain;
   }
   const bytes = scratch(await compress(raw));
-  return bytes.length < raw.length * 0.97 ? { ...plain, codec: "brotli", bytes } : plain;
+  return bytes.length < raw.length * WORTHWHILE_RATIO ? { ...plain, codec: "brotli", bytes } : plain;
 }
 
 /** Builds one pack. Full blocks are compressed on the thread pool while more objects are added. */

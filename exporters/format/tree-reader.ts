@@ -15,10 +15,8 @@ export interface Located {
 
 const LOAD_BATCH = 4096;
 
-/** Decoded nodes, bounded by their encoded size. Readers that may see the same content can share one. */
-function nodeCache(): LRUCache<Digest, TreeNode> {
-  return new LRUCache({ maxSize: 24 * MIB });
-}
+/** Decoded nodes that one reader keeps, counted by their encoded size. */
+const CACHED_BYTES = 24 * MIB;
 
 /** A tree's root as a folder entry. The root's own mode and time are not recorded. */
 export function rootEntry(tree: TreeRef): FolderEntry {
@@ -38,12 +36,11 @@ export function findEntry(entries: readonly Entry[], name: string): Entry | unde
 /** Reads trees lazily. Reads made in the same tick share one call to the loader. */
 export class TreeReader {
   readonly #load: NodeLoader;
-  readonly #cache: LRUCache<Digest, TreeNode>;
+  readonly #cache = new LRUCache<Digest, TreeNode>({ maxSize: CACHED_BYTES });
   #batch?: { wanted: Set<Digest>; loaded: Promise<ReadonlyMap<Digest, Buffer>> };
 
-  constructor(load: NodeLoader, cache = nodeCache()) {
+  constructor(load: NodeLoader) {
     this.#load = load;
-    this.#cache = cache;
   }
 
   /** A reader that looks in `nodes` first, for trees that are not stored yet. */

@@ -3,6 +3,7 @@ import { z } from "zod";
 import { HandoffError } from "../../exporters/format/errors.js";
 import { type AttachSpec, type SandboxHandle, SandboxRefused } from "../adapter.js";
 import { MIN_NODE_MAJOR, type RunnerConfig } from "../runner/config.js";
+import { isInside } from "../runner/mounts.js";
 import type { Toolbox } from "./toolbox.js";
 
 const layoutSchema = z.object({
@@ -45,7 +46,7 @@ export async function planAttached(toolbox: Toolbox, name: string, spec: AttachS
   const { root, create, grant } = spec;
   const { node, home, resolved } = await survey(toolbox, [root, "/var/tmp", "/tmp", ...(grant?.roots ?? [])]);
   const [workspace, varTmp, tmp, ...roots] = resolved;
-  if (grant && !(workspace && roots.some((allowed) => allowed && isWithin(workspace, allowed)))) {
+  if (grant && !(workspace && roots.some((allowed) => allowed && isInside(workspace, allowed)))) {
     throw new SandboxRefused("attach_forbidden", `${root} is not a folder within the roots granted to this tenant`);
   }
   if (!workspace || !(create || (await toolbox.script(IS_FOLDER, workspace)).includes(MARK))) {
@@ -54,7 +55,7 @@ export async function planAttached(toolbox: Toolbox, name: string, spec: AttachS
   // Callers often attach their whole home, and nothing of Handoff's may appear in what they attach.
   const folder = [home, tmp, varTmp]
     .flatMap((parent) => (parent ? posix.join(parent, `.handoff-${name}`) : []))
-    .find((candidate) => !isWithin(candidate, workspace));
+    .find((candidate) => !isInside(candidate, workspace));
   if (!folder) throw new SandboxRefused("attach_forbidden", `${root} leaves no room for the runner; attach less`);
   return { workspace, folder, node: node ?? ownNode(folder), attached: true };
 }
@@ -87,8 +88,4 @@ async function survey(
 export function unexpected(toolbox: Toolbox, what: string, output: string): HandoffError {
   const printed = JSON.stringify(output.trim().slice(-500));
   return new HandoffError("provider_error", `sandbox ${toolbox.id} did not finish ${what}; it printed ${printed}`);
-}
-
-function isWithin(path: string, folder: string): boolean {
-  return `${path}/`.startsWith(folder.endsWith("/") ? folder : `${folder}/`);
 }

@@ -2,14 +2,17 @@ import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import type { Socket } from "node:net";
 import { type Failure, HandoffError, messageOf } from "../../exporters/format/errors.js";
 import { encodeFrame, type Frame, readFrames } from "../../exporters/format/frame.js";
+import { MIB } from "../../exporters/format/limits.js";
 import { type RunnerConfig, runnerArguments } from "./config.js";
 
 /** Precedes the runner's output, so that whatever a login script prints first can be skipped. */
 export const GREETING = "\n<handoff-runner>\n";
-const MAX_NOISE_BYTES = 1024 * 1024;
-const KEPT_STDERR_LENGTH = 2000;
+const MAX_NOISE_BYTES = MIB;
+export const KEPT_STDERR_LENGTH = 2000;
 /** The time a closing runner gets to save its stat cache before the caller stops waiting for it. */
 const LEAVE_MS = 3000;
+/** How long stderr is still read after stdout has ended. */
+const LAST_WORDS_MS = 200;
 
 export interface ServedRequest {
   id: number;
@@ -124,7 +127,7 @@ export class Connection {
     // Its last words may still be on their way.
     await new Promise<void>((resolve) => {
       if (this.#child.stderr.closed) return resolve();
-      const timer = setTimeout(resolve, 200);
+      const timer = setTimeout(resolve, LAST_WORDS_MS);
       this.#child.stderr.once("close", () => resolve(clearTimeout(timer)));
     });
   }

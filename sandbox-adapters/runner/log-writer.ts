@@ -1,8 +1,8 @@
 import { closeSync, openSync, writeSync } from "node:fs";
 import { MIB } from "../../exporters/format/limits.js";
+import { MAX_LOG_BYTES } from "./protocol.js";
 import { Redactor } from "./redactor.js";
 
-const MAX_LOG_BYTES = 64 * MIB;
 /** The tail waits in memory until the action ends. */
 const MAX_TAIL_BYTES = MIB;
 

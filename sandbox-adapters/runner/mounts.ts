@@ -15,6 +15,7 @@ const SYSTEM_SECRETS = [
 /** Often links from a folder on PATH to an installation somewhere else. */
 const LINKED_TOOLS = ["node", "npm", "python3", "git"];
 
+/** For absolute, normalised paths. */
 export function isInside(path: string, folder: string): boolean {
   return folder === "/" || path === folder || path.startsWith(`${folder}/`);
 }

@@ -10,7 +10,7 @@ import {
   signalProcess,
   withEnvironment,
 } from "./processes.js";
-import type { Ending } from "./protocol.js";
+import { type Ending, MAX_LISTED } from "./protocol.js";
 
 // Node cannot adopt orphans, and a daemon leaves both its session and its parent. So an action's processes carry a
 // random mark in two inherited places: a variable, which `env -i` and many servers wipe, and the limit on file
@@ -25,7 +25,6 @@ const GRACE_MS = 1000;
 const KILL_DEADLINE_MS = 10_000;
 /** No machine uses up its pids this fast, so a quick command is spared a look at every older process. */
 const QUICK_MS = 100;
-const MAX_LISTED = 100;
 const MAX_COMMAND_LENGTH = 1000;
 
 export interface Family {

@@ -1,8 +1,16 @@
 import type { Step } from "../../exporters/directory/steps.js";
 import type { Digest } from "../../exporters/format/digest.js";
 import type { Failure } from "../../exporters/format/errors.js";
+import { MIB } from "../../exporters/format/limits.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
 import type { Want } from "../../exporters/format/wants.js";
+
+/** The most that is kept of one stream, whatever `maxOutputBytes` says. */
+export const MAX_LOG_BYTES = 64 * MIB;
+/** The most of one stream that one report carries. */
+export const MAX_REPORT_LOG_BYTES = MIB;
+/** The most killed processes, or skipped paths, that a reply lists. */
+export const MAX_LISTED = 100;
 
 /**
  * Orders the calls that could harm later work. The runner keeps the highest it has seen (by epoch, then step),
@@ -64,7 +72,7 @@ export interface Ending {
   endedAt: number;
   /** `written` is what the action printed; `kept` is the length of its finished log. */
   logs: PerStream<{ written: number; kept: number }>;
-  /** Processes that outlived the action. At most 100. */
+  /** Processes that outlived the action. At most `MAX_LISTED`. */
   killed: { pid: number; command: string }[];
 }
 
@@ -72,7 +80,7 @@ export interface Seal extends Ending {
   tree: TreeRef;
   /** In the order declared. `fresh`: created or changed in bytes; a folder, if a file in it was. */
   outputs: { path: string; digest: Digest | null; size: number; fresh: boolean; readable: boolean }[];
-  /** At most 100. */
+  /** At most `MAX_LISTED`. */
   skipped: Skipped[];
 }
 
@@ -98,7 +106,7 @@ export interface Watching {
 }
 
 /**
- * The body is the next `logBytes.stdout` of stdout, then of stderr (at most 1 MiB each). Once sealed, the rest may
+ * The body is the next `logBytes.stdout` of stdout, then `logBytes.stderr` of stderr. Once sealed, the rest may
  * be a pack of nodes and small files that changed since `prepare`, which spares most turns any further call.
  */
 export interface Report {

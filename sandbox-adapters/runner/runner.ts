@@ -7,9 +7,9 @@ import type { RunnerConfig } from "./config.js";
 import type { BeforeEffect } from "./file-actions.js";
 import { removeIfEmpty } from "./lock.js";
 import { bootIdentity } from "./processes.js";
-import type { Calls, Fence, Status, Watching } from "./protocol.js";
+import { type Calls, type Fence, MAX_LISTED, type Status, type Watching } from "./protocol.js";
 import { keyOf, Records, type Ticket } from "./records.js";
-import { MAX_SKIPPED, Sealer } from "./sealer.js";
+import { Sealer } from "./sealer.js";
 import { Supervisor } from "./supervisor.js";
 import { Trees } from "./trees.js";
 import { watch } from "./watch.js";
@@ -175,7 +175,7 @@ export class Runner {
     assertWorkspace(this.#config);
     const scan = await this.#trees.scan(scope);
     this.#trees.keep("scan", scan);
-    return reply<"scan">({ tree: scan.tree, skipped: scan.skipped.slice(0, MAX_SKIPPED) });
+    return reply<"scan">({ tree: scan.tree, skipped: scan.skipped.slice(0, MAX_LISTED) });
   }
 
   async #objects({ wants, search }: Request<"objects">): Promise<Frame> {

@@ -6,12 +6,10 @@ import { judgeOutput } from "./outputs.js";
 import { previewOf } from "./preview.js";
 import { endFamily } from "./process-family.js";
 import { isAlive, ownIdentity } from "./processes.js";
-import type { Ending, Seal, Status } from "./protocol.js";
+import { type Ending, MAX_LISTED, type Seal, type Status } from "./protocol.js";
 import { type Claim, familyOf, type Records } from "./records.js";
 import { decodeNodes, type Trees } from "./trees.js";
 import { assertWorkspace } from "./workspace.js";
-
-export const MAX_SKIPPED = 100;
 
 /** The marks of the claims that this process supervises. A process outlives its claims, so its pid is not enough. */
 export const supervised = new Set<string>();
@@ -71,7 +69,7 @@ export class Sealer {
     for (const path of claim.outputs) outputs.push(await judgeOutput(reader, before, scan.tree, path));
     const baseNodes = this.#trees.nodesOf(claim.base.node);
     const preview = await previewOf(this.#config.workspace, claim.base, baseNodes, scan).catch(() => NO_BODY);
-    const seal: Seal = { ...ending, tree: scan.tree, outputs, skipped: scan.skipped.slice(0, MAX_SKIPPED) };
+    const seal: Seal = { ...ending, tree: scan.tree, outputs, skipped: scan.skipped.slice(0, MAX_LISTED) };
     this.#trees.keep("seal", scan);
     if (preview.length > 0) records.writeBytes(`${key}.preview`, preview);
     records.write(`${key}.seal`, seal);

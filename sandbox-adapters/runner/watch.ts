@@ -1,12 +1,10 @@
 import type { EventEmitter } from "node:events";
 import { closeSync, openSync, readSync } from "node:fs";
 import { type Frame, NO_BODY } from "../../exporters/format/frame.js";
-import { MIB } from "../../exporters/format/limits.js";
-import type { Report, Status, Watching } from "./protocol.js";
+import { MAX_REPORT_LOG_BYTES, type Report, type Status, type Watching } from "./protocol.js";
 import { keyOf, type Records } from "./records.js";
 import type { Supervisor } from "./supervisor.js";
 
-const MAX_LOG_BYTES = MIB;
 /** After new log, a reply waits this long for the action to end, so that a quick command takes one call. */
 const LINGER_MS = 150;
 /** And this long if it has ended and is being sealed. */
@@ -27,7 +25,7 @@ export async function watch({ operationId, offsets, waitMs }: Watching, parts: W
   const { records, supervisor } = parts;
   const key = keyOf(operationId);
   const unread = (stream: "stdout" | "stderr"): number =>
-    Math.max(0, Math.min(MAX_LOG_BYTES, (records.sizeOf(`${key}.${stream}`) ?? 0) - offsets[stream]));
+    Math.max(0, Math.min(MAX_REPORT_LOG_BYTES, (records.sizeOf(`${key}.${stream}`) ?? 0) - offsets[stream]));
   const deadline = performance.now() + waitMs;
   let newsAt: number | undefined;
   // The status is read before the logs, so a sealed report never misses the end of one.
@@ -38,7 +36,7 @@ export async function watch({ operationId, offsets, waitMs }: Watching, parts: W
     if (waiting > 0) newsAt ??= now;
     const lingerMs = records.has(`${key}.ending`) ? SEALING_LINGER_MS : LINGER_MS;
     const leftMs = Math.min(deadline, (newsAt ?? deadline) + lingerMs) - now;
-    if (leftMs <= 0 || waiting >= MAX_LOG_BYTES) break;
+    if (leftMs <= 0 || waiting >= MAX_REPORT_LOG_BYTES) break;
     const sleepMs = supervisor.supervises(key) ? leftMs : Math.min(leftMs, POLL_MS);
     await nextEvent(supervisor.events, ["settled", "logged"], sleepMs);
     status = await parts.status();

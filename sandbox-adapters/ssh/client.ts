@@ -9,12 +9,11 @@ import { HandoffError, messageOf } from "../../exporters/format/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
 import { type AdapterContext, SandboxRefused } from "../adapter.js";
 import type { SshEnvironment } from "../environments.js";
-import { afterGreeting, untrustedError } from "../runner/connection.js";
+import { afterGreeting, KEPT_STDERR_LENGTH, untrustedError } from "../runner/connection.js";
 
 /** OpenSSH's server allows ten sessions on one connection unless told otherwise. */
 const SESSIONS_PER_CONNECTION = 8;
 const MAX_OUTPUT_BYTES = 16 * MIB;
-const KEPT_STDERR_LENGTH = 2000;
 /** Deleting a large workspace is the slowest command. A dead connection is noticed much sooner, by keep-alives. */
 const COMMAND_DEADLINE_MS = 30 * 60_000;
 
