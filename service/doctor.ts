@@ -20,7 +20,7 @@ import { readSettings, type Settings, type Variables } from "./settings.js";
 
 type Check = DoctorReport["checks"][number];
 
-/** Longer than a store goes on retrying, so that the part's own message is the one shown. */
+/** Longer than a store keeps resending, so that the part's own message is the one shown. */
 const CHECK_DEADLINE_MS = 60_000;
 
 const ACCOUNT_FIX = "Correct the user and password in HANDOFF_DATABASE_URL";

@@ -1,9 +1,9 @@
 import type { Context } from "./context.js";
-import { isoTime } from "./ids.js";
 import { tenantTopic } from "./ledger/changes.js";
 import { limitOf, numericCursor } from "./ledger/paging.js";
 import { findOperation } from "./operations/rows.js";
 import type { Service } from "./service.js";
+import { isoTime } from "./time.js";
 
 /** Events commit in the order of their numbers, so a cursor never skips one. */
 export function eventsOf({ ledger: { db, changes } }: Context): Service["events"] {

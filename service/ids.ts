@@ -12,7 +12,3 @@ export function newId(prefix: string): string {
 export function timeOfId(id: string): number {
   return Math.floor(Number.parseInt(id.slice(-25, -12), 16) / 256);
 }
-
-export function isoTime(ms: number): string {
-  return new Date(ms).toISOString();
-}

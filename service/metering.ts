@@ -4,7 +4,7 @@ import { hasEnded } from "./api/states.js";
 import type { Context } from "./context.js";
 import type { Tx } from "./ledger/ledger.js";
 import type { Logger } from "./log.js";
-import type { Metrics, openMetrics } from "./metrics.js";
+import type { Metrics, MetricsSample } from "./metrics.js";
 
 export function meteredStore(store: Store, metrics: Metrics): Store {
   return {
@@ -32,12 +32,13 @@ export function observeEvents(events: Tx["events"], metrics: Metrics, log: Logge
     const state = data.state as OperationState;
     const ended = type === `operation.${state}` && hasEnded({ state });
     if (ended) metrics.ended(String(data.kind), state);
-    const level = type === "hold.opened" ? "warn" : ended || !type.startsWith("operation.") ? "info" : "debug";
+    const usualLevel = ended || !type.startsWith("operation.") ? "info" : "debug";
+    const level = type === "hold.opened" ? "warn" : usualLevel;
     log[level]({ tenant, workspace, operation: operationId, ...data }, type);
   }
 }
 
-export async function sampleMetrics({ ledger, queue, now }: Context): ReturnType<Parameters<typeof openMetrics>[0]> {
+export async function sampleMetrics({ ledger, queue, now }: Context): Promise<MetricsSample> {
   const holds = await ledger.db
     .selectFrom("holds")
     .select(({ fn }) => ["kind", fn.countAll<number>().as("count"), fn.min("openedAt").as("oldest")])

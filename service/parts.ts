@@ -84,8 +84,19 @@ export async function openContext(
   const journal = new Journal(ledger, store, installation);
   const content = (tenant: string): Content => new Content(store, new LedgerCatalog(ledger, tenant), nodes);
   const context: Context = {
-    ...{ config, settings, env, installation, log, metrics, now },
-    ...{ ledger, journal, store, queue, environments, content },
+    config,
+    settings,
+    env,
+    installation,
+    log,
+    metrics,
+    now,
+    ledger,
+    journal,
+    store,
+    queue,
+    environments,
+    content,
   };
   await journal.assertCurrent().catch((error: unknown) => {
     if (daemon && hasCode(error, "store_mismatch", "format_too_new")) throw error;

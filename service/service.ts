@@ -150,6 +150,9 @@ export interface Service {
 
 export const DEFAULT_TENANT = "default";
 
+/** The identity on record for what nobody asked for, such as a background recovery. */
+export const SERVICE_IDENTITY = "handoff";
+
 /** Operators of the default tenant administer the whole service: other tenants, their keys, and maintenance. */
 export function isAdministrator(actor: Actor): boolean {
   return actor.role === "operator" && actor.tenant === DEFAULT_TENANT;

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { time } from "./operation.js";
-import { name, path, role } from "./requests.js";
+import { name, path, role, versionNumber } from "./requests.js";
 import { apiKey } from "./resources.js";
 
 export const identity = z.object({ tenant: z.string(), name: z.string(), role }).meta({ id: "Identity" });
@@ -25,13 +25,7 @@ export const createdKey = apiKey.extend({ key: z.string().describe("Shown only h
 export const linkRequest = z.strictObject({
   workspace: name,
   version: z
-    .union([
-      z
-        .int()
-        .min(0)
-        .max(2 ** 31 - 1),
-      z.literal("head"),
-    ])
+    .union([versionNumber, z.literal("head")])
     .default("head")
     .describe("The link stays on the version that is the head when it is made"),
   path,

@@ -36,7 +36,7 @@ export const operationTrees = z.object({
   proposed: treeSummary.nullable().describe("What a write, import or revert would leave"),
 });
 
-export const MAX_DIGESTS_PER_REQUEST = 50_000;
+const MAX_DIGESTS_PER_REQUEST = 50_000;
 const hexDigest = z.string().regex(/^[0-9a-f]{64}$/, "must be 64 lowercase hex digits");
 
 export const objectsRequest = z.strictObject({ digests: z.array(hexDigest).max(MAX_DIGESTS_PER_REQUEST) });

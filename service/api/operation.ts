@@ -91,7 +91,7 @@ export const review = z.object({
   note: z.string().nullable(),
 });
 
-export const resolutionAction = z.enum(["recover", "re-execute", "abandon", "merge"]);
+const resolutionAction = z.enum(["recover", "re-execute", "abandon", "merge"]);
 export const conflict = z.object({ path: z.string(), reason: z.string() });
 
 export const hold = z

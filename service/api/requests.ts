@@ -26,6 +26,11 @@ export const path = z.string().transform((value, context) => {
     return z.NEVER;
   }
 });
+/** A request spells the workspace's root "."; a tree spells it "". */
+export function treePath(path: string): string {
+  return path === "." ? "" : path;
+}
+
 const entryPath = path.refine((value) => value !== ".", {
   message: "must name something inside the workspace, not its root",
   params: { code: "invalid_path" },
@@ -42,7 +47,7 @@ const output = z.strictObject({
 const every = { task: name.default("main"), requireApproval: z.boolean().default(false) };
 const inSandbox = { ...every, environment: name.optional() };
 const overwrite = z.boolean().default(false);
-const versionNumber = z
+export const versionNumber = z
   .int()
   .min(0)
   .max(2 ** 31 - 1);

@@ -115,8 +115,10 @@ export function sourceOf(session: Session, { version, operation }: SourceOptions
   return { workspace: session.workspace, version };
 }
 
+export const limitOption = (): Option => option("--limit <n>", "only one page, of this many", positiveInteger);
+
 export const pagingOptions = (): Option[] => [
-  option("--limit <n>", "only one page, of this many", positiveInteger),
+  limitOption(),
   option("--cursor <cursor>", "only the page that starts here"),
 ];
 

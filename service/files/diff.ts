@@ -30,7 +30,7 @@ export async function diffPage(
     const { path, before, after } = change;
     items.push({
       path,
-      change: before && after ? "modified" : after ? "added" : "removed",
+      change: kindOf(change),
       before: before ? describeEntry(path, before) : null,
       after: after ? describeEntry(path, after) : null,
       ...(query.patch && bytesDiffer(change) ? await patchOf(change, objects) : {}),
@@ -38,6 +38,11 @@ export async function diffPage(
   }
   const last = changes.at(-1);
   return { items, nextCursor: last && (page.more || last !== page.changes.at(-1)) ? page.cursorPast(last) : null };
+}
+
+function kindOf({ before, after }: Change): DiffEntry["change"] {
+  if (!after) return "removed";
+  return before ? "modified" : "added";
 }
 
 function withinBudget(changes: Change[]): Change[] {

@@ -1,8 +1,8 @@
 import { z } from "zod";
-import { name, path } from "../api/requests.js";
+import { name, path, treePath, versionNumber as version } from "../api/requests.js";
+import { MAX_PAGE_ITEMS } from "../ledger/paging.js";
 
 const MAX_WAIT_SECONDS = 300;
-const MAX_PAGE_ITEMS = 1000;
 const MAX_TREE_PAGE_ITEMS = 10_000;
 
 /** Only plain decimals become numbers: `Number` would also read "" as 0 and "0x10" as 16. */
@@ -19,10 +19,7 @@ export const flag = z.preprocess(
 );
 
 export const offset = decimal(z.int().min(0));
-const version = z
-  .int()
-  .min(0)
-  .max(2 ** 31 - 1);
+
 export const versionNumber = decimal(version);
 export const versionRef = decimal(z.union([version, z.literal("head")], 'must be a version number or "head"'));
 
@@ -43,11 +40,9 @@ export const cursor = z
 
 export const paging = { cursor, limit: decimal(z.int().min(1).max(MAX_PAGE_ITEMS)).optional() };
 
-/** As the formats spell it: the root is "". */
-export const treePath = path.transform((value) => (value === "." ? "" : value));
-
+const pathInTree = path.transform(treePath);
 export const treePaging = {
-  path: treePath.prefault("."),
+  path: pathInTree.prefault("."),
   cursor,
   limit: decimal(z.int().min(1).max(MAX_TREE_PAGE_ITEMS)).default(MAX_PAGE_ITEMS),
 };
@@ -59,7 +54,7 @@ export const pathParameters = {
   environment: name,
   id: z.string().regex(/^[!-~]{1,100}$/, "is not an id"),
   version: versionRef,
-  path: treePath.describe("May contain slashes"),
+  path: pathInTree.describe("May contain slashes"),
   token: z.string(),
 };
 

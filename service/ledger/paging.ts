@@ -2,11 +2,11 @@ import { HandoffError } from "../../exporters/format/errors.js";
 import type { Page } from "../api/resources.js";
 import type { Paging } from "../service.js";
 
-const DEFAULT_LIMIT = 100;
-const MAX_LIMIT = 1000;
+const DEFAULT_PAGE_ITEMS = 100;
+export const MAX_PAGE_ITEMS = 1000;
 
-export function limitOf({ limit = DEFAULT_LIMIT }: Paging): number {
-  return Math.min(limit, MAX_LIMIT);
+export function limitOf({ limit = DEFAULT_PAGE_ITEMS }: Paging): number {
+  return Math.min(limit, MAX_PAGE_ITEMS);
 }
 
 /** Runs a query for one row more than the page holds, to learn whether another page follows. */

@@ -8,6 +8,7 @@ import { LedgerCatalog } from "../ledger/catalog.js";
 import type { Tx } from "../ledger/ledger.js";
 import { NO_WORKSPACE } from "../ledger/records.js";
 import type { PackRow } from "../ledger/tables.js";
+import { DELETES_AT_ONCE } from "./bounds.js";
 import { oweChore } from "./chores.js";
 import { Compaction } from "./compact.js";
 import { surveyPacks, type Usage, worthRewriting } from "./pack-plan.js";
@@ -19,7 +20,6 @@ import { readRoots } from "./roots.js";
 /** A full pack has thousands of rows, and deleting them holds up other writers. */
 const FORGOTTEN_OBJECTS_AT_ONCE = 8192;
 const FORGOTTEN_PACKS_AT_ONCE = 256;
-const DELETES_AT_ONCE = 16;
 
 export interface Run {
   graceMs: number;

@@ -7,6 +7,7 @@ import { hasCode } from "../../exporters/format/errors.js";
 import { inPacks } from "../../exporters/format/wants.js";
 import type { Ledger } from "../ledger/ledger.js";
 import type { PackRow } from "../ledger/tables.js";
+import { ENTRIES_AT_ONCE } from "./bounds.js";
 import { DigestTable } from "./digest-table.js";
 import { Repacker, withObjects } from "./packs.js";
 import type { Reach } from "./reach.js";
@@ -14,7 +15,6 @@ import type { Reach } from "./reach.js";
 /** Objects that are sorted together. More gives longer runs to a restore, and takes more memory. */
 const OBJECTS_PER_ROUND = 32_768;
 const READS_AT_ONCE = 2;
-const ENTRIES_AT_ONCE = 8192;
 const UNRANKED = 2 ** 32;
 
 interface Moving {

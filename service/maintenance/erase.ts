@@ -5,9 +5,9 @@ import type { Context } from "../context.js";
 import type { Ledger, Tx } from "../ledger/ledger.js";
 import { type Fact, NO_WORKSPACE, recordKey } from "../ledger/records.js";
 import { type SandboxRow, UNLEASED } from "../ledger/tables.js";
+import { DELETES_AT_ONCE } from "./bounds.js";
 
 const RECORDS_AT_ONCE = 1000;
-const DELETES_AT_ONCE = 16;
 const CHECKPOINT_ATTEMPTS = 10;
 const CHECKPOINT_PAUSE_MS = 50;
 const OWNED_TABLES = ["operations", "checks", "holds", "resolutions", "events", "versions"] as const;

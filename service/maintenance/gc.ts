@@ -3,14 +3,13 @@ import type { GcReport } from "../api/resources.js";
 import type { Context } from "../context.js";
 import { timeOfId } from "../ids.js";
 import type { Service } from "../service.js";
+import { DELETES_AT_ONCE } from "./bounds.js";
 import { owedChores, settleChore } from "./chores.js";
 import { Collection, type Run } from "./collect.js";
 import { emptyWriteAheadLog, eraseRecords } from "./erase.js";
 import { type StoredPack, storedPacks } from "./packs.js";
 import { applyRetention } from "./retention.js";
 import { listTenants } from "./roots.js";
-
-const DELETES_AT_ONCE = 16;
 
 /** Applies retention, finishes deletions, and frees what nothing needs. It can stop anywhere, and run beside anything. */
 export async function collectGarbage(
@@ -24,7 +23,12 @@ export async function collectGarbage(
   const report: GcReport = {
     dryRun,
     versionsPruned: prunings.reduce((sum, { versions }) => sum + versions.length, 0),
-    ...{ packsCondemned: 0, packsCompacted: 0, packsDeleted: 0, bytesFreed: 0, bytesAwaitingGrace: 0, problems: [] },
+    packsCondemned: 0,
+    packsCompacted: 0,
+    packsDeleted: 0,
+    bytesFreed: 0,
+    bytesAwaitingGrace: 0,
+    problems: [],
   };
   const run: Run = { graceMs, pretended: dryRun ? prunings : [], report };
   if (!dryRun) await eraseRecords(context, context.now() - graceMs);

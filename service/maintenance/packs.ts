@@ -1,8 +1,10 @@
 import { packKey } from "../../exporters/catalog.js";
 import type { Content } from "../../exporters/content.js";
 import type { Digest } from "../../exporters/format/digest.js";
+import { hasCode } from "../../exporters/format/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
-import { PackBuilder } from "../../exporters/format/pack.js";
+import { type Block, PackBuilder, type PlacedBlock, parsePack } from "../../exporters/format/pack.js";
+import { intactObjects } from "../../exporters/pack-reading.js";
 import type { Store } from "../../exporters/stores/store.js";
 import type { Ledger, Tx } from "../ledger/ledger.js";
 import { NO_WORKSPACE } from "../ledger/records.js";
@@ -56,6 +58,22 @@ export async function* storedPacks(store: Store): AsyncGenerator<StoredPack> {
 export async function forgetPacks({ db, dialect }: Tx, ids: string[]): Promise<void> {
   await db.deleteFrom("packs").where("id", "in", dialect.among(ids)).execute();
   await db.deleteFrom("objects").where("packId", "in", dialect.among(ids)).execute();
+}
+
+/** Undefined if the pack's index is damaged. */
+export function blocksOf(pack: Buffer): PlacedBlock[] | undefined {
+  try {
+    return parsePack(pack);
+  } catch (error) {
+    if (hasCode(error, "content_corrupt")) return undefined;
+    throw error;
+  }
+}
+
+export async function intactDigests(blocks: Block[]): Promise<Set<Digest>> {
+  const intact = new Set<Digest>();
+  for (const block of blocks) for (const [digest] of await intactObjects(block)) intact.add(digest);
+  return intact;
 }
 
 /** Writes objects to new packs. Each is read back and hashed before the ledger knows it. */

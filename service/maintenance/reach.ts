@@ -3,12 +3,9 @@ import { objectsOf } from "../../exporters/export-plan.js";
 import type { Digest } from "../../exporters/format/digest.js";
 import { HandoffError } from "../../exporters/format/errors.js";
 import { decodeNode, EMPTY_TREE, type Entry } from "../../exporters/format/tree.js";
+import { ENTRIES_AT_ONCE, NODES_AT_ONCE } from "./bounds.js";
 import { DigestTable } from "./digest-table.js";
 import type { Roots } from "./roots.js";
-
-const NODES_AT_ONCE = 512;
-/** Bounds how long the walk keeps the event loop busy. */
-const ENTRIES_AT_ONCE = 8192;
 
 /** How an object is needed: by a whole tree, or only by a partial one. */
 export const REQUIRED = 1;

@@ -3,11 +3,9 @@ import { eachAhead } from "../../exporters/format/ahead.js";
 import type { Context } from "../context.js";
 import { timeOfId } from "../ids.js";
 import { insertObjects } from "../ledger/catalog.js";
-import { forgetPacks, type StoredPack, storedPacks } from "./packs.js";
-import { blocksOf, intactDigests } from "./scrub.js";
+import { PACKS_AT_ONCE } from "./bounds.js";
+import { blocksOf, forgetPacks, intactDigests, type StoredPack, storedPacks } from "./packs.js";
 
-/** Each costs about twice its size in memory. */
-const PACKS_AT_ONCE = 4;
 const HEADS_AT_ONCE = 16;
 
 /**

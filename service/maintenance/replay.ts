@@ -11,11 +11,11 @@ import {
   recordKey,
   seqOfKey,
 } from "../ledger/records.js";
+import { RECORD_READS_AT_ONCE } from "./bounds.js";
 import { oweChore } from "./chores.js";
 import { applyFact, type Complaints } from "./facts.js";
 import { rewind } from "./rewind.js";
 
-const READS_AT_ONCE = 16;
 const RECORDS_PER_WRITE = 64;
 const BYTES_PER_WRITE = 8 * MIB;
 /** Bounds the numbers remembered for one gap, since a stray key can claim any number. */
@@ -72,7 +72,7 @@ class Pass {
     const unread = new Map<number, "damaged" | "missing">();
     let [records, newest, batchBytes] = [0, 0, 0];
     let batch: Read[] = [];
-    const readings = mapAhead(store.list(JOURNAL_PREFIX), READS_AT_ONCE, async ({ key }) => {
+    const readings = mapAhead(store.list(JOURNAL_PREFIX), RECORD_READS_AT_ONCE, async ({ key }) => {
       const seq = seqOfKey(key) ?? 0;
       return { seq, bytes: seq > 0 && key === recordKey(seq) ? await store.read(key) : undefined };
     });

@@ -6,10 +6,10 @@ import type { Context } from "../context.js";
 import { assertOwnStore, encodeMarker, MARKER_KEY } from "../ledger/installation.js";
 import { decodeRecord, JOURNAL_PREFIX, NO_WORKSPACE, recordKey, seqOfKey } from "../ledger/records.js";
 import type { JournalRow } from "../ledger/tables.js";
+import { RECORD_READS_AT_ONCE } from "./bounds.js";
 import { restate } from "./restate.js";
 
 const ROWS_AT_ONCE = 1000;
-const READS_AT_ONCE = 16;
 /** How many of the newest records may be damaged before a store is no longer recognised as ours. */
 const RECORDS_TRIED = 64;
 
@@ -57,7 +57,7 @@ export async function scrubRecords(context: Context, share: number, report: Scru
   for (let after = 0; ; ) {
     const rows = await sentRecords(context).where("seq", ">", after).orderBy("seq").limit(ROWS_AT_ONCE).execute();
     if (rows.length === 0) break;
-    await eachAhead(rows, READS_AT_ONCE, async (row) => {
+    await eachAhead(rows, RECORD_READS_AT_ONCE, async (row) => {
       known.add(row.seq);
       if (Math.random() >= share || (await isIntact(context, row))) return;
       // Its workspace may have been deleted since.

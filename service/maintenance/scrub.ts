@@ -1,20 +1,16 @@
 import { packKey } from "../../exporters/catalog.js";
 import { eachAhead } from "../../exporters/format/ahead.js";
-import type { Digest } from "../../exporters/format/digest.js";
-import { hasCode } from "../../exporters/format/errors.js";
-import { type Block, type PlacedBlock, parsePack } from "../../exporters/format/pack.js";
-import { intactObjects } from "../../exporters/pack-reading.js";
+import type { PlacedBlock } from "../../exporters/format/pack.js";
 import type { ScrubReport } from "../api/resources.js";
 import type { Context } from "../context.js";
 import type { ObjectRow, PackRow } from "../ledger/tables.js";
 import type { Service } from "../service.js";
+import { PACKS_AT_ONCE } from "./bounds.js";
 import { heal } from "./heal.js";
 import { findLosses } from "./losses.js";
+import { blocksOf, intactDigests } from "./packs.js";
 import { listTenants } from "./roots.js";
 import { scrubMarker, scrubRecords } from "./scrub-records.js";
-
-/** Each costs about twice its size in memory. */
-const PACKS_AT_ONCE = 4;
 
 /** Reads the store again, records and mends what it can, and names what is still lost. */
 export async function scrub(
@@ -23,8 +19,13 @@ export async function scrub(
 ): Promise<ScrubReport> {
   const { ledger, journal } = context;
   const report: ScrubReport = {
-    ...{ packsRead: 0, bytesRead: 0, damagedPacks: [], damagedRecords: [] },
-    ...{ recordsRepaired: 0, objectsHealed: 0, affected: [] },
+    packsRead: 0,
+    bytesRead: 0,
+    damagedPacks: [],
+    damagedRecords: [],
+    recordsRepaired: 0,
+    objectsHealed: 0,
+    affected: [],
   };
   await scrubMarker(context, report);
   // An old ledger would take every pack that has been compacted since for a lost one.
@@ -74,22 +75,6 @@ async function scrubPack({ ledger, store }: Context, { id, tenant }: PackRow, re
       return update.where("digest", "in", dialect.among(changed.map(({ digest }) => digest))).execute();
     });
   }
-}
-
-/** Undefined if the pack's index is damaged. */
-export function blocksOf(pack: Buffer): PlacedBlock[] | undefined {
-  try {
-    return parsePack(pack);
-  } catch (error) {
-    if (hasCode(error, "content_corrupt")) return undefined;
-    throw error;
-  }
-}
-
-export async function intactDigests(blocks: Block[]): Promise<Set<Digest>> {
-  const intact = new Set<Digest>();
-  for (const block of blocks) for (const [digest] of await intactObjects(block)) intact.add(digest);
-  return intact;
 }
 
 function describesRows(blocks: PlacedBlock[], rows: ObjectRow[]): boolean {

@@ -1,5 +1,6 @@
 import { hasCode } from "../../exporters/format/errors.js";
 import type { Context } from "../context.js";
+import type { OperationRow } from "../ledger/tables.js";
 import { connect, type SandboxView, viewOf } from "../sandboxes/connection.js";
 import { findSandbox } from "../sandboxes/rows.js";
 import { type Slot, withLease } from "../worker/lease.js";
@@ -31,6 +32,13 @@ export function advanceOperation(context: Context, id: string, slot: Slot): Prom
   });
 }
 
+function nextStep({ outcome, state, seal, start }: OperationRow): "prepare" | "run" | "export" | "recover" | "record" {
+  if (outcome) return "record";
+  if (state === "held") return "recover";
+  if (seal) return "export";
+  return start ? "run" : "prepare";
+}
+
 async function advance(leased: LeasedOperation, slot: Slot): Promise<void> {
   const { context } = leased;
   let justStarted = false;
@@ -39,15 +47,7 @@ async function advance(leased: LeasedOperation, slot: Slot): Promise<void> {
     leased.signal.throwIfAborted();
     const { operation } = leased;
     const began = performance.now();
-    const step = operation.outcome
-      ? "record"
-      : operation.state === "held"
-        ? "recover"
-        : operation.seal
-          ? "export"
-          : operation.start
-            ? "run"
-            : "prepare";
+    const step = nextStep(operation);
     if (step === "prepare") {
       await prepare(leased, slot);
       justStarted = true;

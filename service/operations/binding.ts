@@ -2,11 +2,10 @@ import canonicalize from "canonicalize";
 import { type Digest, labelled, sha256 } from "../../exporters/format/digest.js";
 import { digestOf } from "../../exporters/format/tree.js";
 import type { Binding } from "../api/operation.js";
-import type { OperationRequest, RequestOf } from "../api/requests.js";
+import { type OperationRequest, type RequestOf, treePath } from "../api/requests.js";
 import type { Context } from "../context.js";
 import type { OperationRow, WorkspaceRow } from "../ledger/tables.js";
 import { type NamedEnvironment, recipeOf } from "../sandboxes/environments.js";
-import { treePath } from "./rows.js";
 
 /** The kinds that the runner carries out, under a ticket. */
 export type ActionRequest = RequestOf<"exec" | "write" | "copy" | "move" | "delete">;
@@ -17,9 +16,8 @@ export function needsOwnSandbox(request: OperationRequest): request is ActionReq
 
 /** Whether the request names its base, rather than taking the head. */
 export function namesItsBase(request: OperationRequest): boolean {
-  return "baseVersion" in request || "baseOperation" in request
-    ? request.baseVersion !== undefined || (request.kind === "import" && request.baseOperation !== undefined)
-    : false;
+  if (request.kind === "import" && request.baseOperation !== undefined) return true;
+  return "baseVersion" in request && request.baseVersion !== undefined;
 }
 
 export function environmentOf(

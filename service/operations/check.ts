@@ -6,9 +6,10 @@ import { isWithin } from "../../exporters/format/names.js";
 import { digestOf, type TreeRef } from "../../exporters/format/tree.js";
 import type { Availability, Review } from "../api/operation.js";
 import type { Context } from "../context.js";
-import { isoTime, newId } from "../ids.js";
+import { newId } from "../ids.js";
 import type { OperationRow } from "../ledger/tables.js";
 import type { Actor, Service } from "../service.js";
+import { isoTime } from "../time.js";
 import { workspaceOf } from "../workspaces/rows.js";
 import { decide } from "./decisions.js";
 import { announceOperation, findOperation, isSubmitter, recordOperation, updateOperation } from "./rows.js";
@@ -61,8 +62,9 @@ export async function check(context: Context, actor: Actor, id: string): Promise
         const entry = await content.reader.lookup(head, path).catch((error: unknown) => {
           if (!hasCode(error, "content_missing")) throw error;
         });
-        const atHead = !entry ? "absent" : labelled(digestOf(entry)) === digest ? "same" : "changed";
-        return { path, status: worstOf(touching.map(([, damage]) => damage)), atHead } as const;
+        const status = worstOf(touching.map(([, damage]) => damage));
+        if (!entry) return { path, status, atHead: "absent" } as const;
+        return { path, status, atHead: labelled(digestOf(entry)) === digest ? "same" : "changed" } as const;
       }),
     ),
   };
@@ -102,9 +104,9 @@ export async function review(
   return decide(context, actor, id, "operation.review", async (tx, operation) => {
     const treeDigest = assertReviewable(operation);
     // Retention may have let it go since the check.
-    const now = verdict === "accept" && operation.pruned ? "missing" : status;
-    if (now !== "available")
-      throw new HandoffError(`content_${now}`, `${id} cannot be accepted: its content is ${now}`);
+    const current = verdict === "accept" && operation.pruned ? "missing" : status;
+    if (current !== "available")
+      throw new HandoffError(`content_${current}`, `${id} cannot be accepted: its content is ${current}`);
     const written: Review = { verdict, treeDigest, by: actor.name, at: isoTime(tx.now), note: note ?? null };
     await updateOperation(tx, operation, { review: written });
     await recordOperation(tx, operation);

@@ -5,12 +5,13 @@ import { HandoffError } from "../../exporters/format/errors.js";
 import { sameContent, type TreeRef } from "../../exporters/format/tree.js";
 import type { TreeReader } from "../../exporters/format/tree-reader.js";
 import type { Conflict, Execution, Handoff, ResolutionAction } from "../api/operation.js";
+import { treePath } from "../api/requests.js";
 import type { Context } from "../context.js";
-import { isoTime } from "../ids.js";
 import { stampPacks } from "../ledger/catalog.js";
 import type { Tx } from "../ledger/ledger.js";
 import { type OperationRow, UNLEASED, type WorkspaceRow } from "../ledger/tables.js";
 import { freeSandbox, lockSandbox, recordSandbox, updateSandbox } from "../sandboxes/rows.js";
+import { isoTime } from "../time.js";
 import { BOTH_ADDED, mergeTrees, type Side } from "../workspaces/merge.js";
 import { targetExists } from "../workspaces/overlay.js";
 import { appendVersion, settingsOf, workspaceOf } from "../workspaces/rows.js";
@@ -19,7 +20,7 @@ import { guardedPaths, needsOwnSandbox } from "./binding.js";
 import { openHold, resolveHold } from "./holds.js";
 import { filled, type Owner } from "./leased.js";
 import { wakeTask } from "./line.js";
-import { changeOperation, recordOperation, treePath, updateOperation } from "./rows.js";
+import { changeOperation, recordOperation, updateOperation } from "./rows.js";
 
 const MAX_NOTES = 1000;
 
@@ -93,8 +94,10 @@ async function landingOf(
   const editor = new TreeEditor(content.reader, context.now());
   // An approver saw one head, so an approved import does not overwrite what came after it.
   const forced = request.kind === "import" && request.overwrite && guardedPaths(operation).length === 0;
-  const choose = (path: string): Side | undefined =>
-    choices && Object.hasOwn(choices, path) ? choices[path] : forced ? "operation" : undefined;
+  const choose = (path: string): Side | undefined => {
+    if (choices && Object.hasOwn(choices, path)) return choices[path];
+    return forced ? "operation" : undefined;
+  };
   const sides = { base, operation: result.tree, head: workspace.tree };
   const rules = { cache: settingsOf(workspace).cache, guarded: guardedPaths(operation), choose };
   const { tree, conflicts, notes } = await mergeTrees(editor, sides, rules);

@@ -2,6 +2,7 @@ import { exportTree } from "../../exporters/export.js";
 import { refOf, type TreeRef } from "../../exporters/format/tree.js";
 import { contentOf } from "../../exporters/format/tree-diff.js";
 import { rootEntry } from "../../exporters/format/tree-reader.js";
+import { treePath } from "../api/requests.js";
 import type { OperationRow } from "../ledger/tables.js";
 import { overlayTree } from "../workspaces/overlay.js";
 import { TreeEditor } from "../workspaces/tree-editor.js";
@@ -9,7 +10,6 @@ import { namesItsBase } from "./binding.js";
 import { commit } from "./commit.js";
 import { filled, type LeasedOperation } from "./leased.js";
 import { plainReceipt } from "./receipt.js";
-import { treePath } from "./rows.js";
 
 /** What an import or a revert makes of its base. */
 export async function directResult(

@@ -1,11 +1,12 @@
 import { labelled, sha256 } from "../../exporters/format/digest.js";
 import { type Failure, HandoffError } from "../../exporters/format/errors.js";
-import type { Conflict, ResolutionAction } from "../api/operation.js";
-import { isoTime, newId } from "../ids.js";
+import type { Conflict, Hold, ResolutionAction } from "../api/operation.js";
+import { newId } from "../ids.js";
 import type { Db } from "../ledger/database.js";
 import type { Tx } from "../ledger/ledger.js";
 import { STORE_FORMAT } from "../ledger/records.js";
 import { type HoldRow, type OperationRow, type ResolutionRow, UNLEASED } from "../ledger/tables.js";
+import { isoTime } from "../time.js";
 import type { Resolving } from "./commit.js";
 import { wakeWorkspace } from "./line.js";
 import { recordOperation, subjectOf, updateOperation } from "./rows.js";
@@ -141,7 +142,7 @@ export async function alreadyResolved(db: Db, holdDigest: string): Promise<Hando
   return new HandoffError("already_resolved", message, { details: { resolution: winner } });
 }
 
-export function viewResolution({ action, by, at, successor }: ResolutionRow) {
+export function viewResolution({ action, by, at, successor }: ResolutionRow): NonNullable<Hold["resolution"]> {
   return { action, by, at: isoTime(at), successor };
 }
 

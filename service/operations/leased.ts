@@ -12,7 +12,7 @@ export interface Owner {
   write<T>(name: string, change: Change<T>): Promise<T>;
 }
 
-/** A worker's hold on an operation. Every transition goes through `write`, which names the lease. */
+/** An operation that a worker has leased. Every transition goes through `write`, which names the lease. */
 export class LeasedOperation implements Owner {
   constructor(
     readonly context: Context,

@@ -4,7 +4,7 @@ import type { OperationRow } from "../ledger/tables.js";
 
 // A task's open operations stand in line by position. Only the one at the front is ever due.
 
-type TaskOf = Pick<OperationRow, "workspaceId" | "task">;
+export type TaskOf = Pick<OperationRow, "workspaceId" | "task">;
 
 function lineOf(db: Db, { workspaceId, task }: TaskOf) {
   return db

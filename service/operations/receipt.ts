@@ -1,17 +1,18 @@
 import { labelled } from "../../exporters/format/digest.js";
 import type { Failure } from "../../exporters/format/errors.js";
+import { MIB } from "../../exporters/format/limits.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
 import type { Exit, Seal } from "../../sandbox-adapters/runner/protocol.js";
 import type { Execution } from "../api/operation.js";
 import type { OperationRequest, RequestOf } from "../api/requests.js";
-import { isoTime } from "../ids.js";
 import type { OperationRow, SandboxRow } from "../ledger/tables.js";
+import { isoTime } from "../time.js";
 
 export type Output = RequestOf<"checkpoint">["outputs"][number];
 export type FoundOutput = Seal["outputs"][number];
 
 /** The most that the runner keeps of one stream. */
-export const MAX_LOG_BYTES = 64 * 1024 * 1024;
+export const MAX_LOG_BYTES = 64 * MIB;
 const PROOF_LIMIT = "The outputs are new, not empty and stored. That does not vouch for what their content means.";
 
 export function outputsOf(request: OperationRequest): Output[] {
@@ -123,6 +124,11 @@ export function plainReceipt(
   };
 }
 
+function outcomeOf(exit: Exit, error: Failure | null): Execution["outcome"] {
+  if (exit.kind === "cancelled") return "cancelled";
+  return error ? "failed" : "succeeded";
+}
+
 export function receiptOf({ request, start }: OperationRow, seal: Seal, sandbox: SandboxRow): Execution {
   const { exit, logs } = seal;
   const { error, proof } =
@@ -133,7 +139,7 @@ export function receiptOf({ request, start }: OperationRow, seal: Seal, sandbox:
   });
   return {
     ...plainReceipt(request, seal, sandbox),
-    outcome: exit.kind === "cancelled" ? "cancelled" : error ? "failed" : "succeeded",
+    outcome: outcomeOf(exit, error),
     error,
     exitCode: exit.kind === "exited" ? exit.code : null,
     signal: exit.kind === "signalled" ? exit.signal : null,

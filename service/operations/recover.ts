@@ -1,6 +1,7 @@
 import { type Failure, failureOf, hasCode } from "../../exporters/format/errors.js";
 import type { OperationRow, SandboxRow } from "../ledger/tables.js";
 import type { SandboxView } from "../sandboxes/connection.js";
+import { SERVICE_IDENTITY } from "../service.js";
 import { afterFault, parked } from "../worker/lease.js";
 import type { Resolving } from "./commit.js";
 import { handOff } from "./hand-off.js";
@@ -44,7 +45,7 @@ export async function recover(
   if (!allowedFor(hold.kind).includes("recover")) {
     return leased.write("hold.leave", (tx, locked) => updateOperation(tx, locked, { ...parked(null), look: null }));
   }
-  const resolving: Resolving = { hold: digest, action: "recover", by: operation.look?.by ?? "handoff" };
+  const resolving: Resolving = { hold: digest, action: "recover", by: operation.look?.by ?? SERVICE_IDENTITY };
   let found: Diagnosis | undefined;
   try {
     found = await look(leased, sandbox, await openView(), resolving);

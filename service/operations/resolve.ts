@@ -7,7 +7,7 @@ import { newId } from "../ids.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { HoldRow, OperationRow } from "../ledger/tables.js";
 import { freeSandbox, lockSandbox, recordSandbox } from "../sandboxes/rows.js";
-import type { Actor, Service, Waiting } from "../service.js";
+import { type Actor, SERVICE_IDENTITY, type Service, type Waiting } from "../service.js";
 import { findVersion, workspaceOf } from "../workspaces/rows.js";
 import { namesItsBase } from "./binding.js";
 import { commit, finish, type Resolving } from "./commit.js";
@@ -70,7 +70,8 @@ export async function recoverHold(
     const hold = await findHold(tx.db, locked, resolving.hold, "recover");
     if (hold.open) return requestLook(tx, locked, actor.name);
     // A background recovery that got there first has done what was asked.
-    if (!locked.outcome || (await recoveredBy(tx, hold)) !== "handoff") throw await alreadyResolved(tx.db, hold.digest);
+    if (!locked.outcome || (await recoveredBy(tx, hold)) !== SERVICE_IDENTITY)
+      throw await alreadyResolved(tx.db, hold.digest);
   });
   const looked = (row: OperationRow): boolean => !row.open || (row.state === "held" && !row.look);
   return ledger.changes.until([id], waiting, () => findOperation(ledger.db, actor.tenant, id), looked);

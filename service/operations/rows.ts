@@ -154,8 +154,3 @@ export async function letGoOfSandbox(tx: Tx, operation: OperationRow): Promise<v
 export function isSubmitter({ submittedBy, lineage }: OperationRow, name: string): boolean {
   return submittedBy === name || (lineage?.submitters.includes(name) ?? false);
 }
-
-/** A request spells the workspace's root "."; a tree spells it "". */
-export function treePath(path: string): string {
-  return path === "." ? "" : path;
-}

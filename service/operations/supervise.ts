@@ -1,5 +1,6 @@
 import { type Failure, failureOf, HandoffError } from "../../exporters/format/errors.js";
 import type { Action, Report, Seal, Watching } from "../../sandbox-adapters/runner/protocol.js";
+import { treePath } from "../api/requests.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow, SandboxRow } from "../ledger/tables.js";
 import { type Answer, type Connection, connect } from "../sandboxes/connection.js";
@@ -10,7 +11,7 @@ import { openHold } from "./holds.js";
 import { filled, type LeasedOperation } from "./leased.js";
 import { appendLogs, hasLogs, logOffsets, previewOf } from "./logs.js";
 import { receiptOf } from "./receipt.js";
-import { endOperation, treePath, updateOperation } from "./rows.js";
+import { endOperation, updateOperation } from "./rows.js";
 import { secretValues } from "./secrets.js";
 
 /** A command that takes longer than this gives up its worker slot. */

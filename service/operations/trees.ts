@@ -6,10 +6,8 @@ import type { Context } from "../context.js";
 import type { OperationRow } from "../ledger/tables.js";
 import type { OperationTrees } from "../service.js";
 import { workspaceOf } from "../workspaces/rows.js";
-import { TreeEditor } from "../workspaces/tree-editor.js";
+import { NEW_FILE_MODE, TreeEditor } from "../workspaces/tree-editor.js";
 import { directResult } from "./direct.js";
-
-const NEW_FILE_MODE = 0o644;
 
 export async function treesOf(context: Context, operation: OperationRow): Promise<OperationTrees> {
   if (operation.pruned) throw new HandoffError("content_pruned", `retention removed the files of ${operation.id}`);

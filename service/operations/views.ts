@@ -2,9 +2,9 @@ import { labelled } from "../../exporters/format/digest.js";
 import type { Failure } from "../../exporters/format/errors.js";
 import type { Hold, Operation, OperationState } from "../api/operation.js";
 import type { Context } from "../context.js";
-import { isoTime } from "../ids.js";
 import type { Db } from "../ledger/database.js";
 import type { HoldRow, OperationRow } from "../ledger/tables.js";
+import { isoTime } from "../time.js";
 import { allowedFor, blockersOf, type HoldBody, openHolds, stopsOf, viewResolution } from "./holds.js";
 import { frontOf } from "./line.js";
 

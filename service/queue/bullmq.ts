@@ -1,9 +1,9 @@
 import { once } from "node:events";
-import { setTimeout as sleep } from "node:timers/promises";
 import { type Job, Queue as JobQueue, WaitingError, Worker } from "bullmq";
 import { Redis, type RedisOptions } from "ioredis";
 import { HandoffError, messageOf } from "../../exporters/format/errors.js";
 import type { Logger } from "../log.js";
+import { within } from "../time.js";
 import { type Handler, Handlers, nameOf } from "./handlers.js";
 import type { Consumer, Queue, Wakeup } from "./queue.js";
 
@@ -108,7 +108,7 @@ export class BullQueue implements Queue {
       const closed = worker.close(connection.status !== "ready").catch(() => {});
       await handlers.idle();
       // Telling Redis that the last jobs are done only spares a repeated wake-up, so it is not waited for long.
-      await atMost(ANSWER_MS, closed);
+      await within(ANSWER_MS, closed);
       connection.disconnect();
       this.#consumers.delete(consumer);
     };
@@ -121,7 +121,7 @@ export class BullQueue implements Queue {
     await Promise.all([...this.#consumers].map((consumer) => consumer.stop()));
     const closed = this.#jobs.close();
     this.#redis.disconnect();
-    await atMost(ANSWER_MS, closed);
+    await within(ANSWER_MS, closed);
   }
 
   #connect(options: RedisOptions): Redis {
@@ -151,11 +151,4 @@ export class BullQueue implements Queue {
 
 function reconnectDelayMs(attempt: number): number {
   return Math.min(attempt * 100, RECONNECT_MAX_MS);
-}
-
-/** Waits for work whose outcome does not matter. */
-async function atMost(ms: number, work: Promise<unknown>): Promise<void> {
-  const timer = new AbortController();
-  await Promise.race([work, sleep(ms, undefined, { signal: timer.signal })]).catch(() => {});
-  timer.abort();
 }

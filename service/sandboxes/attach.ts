@@ -32,7 +32,8 @@ export async function attachSandbox(context: Context, actor: Actor, request: Att
     tenant,
   );
   const { attach: grants } = environment.definition;
-  const grant = actor.local ? null : Object.hasOwn(grants, tenant) ? grants[tenant] : undefined;
+  const configured = Object.hasOwn(grants, tenant) ? grants[tenant] : undefined;
+  const grant = actor.local ? null : configured;
   if (grant === undefined) {
     const fix = `environments.${environment.name}.attach.${tenant}`;
     throw new HandoffError(

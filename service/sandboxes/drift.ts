@@ -3,11 +3,12 @@ import { labelled } from "../../exporters/format/digest.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
 import { operationRequest } from "../api/requests.js";
 import type { Context } from "../context.js";
-import { isoTime } from "../ids.js";
 import { stampPacks } from "../ledger/catalog.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { SandboxRow } from "../ledger/tables.js";
 import { announceOperation, newOperation, recordOperation } from "../operations/rows.js";
+import { SERVICE_IDENTITY } from "../service.js";
+import { isoTime } from "../time.js";
 import type { SandboxView } from "./connection.js";
 import { announceSandbox, updateSandbox } from "./rows.js";
 
@@ -24,7 +25,7 @@ export function exportDrift(
 export async function saveDrift(tx: Tx, sandbox: SandboxRow, { tree, packs }: Verified): Promise<void> {
   const bytesUploaded = await stampPacks(tx, packs);
   const request = operationRequest.parse({ kind: "checkpoint", task: sandbox.task });
-  const operation = newOperation(sandbox, request, "handoff", tx.now, {
+  const operation = newOperation(sandbox, request, SERVICE_IDENTITY, tx.now, {
     state: "failed",
     open: 0,
     error: {

@@ -1,12 +1,18 @@
+import type { SelectQueryBuilder } from "kysely";
 import { HandoffError } from "../../exporters/format/errors.js";
 import { newId } from "../ids.js";
 import type { Db } from "../ledger/database.js";
 import type { Tx } from "../ledger/ledger.js";
-import { type SandboxPhase, type SandboxRow, UNLEASED, type WorkspaceRow, withoutLease } from "../ledger/tables.js";
-import { wakeTask } from "../operations/line.js";
+import {
+  type SandboxPhase,
+  type SandboxRow,
+  type Tables,
+  UNLEASED,
+  type WorkspaceRow,
+  withoutLease,
+} from "../ledger/tables.js";
+import { type TaskOf, wakeTask } from "../operations/line.js";
 import type { NamedEnvironment } from "./environments.js";
-
-type TaskOf = Pick<SandboxRow, "workspaceId" | "task">;
 
 export function findSandbox(db: Db, id: string | null, tenant: string): Promise<SandboxRow> {
   return db
@@ -17,7 +23,10 @@ export function findSandbox(db: Db, id: string | null, tenant: string): Promise<
     .executeTakeFirstOrThrow(() => new HandoffError("sandbox_not_found", `there is no sandbox ${JSON.stringify(id)}`));
 }
 
-export function sandboxOfTask(db: Db, { workspaceId, task }: TaskOf) {
+export function sandboxOfTask(
+  db: Db,
+  { workspaceId, task }: TaskOf,
+): SelectQueryBuilder<Tables, "sandboxes", SandboxRow> {
   return db
     .selectFrom("sandboxes")
     .selectAll()

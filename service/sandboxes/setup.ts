@@ -1,6 +1,6 @@
 import { hasCode } from "../../exporters/format/errors.js";
 import { SandboxRefused } from "../../sandbox-adapters/adapter.js";
-import type { Scope, Watching } from "../../sandbox-adapters/runner/protocol.js";
+import type { Exit, Report, Scope, Watching } from "../../sandbox-adapters/runner/protocol.js";
 import type { SandboxRow } from "../ledger/tables.js";
 import { exitFailure } from "../operations/receipt.js";
 import type { Slot } from "../worker/lease.js";
@@ -48,12 +48,16 @@ export async function runSetup(
     watching.offsets.stderr += logBytes.stderr;
     printed = (printed + answer.body.toString("utf8", 0, logBytes.stdout + logBytes.stderr)).slice(-SHOWN_CHARACTERS);
     if (status.state === "running") continue;
-    const ending = status.state === "sealed" ? status.seal : status.state === "unsealed" ? status.ending : undefined;
-    const failure = exitFailure(ending?.exit ?? { kind: "lost" }, [0], timeoutSeconds);
+    const failure = exitFailure(exitOf(status), [0], timeoutSeconds);
     if (!failure) return;
     throw new SandboxRefused(
       "setup_failed",
       `the setup of environment ${environment} failed: ${failure.message}\n${printed}`.trim(),
     );
   }
+}
+
+function exitOf(status: Report["status"]): Exit {
+  if (status.state === "sealed") return status.seal.exit;
+  return status.state === "unsealed" ? status.ending.exit : { kind: "lost" };
 }

@@ -1,9 +1,9 @@
 import { setMaxListeners } from "node:events";
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Context } from "../context.js";
 import { advanceOperation } from "../operations/advance.js";
 import type { Wakeup } from "../queue/queue.js";
 import { tendSandbox } from "../sandboxes/release.js";
+import { within } from "../time.js";
 import type { Slot } from "./lease.js";
 import { startUpkeep } from "./upkeep.js";
 
@@ -50,11 +50,4 @@ export async function startWorker(context: Context, options: WorkerOptions): Pro
     stopping.abort(new Error("the worker is stopping"));
     await within(HAND_BACK_MS, Promise.all([...running, upkeepStopped]));
   };
-}
-
-/** Waits for `work` to end, well or badly, but no longer than `ms`. */
-export async function within(ms: number, work: Promise<unknown>): Promise<void> {
-  const done = new AbortController();
-  await Promise.race([work, sleep(ms, undefined, { signal: done.signal })]).catch(() => {});
-  done.abort();
 }

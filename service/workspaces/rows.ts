@@ -5,6 +5,7 @@ import { newId } from "../ids.js";
 import type { Db } from "../ledger/database.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { VersionRow, WorkspaceRow } from "../ledger/tables.js";
+import { SERVICE_IDENTITY } from "../service.js";
 
 const DEFAULT_SETTINGS: WorkspaceSettings = {
   environment: null,
@@ -117,7 +118,15 @@ export async function appendVersion(
 export async function findVersion(db: Db, workspace: WorkspaceRow, version: number): Promise<VersionRow> {
   const { id: workspaceId, createdAt, head, name } = workspace;
   if (version === 0) {
-    return { workspaceId, version, tree: EMPTY_TREE, operationId: null, kind: "empty", by: "handoff", createdAt };
+    return {
+      workspaceId,
+      version,
+      tree: EMPTY_TREE,
+      operationId: null,
+      kind: "empty",
+      by: SERVICE_IDENTITY,
+      createdAt,
+    };
   }
   const query = db.selectFrom("versions").selectAll().where("workspaceId", "=", workspaceId);
   const row = version <= head ? await query.where("version", "=", version).executeTakeFirst() : undefined;

@@ -11,6 +11,7 @@ import {
 import { contentOf } from "../../exporters/format/tree-diff.js";
 import { findEntry, type TreeReader } from "../../exporters/format/tree-reader.js";
 
+export const NEW_FILE_MODE = 0o644;
 const NEW_FOLDER_MODE = 0o755;
 
 /** Makes new trees from stored ones. The nodes it makes stay in `nodes` until an export stores them. */

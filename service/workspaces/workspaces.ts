@@ -2,10 +2,10 @@ import { labelled } from "../../exporters/format/digest.js";
 import { HandoffError } from "../../exporters/format/errors.js";
 import type { Version, Workspace } from "../api/resources.js";
 import type { Context } from "../context.js";
-import { isoTime } from "../ids.js";
 import { numericCursor, pageOf } from "../ledger/paging.js";
 import type { VersionRow, WorkspaceRow } from "../ledger/tables.js";
 import type { Service } from "../service.js";
+import { isoTime } from "../time.js";
 import {
   appendVersion,
   findVersion,

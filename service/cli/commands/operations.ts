@@ -4,7 +4,7 @@ import { hasEnded, isSettled } from "../../api/states.js";
 import type { HandoffClient } from "../../client/client.js";
 import type { Paging } from "../../client/connection.js";
 import type { WaitOptions } from "../../client/operations.js";
-import { type Commands, decimal, option, pagingOptions, printList } from "../define.js";
+import { type Commands, decimal, limitOption, option, pagingOptions, printList } from "../define.js";
 import { conclude, explaining } from "../follow.js";
 import { usageError } from "../status.js";
 import { jsonLine, note, textOf, write } from "../terminal.js";
@@ -104,7 +104,7 @@ export function addOperations(commands: Commands): void {
       option("--operation <op>", "only this operation's"),
       option("-f, --follow", "keep printing; with --json, one value a line"),
       option("--cursor <cursor>", "start after this event, or `now`"),
-      ...pagingOptions().slice(0, 1),
+      limitOption(),
     ],
     async action(session, _, { operation, follow, cursor, limit }) {
       if (follow && limit) throw usageError("--limit gives one page, so it cannot be used with --follow");

@@ -1,4 +1,4 @@
-import { InvalidArgumentError } from "commander";
+import { InvalidArgumentError, type Option } from "commander";
 import type { OperationInput } from "../../api/requests.js";
 import { isSettled } from "../../api/states.js";
 import { type Commands, decimal, option, positiveInteger, repeatable, wholeNumber } from "../define.js";
@@ -33,14 +33,21 @@ interface RunFlags extends SubmitFlags, OutputFlags {
   detach?: boolean;
 }
 
-export const outputOptions = () => [
+type DeclaredOutput = NonNullable<Extract<OperationInput, { kind: "checkpoint" }>["outputs"]>[number];
+
+export const outputOptions = (): Option[] => [
   repeatable("--output <path>", "a file or folder that must come out fresh and not empty"),
   repeatable("--optional-output <path>", "an output that may be absent"),
   option("--allow-unchanged", "outputs need not be fresh"),
   option("--allow-empty", "outputs may be empty"),
 ];
 
-export function outputsOf({ output = [], optionalOutput = [], allowUnchanged, allowEmpty }: OutputFlags) {
+export function outputsOf({
+  output = [],
+  optionalOutput = [],
+  allowUnchanged,
+  allowEmpty,
+}: OutputFlags): DeclaredOutput[] {
   const all = [...output.map((path) => ({ path })), ...optionalOutput.map((path) => ({ path, optional: true }))];
   return all.map((declared) => ({ ...declared, allowUnchanged, allowEmpty }));
 }

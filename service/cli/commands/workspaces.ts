@@ -1,4 +1,4 @@
-import { InvalidArgumentError } from "commander";
+import { InvalidArgumentError, type Option } from "commander";
 import type { SettingsRequest } from "../../api/requests.js";
 import type { Deletion, Workspace, WorkspaceSettings } from "../../api/resources.js";
 import type { Paging } from "../../client/connection.js";
@@ -36,7 +36,7 @@ function settingName(text: string): string {
   return text;
 }
 
-export const yesOption = () => option("-y, --yes", "do not ask first, as it does on a terminal");
+export const yesOption = (): Option => option("-y, --yes", "do not ask first, as it does on a terminal");
 
 export function addWorkspaces(commands: Commands): void {
   commands.add<[string], { version?: number }>({

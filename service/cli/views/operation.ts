@@ -119,7 +119,8 @@ export function operationDetails(operation: Operation, proposal: string[]): stri
 function executionLines(execution: Execution): string[] {
   const { outcome, exitCode, signal, sandbox, proof, logs, killed, skipped } = execution;
   const seconds = (Date.parse(execution.endedAt) - Date.parse(execution.startedAt)) / 1000;
-  const ending = signal ? `, signal ${signal}` : exitCode === null ? "" : `, exit code ${exitCode}`;
+  const exited = exitCode === null ? "" : `, exit code ${exitCode}`;
+  const ending = signal ? `, signal ${signal}` : exited;
   const place = `${execution.sandboxFresh ? "fresh" : "reused"} sandbox ${sandbox} of ${execution.environment}`;
   return [
     `${outcome}${ending}, ${seconds.toFixed(1)} s`,

@@ -72,6 +72,12 @@ function drainPage(c: Call, name: string, content: Child): Response | Promise<Re
   );
 }
 
+function toneOfReport({ dryRun, held, busy }: DrainReport): Tone {
+  if (dryRun) return "ask";
+  if (held.length > 0) return "warn";
+  return busy.length > 0 ? "busy" : "good";
+}
+
 function Report({ report }: { report: DrainReport }): JSX.Element {
   const { environment, to, dryRun, moved, busy, held, attached, workspaces, staleApprovals } = report;
   const groups: [DrainReport["moved"], string, Tone][] = [
@@ -98,7 +104,7 @@ function Report({ report }: { report: DrainReport }): JSX.Element {
   };
   return (
     <>
-      <Notice tone={dryRun ? "ask" : held.length > 0 ? "warn" : busy.length > 0 ? "busy" : "good"}>
+      <Notice tone={toneOfReport(report)}>
         {dryRun && <strong>This is a dry run, and nothing has changed. </strong>}
         {tally}
         {!dryRun && busy.length > 0 && " Busy ones are released as their work ends."}

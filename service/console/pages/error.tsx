@@ -5,8 +5,13 @@ import { Heading, page } from "../parts/layout.js";
 import { Refused } from "../parts/status.js";
 import type { Call } from "../visit.js";
 
+function titleOf({ status }: Problem): string {
+  if (status >= 500) return "Something failed";
+  return status === 404 ? "Not found" : "That was refused";
+}
+
 export function errorPage(c: Call, problem: Problem): Response | Promise<Response> {
-  const title = problem.status >= 500 ? "Something failed" : problem.status === 404 ? "Not found" : "That was refused";
+  const title = titleOf(problem);
   const operation = problem.code !== "operation_not_found" && /^\/console\/operations\/(\w+)\//.exec(c.req.path)?.[1];
   return page(
     c,

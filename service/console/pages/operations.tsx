@@ -1,13 +1,11 @@
 import { type OperationState, operationState } from "../../api/operation.js";
 import { href } from "../links.js";
-import { Pager } from "../parts/elements.js";
+import { Pager, ROWS_PER_PAGE } from "../parts/elements.js";
 import { Heading, page } from "../parts/layout.js";
 import { OperationTable } from "../parts/operation-table.js";
 import { Refused } from "../parts/status.js";
 import { attempt, feedCursor, query, type Routes } from "../visit.js";
 import { label } from "../words.js";
-
-const ROWS = 50;
 
 export function addOperations(routes: Routes): void {
   routes.get("/operations", async (c) => {
@@ -21,7 +19,7 @@ export function addOperations(routes: Routes): void {
     };
     const filtered = Object.values(filter).some(Boolean);
     const { value, problem } = await attempt(
-      c.var.client.operations.list({ ...filter, cursor: query(c, "cursor"), limit: ROWS }),
+      c.var.client.operations.list({ ...filter, cursor: query(c, "cursor"), limit: ROWS_PER_PAGE }),
     );
     return page(
       c,

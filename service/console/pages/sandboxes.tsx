@@ -3,13 +3,23 @@ import type { EnvironmentSummary } from "../../api/access.js";
 import type { Sandbox } from "../../api/resources.js";
 import { OPERATORS } from "../../http/route.js";
 import { href, operationHref } from "../links.js";
-import { Button, Facts, Form, OperationLink, Pager, Place, Section, Table, VersionLink } from "../parts/elements.js";
+import {
+  Button,
+  Facts,
+  Form,
+  OperationLink,
+  Pager,
+  Place,
+  ROWS_PER_PAGE,
+  Section,
+  Table,
+  VersionLink,
+} from "../parts/elements.js";
 import { Heading, page } from "../parts/layout.js";
 import { Badge, Cause, Notice } from "../parts/status.js";
 import { Code, Time } from "../parts/text.js";
 import { feedCursor, query, type Routes, useMay } from "../visit.js";
 
-const ROWS = 50;
 const ENDED: Sandbox["state"][] = ["released", "gone", "detached"];
 
 export function addSandboxes(routes: Routes): void {
@@ -17,7 +27,7 @@ export function addSandboxes(routes: Routes): void {
     const cursor = await feedCursor(c);
     const all = query(c, "all") !== undefined;
     const [sandboxes, environments] = await Promise.all([
-      c.var.client.sandboxes.list({ all, cursor: query(c, "cursor"), limit: ROWS }),
+      c.var.client.sandboxes.list({ all, cursor: query(c, "cursor"), limit: ROWS_PER_PAGE }),
       c.var.client.environments.list(),
     ]);
     const toggle = (

@@ -1,20 +1,29 @@
 import type { JSX } from "hono/jsx/jsx-runtime";
 import type { Workspace } from "../../api/resources.js";
 import { href, operationHref, treeHref } from "../links.js";
-import { Button, Facts, listOf, OperationLink, Pager, Place, Section, Table, VersionLink } from "../parts/elements.js";
+import {
+  Button,
+  Facts,
+  listOf,
+  OperationLink,
+  Pager,
+  Place,
+  ROWS_PER_PAGE,
+  Section,
+  Table,
+  VersionLink,
+} from "../parts/elements.js";
 import { Heading, page } from "../parts/layout.js";
 import { Badge, Notice } from "../parts/status.js";
 import { Code, Digest, Text, Time } from "../parts/text.js";
 import { feedCursor, query, type Routes } from "../visit.js";
 import { bytes, label, plural } from "../words.js";
 
-const ROWS = 50;
-
 export function addWorkspaces(routes: Routes): void {
   routes.get("/workspaces", async (c) => {
     const cursor = await feedCursor(c);
     const [workspaces, holds] = await Promise.all([
-      c.var.client.workspaces.list({ cursor: query(c, "cursor"), limit: ROWS }),
+      c.var.client.workspaces.list({ cursor: query(c, "cursor"), limit: ROWS_PER_PAGE }),
       c.var.client.holds.list(),
     ]);
     const held = new Set(holds.items.map((hold) => hold.workspace));
@@ -53,7 +62,7 @@ export function addWorkspaces(routes: Routes): void {
     const workspace = await client.workspaces.get(c.req.param("workspace"));
     const { name } = workspace;
     const [versions, holds] = await Promise.all([
-      client.workspaces.versions(name, { cursor: query(c, "cursor"), limit: ROWS }),
+      client.workspaces.versions(name, { cursor: query(c, "cursor"), limit: ROWS_PER_PAGE }),
       client.holds.list({ workspace: name }),
     ]);
     const rows = versions.items.map(({ version, kind, operation, by, files, bytes: size, treeDigest, createdAt }) => ({

@@ -12,6 +12,7 @@ import { Badge } from "./status.js";
 import { Code, Digest, Text, Time } from "./text.js";
 
 const ITEMS_SHOWN = 10;
+const VERDICTS = { accept: "accepted", decline: "declined" };
 const EFFECTS = {
   none: "Nothing has run.",
   possible: "It may have run. There is no receipt yet.",
@@ -135,7 +136,7 @@ function Review({ operation }: Props): JSX.Element {
   const { id, review, handoff, salvage } = operation;
   const stored = hasEnded(operation) && (handoff ?? salvage);
   const objection = useObjection(operation);
-  const state = review ? (review.verdict === "accept" ? "accepted" : "declined") : "not_reviewed";
+  const state = review ? VERDICTS[review.verdict] : "not_reviewed";
   return (
     <Answer title="Review" question="Did someone accept the content?" badge={<Badge state={state} />}>
       {review && (

@@ -68,6 +68,8 @@ export function listOf<T>(items: readonly T[], show: (item: T) => Child, limit =
   );
 }
 
+export const ROWS_PER_PAGE = 50;
+
 interface TableProps {
   columns: string[];
   rows: { id?: string; cells: Child[] }[];

@@ -4,7 +4,7 @@ import type { HandoffClient } from "../../client/client.js";
 import { href, operationHref } from "../links.js";
 import { Text } from "./text.js";
 
-export const STREAMS = ["stdout", "stderr"] as const;
+const STREAMS = ["stdout", "stderr"] as const;
 const TAIL_CHARACTERS = 64 * 1024;
 /** Pages hold a MiB. This ends a read that an action outruns. */
 const MAX_PAGES = 80;

@@ -4,10 +4,10 @@ import { createdKey, identity, keyRequest, link, linkRequest } from "../../api/a
 import { name } from "../../api/requests.js";
 import { apiKey } from "../../api/resources.js";
 import { fileAt } from "../../files/listing.js";
-import { isoTime } from "../../ids.js";
 import { createKey, isLive, listKeys, revokeKey } from "../../keys/keys.js";
 import { grantOf, tokenFor } from "../../keys/links.js";
 import type { Actor } from "../../service.js";
+import { isoTime } from "../../time.js";
 import { pageOf, paging } from "../parameters.js";
 import { OPERATORS, READERS, type Route, route } from "../route.js";
 

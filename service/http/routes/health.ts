@@ -5,7 +5,7 @@ import type { Context } from "../../context.js";
 import { assertOwnStore } from "../../ledger/installation.js";
 import { type Route, route } from "../route.js";
 
-/** A store retries for longer than a load balancer waits for its probe. */
+/** A store keeps resending for longer than a load balancer waits for its probe. */
 const PROBE_DEADLINE_MS = 4000;
 
 type Checks = Record<string, string>;

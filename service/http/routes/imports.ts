@@ -6,6 +6,7 @@ import { splitPath } from "../../../exporters/format/names.js";
 import { encodeNode, type TreeRef } from "../../../exporters/format/tree.js";
 import { operation } from "../../api/operation.js";
 import { name, path, type RequestOf } from "../../api/requests.js";
+import { NEW_FILE_MODE } from "../../workspaces/tree-editor.js";
 import type { Exchange } from "../exchange.js";
 import { flag, versionNumber, wait } from "../parameters.js";
 import { AGENTS, type Call, type Route, route } from "../route.js";
@@ -66,7 +67,7 @@ async function modeFor(
       if (!hasCode(error, "workspace_not_found")) throw error;
     });
   const existing = found ? await service.content(actor).reader.lookup(found.tree, path) : undefined;
-  const mode = existing?.type === "file" ? existing.mode : 0o644;
+  const mode = existing?.type === "file" ? existing.mode : NEW_FILE_MODE;
   if (executable === undefined) return mode;
   return executable ? mode | ((mode & 0o444) >> 2) | 0o100 : mode & 0o666;
 }
