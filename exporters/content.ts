@@ -9,7 +9,7 @@ import { discard } from "./format/scratch.js";
 import { chunksOf, type FileEntry } from "./format/tree.js";
 import { TreeReader } from "./format/tree-reader.js";
 import { inPacks } from "./format/wants.js";
-import { intactObjects, planSpans, readSpan, type Span } from "./pack-reading.js";
+import { intactObjects, plainBlocks, planSpans, readSpan, type Span } from "./pack-reading.js";
 import { Staging } from "./staging.js";
 import type { ByteRange, Store } from "./stores/store.js";
 
@@ -45,7 +45,7 @@ export interface Reading {
 export type NodeBytesCache = LRUCache<string, Buffer>;
 
 export function nodeBytesCache(): NodeBytesCache {
-  return new LRUCache({ maxSize: 32 * MIB, sizeCalculation: (bytes) => bytes.length });
+  return new LRUCache({ maxSize: 16 * MIB, sizeCalculation: (bytes) => bytes.length });
 }
 
 /** One tenant's content in the store. Damage that a read meets is recorded, so nothing deduplicates against it. */
@@ -151,12 +151,12 @@ export class Content implements ObjectSource {
    * Blocks that are wanted whole pass through undecoded, for the receiver to hash. One that finds them corrupt can
    * ask again with `verify`, which tries other copies and records the damage.
    */
-  packs(digests: readonly Digest[], { verify = false, compress }: Delivery = {}): AsyncGenerator<Buffer> {
+  packs(digests: readonly Digest[], delivery: Delivery = {}): AsyncGenerator<Buffer> {
     return mapAhead(this.#spansByPack([...new Set(digests)]), READ_AHEAD, async (group) => {
-      const builder = new PackBuilder({ compress });
+      const builder = new PackBuilder();
       const used: Buffer[] = [];
       await eachAhead(group, SPANS_AT_ONCE, async ({ span }) =>
-        used.push(...(await this.#repack(span, builder, verify))),
+        used.push(...(await this.#repack(span, builder, delivery))),
       );
       const pack = await builder.finish();
       used.forEach(discard);
@@ -175,7 +175,7 @@ export class Content implements ObjectSource {
   }
 
   /** Returns the buffers that the builder is using. */
-  async #repack(span: Span, builder: PackBuilder, verify: boolean): Promise<Buffer[]> {
+  async #repack(span: Span, builder: PackBuilder, { verify, compress = true }: Delivery): Promise<Buffer[]> {
     const blocks = await readSpan(this.store, this.catalog.tenant, span);
     const used = blocks?.map(({ bytes }) => bytes) ?? [];
     const owed = new Set(span.blocks.flat().map(({ digest }) => digest));
@@ -188,10 +188,9 @@ export class Content implements ObjectSource {
       }
       const intact = await intactObjects(block);
       if (intact[0]) used.push(intact[0][1]);
-      for (const [digest, bytes] of intact) {
-        builder.add(digest, bytes);
-        owed.delete(digest);
-      }
+      for (const [digest] of intact) owed.delete(digest);
+      if (compress) for (const [digest, bytes] of intact) builder.add(digest, bytes);
+      else for (const plain of plainBlocks(intact)) builder.addBlock(plain);
     };
     await Promise.all((blocks ?? []).map((block, index) => repack(block, span.blocks[index] ?? [])));
     for (const [digest, bytes] of await this.read([...owed])) builder.add(digest, bytes);

@@ -81,3 +81,19 @@ export async function intactObjects(block: Block): Promise<[Digest, Buffer][]> {
     throw error;
   }
 }
+
+/** Objects as uncompressed blocks, without copying: those that lie end to end in memory share one. */
+export function plainBlocks(objects: readonly [Digest, Buffer][]): Block[] {
+  const blocks: Block[] = [];
+  for (const [digest, { buffer, byteOffset, length }] of objects) {
+    let block = blocks.at(-1);
+    if (block?.bytes.buffer !== buffer || block.bytes.byteOffset + block.rawLength !== byteOffset) {
+      block = { codec: "none", rawLength: 0, objects: [], bytes: Buffer.from(buffer, byteOffset, length) };
+      blocks.push(block);
+    }
+    block.objects.push([digest, block.rawLength, length]);
+    block.rawLength += length;
+    block.bytes = Buffer.from(buffer, block.bytes.byteOffset, block.rawLength);
+  }
+  return blocks;
+}
