@@ -52,7 +52,7 @@ export async function openMetrics(sample: () => Promise<MetricsSample>): Promise
     const sampled = new Registry();
     const gauge = (name: string, help: string, labelNames: string[] = []) =>
       new Gauge({ name, help, labelNames, registers: [sampled] });
-    gauge("handoff_sample_ok", "1 if the ledger and the queue answered this scrape").set(now ? 1 : 0);
+    gauge("handoff_sample_ok", "1 if the ledger answered this scrape").set(now ? 1 : 0);
     gauge("process_resident_memory_bytes", "Resident memory of this process").set(process.memoryUsage.rss());
     if (now) {
       gauge("handoff_queue_depth", "Wake-ups waiting for a worker").set(now.queueDepth);

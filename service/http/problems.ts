@@ -22,9 +22,13 @@ const STATUSES: [status: number, title: string, codes: string][] = [
   [413, "Content Too Large", "limit_exceeded"],
   [416, "Range Not Satisfiable", "range_not_satisfiable"],
   [429, "Too Many Requests", "rate_limited"],
+  [
+    502,
+    "Bad Gateway",
+    "provider_error runner_failed invalid_reply invalid_frame sandbox_gone sandbox_missing sandbox_timeout",
+  ],
   [400, "Bad Request", "invalid_*"],
   [422, "Unprocessable Content", "unknown_* node_missing folder_missing workspace_missing environment_invalid"],
-  [502, "Bad Gateway", "provider_error runner_failed invalid_reply sandbox_gone sandbox_missing sandbox_timeout"],
   [503, "Service Unavailable", "*_unavailable *_unreachable store_ahead provider_busy"],
   [507, "Insufficient Storage", "disk_full"],
 ];

@@ -1,12 +1,11 @@
 import { packKey } from "../../exporters/catalog.js";
+import { HEADS_AT_ONCE } from "../../exporters/content.js";
 import { eachAhead } from "../../exporters/format/ahead.js";
 import type { Context } from "../context.js";
 import { timeOfId } from "../ids.js";
 import { insertObjects } from "../ledger/catalog.js";
 import { PACKS_AT_ONCE } from "./bounds.js";
 import { blocksOf, forgetPacks, intactDigests, type StoredPack, storedPacks } from "./packs.js";
-
-const HEADS_AT_ONCE = 16;
 
 /**
  * Makes the ledger's index of packs match the store. Returns what was wrong with those it had to read.

@@ -3,14 +3,13 @@ import { exportTree, type Verified } from "../../exporters/export.js";
 import { HandoffError } from "../../exporters/format/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
 import { EMPTY_TREE, type Entry, encodeNode } from "../../exporters/format/tree.js";
-import type { PerStream, Report } from "../../sandbox-adapters/runner/protocol.js";
+import { MAX_LOG_BYTES, type PerStream, type Report } from "../../sandbox-adapters/runner/protocol.js";
 import type { LogPage } from "../api/operation.js";
 import type { Context } from "../context.js";
 import type { Db } from "../ledger/database.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow } from "../ledger/tables.js";
 import type { Answer } from "../sandboxes/connection.js";
-import { MAX_LOG_BYTES } from "./receipt.js";
 
 // Output rests in the ledger while the action runs, where any API process can follow it, and then in the store.
 

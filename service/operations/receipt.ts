@@ -2,7 +2,7 @@ import { labelled } from "../../exporters/format/digest.js";
 import type { Failure } from "../../exporters/format/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
-import type { Exit, Seal } from "../../sandbox-adapters/runner/protocol.js";
+import { type Exit, MAX_LOG_BYTES, type Seal } from "../../sandbox-adapters/runner/protocol.js";
 import type { Execution } from "../api/operation.js";
 import type { OperationRequest, RequestOf } from "../api/requests.js";
 import type { OperationRow, SandboxRow } from "../ledger/tables.js";
@@ -11,8 +11,6 @@ import { isoTime } from "../time.js";
 export type Output = RequestOf<"checkpoint">["outputs"][number];
 export type FoundOutput = Seal["outputs"][number];
 
-/** The most that the runner keeps of one stream. */
-export const MAX_LOG_BYTES = 64 * MIB;
 const PROOF_LIMIT = "The outputs are new, not empty and stored. That does not vouch for what their content means.";
 
 export function outputsOf(request: OperationRequest): Output[] {

@@ -96,6 +96,7 @@ test("a crash between writing the claim and spending the ticket ends as lost, wi
     mark: "123456789012345",
     startedAt: 1,
     base: tree,
+    named: [],
     outputs: [],
     hasSecrets: false,
   };

@@ -14,7 +14,7 @@ import {
   wholeNumber,
 } from "../define.js";
 import { confirmDeletion } from "../terminal.js";
-import { age, fields, size, table } from "../views/format.js";
+import { age, count, fields, size, table } from "../views/format.js";
 
 type Kinds = NonNullable<SettingsRequest["approval"]>["required"];
 
@@ -139,7 +139,7 @@ function workspaceLines({ name, head, treeDigest, files, bytes, forkedFrom, sett
   const { environment, approval, exclude, cache, retention } = settings;
   return fields({
     Workspace: name,
-    Head: [`version ${head}: ${files} entries, ${size(bytes)}`, treeDigest],
+    Head: [`version ${head}: ${count(files, "entry", "entries")}, ${size(bytes)}`, treeDigest],
     "Forked from": forkedFrom && `version ${forkedFrom.version} of ${forkedFrom.workspace}`,
     Environment: environment ?? "the service's default",
     Approval: approval && [approval.required.join(", "), approval.ttlSeconds && `lasts ${approval.ttlSeconds} s`],
