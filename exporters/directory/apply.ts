@@ -10,8 +10,10 @@ import {
   renameSync,
   symlinkSync,
   unlinkSync,
+  write,
   writeSync,
 } from "node:fs";
+import { promisify } from "node:util";
 import { assertDigest, type Digest, labelled, sha256 } from "../format/digest.js";
 import { HandoffError, hasCode } from "../format/errors.js";
 import { diskPath, joinPath, nameToBytes } from "../format/names.js";
@@ -142,7 +144,9 @@ class Writer {
     if (bytes.length !== size) throw mismatch({ path, digest });
     const fd = await this.#openStaged(path);
     try {
-      writeAll(fd, bytes, offset);
+      // On the thread pool, so that this thread can receive the next pack meanwhile.
+      const { bytesWritten } = await promisify(write)(fd, bytes, 0, size, offset);
+      writeAll(fd, bytes.subarray(bytesWritten), offset + bytesWritten);
     } finally {
       closeSync(fd);
     }
