@@ -1,15 +1,17 @@
 import { randomUUID } from "node:crypto";
 import { mkdirSync, renameSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { Cluster, type Member } from "../../infra/cluster.js";
 import { HandoffClient } from "../../service/client/client.js";
-import type { Sample } from "./figures.js";
+import { clocked, type Sample } from "./figures.js";
 import { assertSame, FINGERPRINT, type Input } from "./inputs.js";
 import { alongside, type Env, run, timed } from "./processes.js";
 import { measure, measureExport, measureRestore, type Round } from "./round.js";
 
 const CLI = fileURLToPath(new URL("../../dist/handoff.js", import.meta.url));
+const ASK_EVERY_MS = 50;
 
 /** An installation with an empty ledger, and an empty store in the round's MinIO. */
 export async function install(round: Round, config: object = {}, env: Record<string, string> = {}): Promise<Cluster> {
@@ -52,6 +54,16 @@ export class Served {
 
   turn(script: string): Promise<Sample> {
     return this.command("run", "--", "sh", "-c", script);
+  }
+
+  /** Asks the service something trivial for as long as `work` lasts, and returns its slowest answer. */
+  async slowestAnswerDuring(work: Promise<void>): Promise<Sample> {
+    let seconds = 0;
+    const over = work.then(() => true);
+    while (!(await Promise.race([over, sleep(ASK_EVERY_MS, false)]))) {
+      seconds = Math.max(seconds, (await clocked(() => this.client.whoami())).seconds);
+    }
+    return { seconds };
   }
 
   async assertSandboxHolds(input: Input): Promise<void> {

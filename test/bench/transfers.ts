@@ -34,7 +34,10 @@ export async function file(round: Round): Promise<void> {
   }
   const served = await measureSandboxes(round, input);
   if (!round.isFirst) return;
-  await measure(round, `${input.name}: append 1 MiB`, () => served.turn("head -c 1M /dev/urandom >> input/big.bin"));
+  const appending = measure(round, `${input.name}: append 1 MiB`, () =>
+    served.turn("head -c 1M /dev/urandom >> input/big.bin"),
+  );
+  round.figures.add(`${input.name}: slowest API answer meanwhile`, await served.slowestAnswerDuring(appending));
   await measure(round, `${input.name}: overwrite 4 KiB`, () =>
     served.turn("dd if=/dev/urandom of=input/big.bin bs=4K seek=100000 count=1 conv=notrunc"),
   );
