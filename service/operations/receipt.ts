@@ -1,6 +1,5 @@
 import { labelled } from "../../exporters/format/digest.js";
 import type { Failure } from "../../exporters/format/errors.js";
-import { MIB } from "../../exporters/format/limits.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
 import { type Exit, MAX_LOG_BYTES, type Seal } from "../../sandbox-adapters/runner/protocol.js";
 import type { Execution } from "../api/operation.js";
