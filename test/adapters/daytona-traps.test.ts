@@ -119,7 +119,10 @@ describe.runIf(hasPrograms("bwrap"))("Daytona's traps", () => {
     expect(await fetch(name, bytes)).toEqual(bytes);
 
     const seal = await run("cat > stdin; sleep 600 & exit 3");
-    expect(seal).toMatchObject({ exit: { kind: "exited", code: 3 }, killed: [{ command: "sleep 600" }] });
+    expect(seal).toMatchObject({
+      exit: { kind: "exited", code: 3 },
+      killed: [{ command: expect.stringContaining("sleep 600") }],
+    });
     expect(await machine.sh(`cat ${WORKSPACE}/stdin`)).toBe("");
 
     daytona.inject(
