@@ -79,7 +79,8 @@ export class Content implements ObjectSource {
     const reading: Reading = { objects: new Map(), lost: new Map() };
     await eachAhead(planSpans(locations), SPANS_AT_ONCE, async (span) => {
       const blocks = await readSpan(this.store, this.catalog.tenant, span);
-      const intact = new Map((await Promise.all((blocks ?? []).map(intactObjects))).flat());
+      const found = await Promise.all((blocks ?? []).map((block) => intactObjects(block, { hash: true })));
+      const intact = new Map(found.flat());
       for (const [digest, bytes] of intact) reading.objects.set(digest, bytes);
       const lost = span.blocks.flat().filter(({ digest }) => !intact.has(digest));
       for (const { digest } of lost) reading.lost.set(digest, blocks ? "corrupt" : "missing");
@@ -148,8 +149,8 @@ export class Content implements ObjectSource {
   }
 
   /**
-   * Blocks that are wanted whole pass through undecoded, for the receiver to hash. One that finds them corrupt can
-   * ask again with `verify`, which tries other copies and records the damage.
+   * Objects go unhashed, and blocks that are wanted whole undecoded, since the receiver hashes them. One that finds
+   * them corrupt can ask again with `verify`, which tries other copies and records the damage.
    */
   packs(digests: readonly Digest[], delivery: Delivery = {}): AsyncGenerator<Buffer> {
     return mapAhead(this.#spansByPack([...new Set(digests)]), READ_AHEAD, async (group) => {
@@ -179,14 +180,15 @@ export class Content implements ObjectSource {
     const blocks = await readSpan(this.store, this.catalog.tenant, span);
     const used = blocks?.map(({ bytes }) => bytes) ?? [];
     const owed = new Set(span.blocks.flat().map(({ digest }) => digest));
-    const repack = async (block: Block, [first]: Location[]): Promise<void> => {
+    const repack = async (block: Block, wanted: Location[]): Promise<void> => {
+      const trusted = !verify && wanted.every(isSound) && block.bytes.length === wanted[0]?.length;
       const whole = block.objects.reduce((sum, [, , size]) => sum + size, 0) === block.rawLength;
-      if (whole && !verify && first && isSound(first) && block.bytes.length === first.length) {
+      if (whole && trusted) {
         builder.addBlock(block);
         for (const [digest] of block.objects) owed.delete(digest);
         return;
       }
-      const intact = await intactObjects(block);
+      const intact = await intactObjects(block, { hash: !trusted });
       if (intact[0]) used.push(intact[0][1]);
       for (const [digest] of intact) owed.delete(digest);
       if (compress) for (const [digest, bytes] of intact) builder.add(digest, bytes);

@@ -61,8 +61,8 @@ export async function readSpan(store: Store, tenant: string, span: Span): Promis
   });
 }
 
-/** Those of a block's objects that match their digests. */
-export async function intactObjects(block: Block): Promise<[Digest, Buffer][]> {
+/** Those of a block's objects that match their digests. Without `hash`, all of them if the block decodes. */
+export async function intactObjects(block: Block, { hash }: { hash: boolean }): Promise<[Digest, Buffer][]> {
   try {
     const raw = await decodeBlock(block);
     const wanted = block.objects.reduce((sum, [, , size]) => sum + size, 0);
@@ -71,8 +71,8 @@ export async function intactObjects(block: Block): Promise<[Digest, Buffer][]> {
     const intact: [Digest, Buffer][] = [];
     for (const [digest, offset, size] of block.objects) {
       const bytes = raw.subarray(offset, offset + size);
-      const observed = isPlainChunk(block) ? await sha256Aside(bytes) : sha256(bytes);
-      if (observed === digest) intact.push([digest, copies ? Buffer.from(bytes) : bytes]);
+      if (hash && (isPlainChunk(block) ? await sha256Aside(bytes) : sha256(bytes)) !== digest) continue;
+      intact.push([digest, copies ? Buffer.from(bytes) : bytes]);
     }
     if (copies && raw !== block.bytes) discard(raw);
     return intact;

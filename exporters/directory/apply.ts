@@ -30,6 +30,11 @@ import { type Batch, checkStep, type FileStep, type Step } from "./steps.js";
 
 type StepOf<Op extends Step["op"]> = Extract<Step, { op: Op }>;
 
+export interface OpenBatch {
+  steps: Step[];
+  objects: PackReader;
+}
+
 const NO_BYTES = Buffer.alloc(0);
 const STAGED_MODE = 0o600;
 
@@ -38,15 +43,27 @@ const STAGED_MODE = 0o600;
  * written and hashed, and by a rename, so nothing is written through a link of either kind.
  */
 export async function applyBatch(root: string, batch: Batch, options: { cache?: StatCache } = {}): Promise<void> {
+  await applyOpened(root, openBatch(batch), options);
+}
+
+/** Checks a batch and starts decoding its pack, which can go on while an earlier batch is written. */
+export function openBatch(batch: Batch): OpenBatch {
   const needed = new Set<Digest>();
   for (const step of batch.steps) {
     checkStep(step);
     if (step.op === "chunk" || (step.op === "file" && step.size > 0)) needed.add(step.digest);
   }
-  const objects = new PackReader(batch.pack, needed);
-  const primer = options.cache && new Primer(options.cache);
+  return { steps: batch.steps, objects: new PackReader(batch.pack, needed) };
+}
+
+export async function applyOpened(
+  root: string,
+  { steps, objects }: OpenBatch,
+  { cache }: { cache?: StatCache },
+): Promise<void> {
+  const primer = cache && new Primer(cache);
   mkdirSync(root, { recursive: true });
-  await new Writer(root, objects, primer).run(batch.steps).finally(() => objects.close());
+  await new Writer(root, objects, primer).run(steps).finally(() => objects.close());
   await primer?.commit();
 }
 
@@ -140,7 +157,8 @@ class Writer {
   }
 
   async #writeChunk({ path, offset, size, digest }: StepOf<"chunk">): Promise<void> {
-    const bytes = await this.#objects.read(digest);
+    // `finish` hashes the whole file from the disk before it gets its name.
+    const bytes = await this.#objects.readUnhashed(digest);
     if (bytes.length !== size) throw mismatch({ path, digest });
     const fd = await this.#openStaged(path);
     try {

@@ -1,19 +1,17 @@
-import { assertObserved, type Digest, sha256, sha256Aside } from "../format/digest.js";
+import { assertDigest, type Digest } from "../format/digest.js";
 import { HandoffError } from "../format/errors.js";
 import { MAX_REPORTED_DIGESTS } from "../format/limits.js";
-import { decodeBlock, isPlainChunk, parsePack } from "../format/pack.js";
+import { decodeBlock, parsePack } from "../format/pack.js";
 import { discard } from "../format/scratch.js";
 
 interface Placed {
   raw: Promise<Buffer>;
   offset: number;
   size: number;
-  /** Of a plain chunk, which is hashed on the thread pool too. */
-  observed?: Promise<Digest>;
   verified?: Buffer;
 }
 
-/** Hands out a pack's objects, each hashed once. Their blocks decode on the thread pool while earlier ones are used. */
+/** Hands out a pack's objects. Their blocks decode on the thread pool while earlier ones are used. */
 export class PackReader {
   readonly #objects = new Map<Digest, Placed>();
   readonly #decoded: Promise<Buffer>[] = [];
@@ -25,10 +23,9 @@ export class PackReader {
       if (objects.length === 0) continue;
       const raw = decodeBlock(block);
       if (block.codec !== "none") this.#decoded.push(raw);
-      const observed = isPlainChunk(block) ? raw.then(sha256Aside) : undefined;
       // The rejection is delivered to whoever reads from the block.
-      (observed ?? raw).catch(() => {});
-      for (const [digest, offset, size] of objects) this.#objects.set(digest, { raw, offset, size, observed });
+      raw.catch(() => {});
+      for (const [digest, offset, size] of objects) this.#objects.set(digest, { raw, offset, size });
     }
     const digests = [...needed].filter((digest) => !this.#objects.has(digest));
     if (digests.length > 0) {
@@ -42,11 +39,17 @@ export class PackReader {
   async read(digest: Digest): Promise<Buffer> {
     const placed = this.#objects.get(digest) as Placed;
     if (!placed.verified) {
-      const bytes = (await placed.raw).subarray(placed.offset, placed.offset + placed.size);
-      assertObserved(placed.observed ? await placed.observed : sha256(bytes), digest);
+      const bytes = await this.readUnhashed(digest);
+      assertDigest(bytes, digest);
       placed.verified = bytes;
     }
     return placed.verified;
+  }
+
+  /** For a caller that hashes the bytes later, as part of something larger. */
+  async readUnhashed(digest: Digest): Promise<Buffer> {
+    const { raw, offset, size } = this.#objects.get(digest) as Placed;
+    return (await raw).subarray(offset, offset + size);
   }
 
   /** Frees what it decoded, and with that what `read` returned. */

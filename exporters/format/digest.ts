@@ -31,10 +31,7 @@ export function unlabelled(digest: string): Digest {
 
 /** Throws `content_corrupt` unless the bytes hash to `expected`. */
 export function assertDigest(bytes: Uint8Array, expected: Digest): void {
-  assertObserved(sha256(bytes), expected);
-}
-
-export function assertObserved(observed: Digest, expected: Digest): void {
+  const observed = sha256(bytes);
   if (observed !== expected) {
     throw new HandoffError("content_corrupt", `expected ${labelled(expected)} but read ${labelled(observed)}`, {
       details: { digests: [expected] },

@@ -56,8 +56,8 @@ export function createS3Client(env: Record<string, string | undefined>, idleMs: 
   client.middlewareStack.add(
     (next) => (args) => {
       const { headers } = args.request as { headers: Record<string, string> };
-      // The signature covers the checksum header, so signing the body would only hash it again, on both ends.
-      if (headers["x-amz-checksum-sha256"]) headers["x-amz-content-sha256"] = "UNSIGNED-PAYLOAD";
+      // The signature covers the checksum header, and signing the body too would hash it on both ends.
+      if (headers["x-amz-checksum-crc32"]) headers["x-amz-content-sha256"] = "UNSIGNED-PAYLOAD";
       return next(args);
     },
     { step: "build", name: "hashBodyOnce" },

@@ -1,8 +1,8 @@
-import { createHash } from "node:crypto";
 import type { IncomingMessage } from "node:http";
 import { buffer } from "node:stream/consumers";
 import { finished } from "node:stream/promises";
 import { setTimeout as sleep } from "node:timers/promises";
+import { crc32 } from "node:zlib";
 import {
   AbortMultipartUploadCommand,
   type CompletedPart,
@@ -74,9 +74,9 @@ export class S3Store implements Store {
 
   async create(key: string, bytes: Buffer): Promise<void> {
     if (bytes.length > MULTIPART_ABOVE_BYTES) return this.createInParts(key, bytes);
-    const ChecksumSHA256 = checksumOf(bytes);
+    const ChecksumCRC32 = checksumOf(bytes);
     await this.#createBy(key, bytes, (target) =>
-      this.#client.send(new PutObjectCommand({ ...target, Body: bytes, ChecksumSHA256, IfNoneMatch: "*" })),
+      this.#client.send(new PutObjectCommand({ ...target, Body: bytes, ChecksumCRC32, IfNoneMatch: "*" })),
     );
   }
 
@@ -155,11 +155,11 @@ export class S3Store implements Store {
   }
 
   async #uploadParts(target: Target, bytes: Buffer): Promise<void> {
-    const begin = new CreateMultipartUploadCommand({ ...target, ChecksumAlgorithm: "SHA256" });
+    const begin = new CreateMultipartUploadCommand({ ...target, ChecksumAlgorithm: "CRC32" });
     const upload = { ...target, UploadId: (await this.#client.send(begin)).UploadId };
     const sendPart = async (PartNumber: number): Promise<CompletedPart> => {
       const Body = bytes.subarray((PartNumber - 1) * PART_BYTES, PartNumber * PART_BYTES);
-      const part = { PartNumber, ChecksumSHA256: checksumOf(Body) };
+      const part = { PartNumber, ChecksumCRC32: checksumOf(Body) };
       const { ETag } = await this.#client.send(new UploadPartCommand({ ...upload, ...part, Body }));
       return { ...part, ETag };
     };
@@ -211,8 +211,11 @@ export class S3Store implements Store {
   }
 }
 
+/** Lets the server refuse a damaged upload. SHA-256 would cost both ends more, and the proof is the read-back anyway. */
 function checksumOf(bytes: Buffer): string {
-  return createHash("sha256").update(bytes).digest("base64");
+  const checksum = Buffer.alloc(4);
+  checksum.writeUInt32BE(crc32(bytes));
+  return checksum.toString("base64");
 }
 
 /** Only this one answer means absence. Any other 404, such as a missing bucket's, must not read as lost data. */

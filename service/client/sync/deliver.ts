@@ -1,5 +1,5 @@
 import { lstatSync, type Stats } from "node:fs";
-import { applyBatch, stagedPath } from "../../../exporters/directory/apply.js";
+import { applyBatch, applyOpened, type OpenBatch, openBatch, stagedPath } from "../../../exporters/directory/apply.js";
 import { listNames } from "../../../exporters/directory/disk.js";
 import { batchesFor } from "../../../exporters/directory/plan.js";
 import type { Step } from "../../../exporters/directory/steps.js";
@@ -16,7 +16,7 @@ interface Delivery {
   onBytes(bytes: number): void;
 }
 
-/** Downloads each batch while the one before it is written. */
+/** Downloads and decodes each batch while the one before it is written. */
 export async function deliver(
   folder: Folder,
   changes: Change[][],
@@ -26,18 +26,21 @@ export async function deliver(
   const { scannedAt, onBytes } = delivery;
   const scanned = new Map(scannedAt === undefined ? [] : changes.flat().map(({ path, before }) => [path, before]));
   const batches = batchesFor(changes, source, { keepTimes: true });
+  const openNext = async (): Promise<OpenBatch | undefined> => {
+    const next = await batches.next();
+    return next.done ? undefined : openBatch(next.value);
+  };
   let bytes = 0;
   try {
-    for (let next = await batches.next(); !next.done; ) {
-      const batch = next.value;
-      const coming = batches.next();
+    for (let batch = await openNext(); batch; ) {
+      const coming = openNext();
       // The rejection is delivered when its turn comes.
       coming.catch(() => {});
       if (scannedAt !== undefined) refuseLateEdits(folder.root, batch.steps, scanned, scannedAt);
-      await applyBatch(folder.root, batch, { cache: folder.cache });
+      await applyOpened(folder.root, batch, { cache: folder.cache });
       for (const step of batch.steps) if ("size" in step && step.op !== "finish") bytes += step.size;
       onBytes(bytes);
-      next = await coming;
+      batch = await coming;
     }
   } catch (error) {
     // Best effort, since the next pull clears these away too.
