@@ -189,6 +189,31 @@ test("damage on the way is asked for again once, and never delivered", async () 
   expect(snapshot(folder)).toEqual(snapshot(world.theirs));
 });
 
+describe.each([
+  ["a block that is wanted only in part", 100_000],
+  ["a chunk of a large file", 5_000_000],
+])("rot in %s", (_, size) => {
+  test.each(["pull", "run"])("stops a %s, and is recorded so that a push heals it", async (reader) => {
+    const bytes = seededBytes(1, size);
+    const { client, home, theirs, publish, sh } = await synced({ kept: bytes, stale: seededBytes(2, 1000) });
+    await publish((folder) => fs.rmSync(join(folder, "stale")));
+    for (const entry of fs.readdirSync(join(home, "store/packs"), { recursive: true, withFileTypes: true })) {
+      if (!entry.isFile()) continue;
+      const pack = fs.readFileSync(join(entry.parentPath, entry.name));
+      const at = pack.indexOf(bytes.subarray(0, 64));
+      if (at >= 0) fs.writeFileSync(join(entry.parentPath, entry.name), pack.fill(0, at, at + 64));
+    }
+    const folder = tempFolder();
+    if (reader === "pull") await expect(client.pull(folder, W)).rejects.toMatchObject({ code: "content_corrupt" });
+    else expect(await sh("true")).toMatchObject({ state: "failed", effect: "none" });
+    expect(fs.readdirSync(folder)).toEqual([]);
+
+    await client.push(theirs, "w");
+    await client.pull(folder, W);
+    expect(fs.readFileSync(join(folder, "kept")).equals(bytes)).toBe(true);
+  });
+});
+
 test("salvage can be pulled, mended and pushed whole", async () => {
   const { client, mine, sh, head, read } = await synced({ a: "1" });
   const failed = await sh("printf half > work; printf 2 > a; exit 1");
