@@ -7,10 +7,12 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { removeTree } from "../exporters/directory/remove.js";
+import { hasCode } from "../exporters/format/errors.js";
 import { freePort } from "./server.js";
 
 const CLI = fileURLToPath(new URL("../dist/handoff.js", import.meta.url));
 const START_MS = 90_000;
+const RUNNERS_LEAVE_MS = 10_000;
 const POLL_MS = 50;
 
 export interface Member {
@@ -82,7 +84,14 @@ export class Cluster {
   async close(): Promise<void> {
     for (const { child } of this.members) child.kill("SIGKILL");
     await Promise.all(this.members.map(({ exited }) => exited));
-    await removeTree(this.folder);
+    // Their runners outlive them for a moment, and each saves its stat cache on the way out.
+    for (const deadline = Date.now() + RUNNERS_LEAVE_MS; ; await sleep(POLL_MS)) {
+      try {
+        return await removeTree(this.folder);
+      } catch (error) {
+        if (!hasCode(error, "ENOTEMPTY") || Date.now() > deadline) throw error;
+      }
+    }
   }
 
   #start(args: string[], port: number, env: Record<string, string>): Member {
