@@ -129,7 +129,9 @@ class Transfer {
     const lacking = mine.filter(({ digest }) => !objects.has(digest));
     if (lacking.length === 0) return [group, objects];
     const chunks = new Set(group.flatMap(({ file, digest }) => (file ? digest : [])));
-    const accepted = await this.content.acceptPack(await this.#pack(lacking), chunks);
+    const pack = await this.#pack(lacking);
+    const accepted = await this.content.acceptPack(pack, chunks);
+    discard(pack);
     for (const { digest, size, path } of lacking) {
       const stored = accepted.sizes.get(digest);
       if (!stored) throw new HandoffError("invalid_pack", `a pack arrived without ${JSON.stringify(path)}`);

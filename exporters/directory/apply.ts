@@ -30,8 +30,7 @@ import { type Batch, checkStep, type FileStep, type Step } from "./steps.js";
 
 type StepOf<Op extends Step["op"]> = Extract<Step, { op: Op }>;
 
-export interface OpenBatch {
-  steps: Step[];
+export interface OpenBatch extends Batch {
   objects: PackReader;
 }
 
@@ -53,7 +52,7 @@ export function openBatch(batch: Batch): OpenBatch {
     checkStep(step);
     if (step.op === "chunk" || (step.op === "file" && step.size > 0)) needed.add(step.digest);
   }
-  return { steps: batch.steps, objects: new PackReader(batch.pack, needed) };
+  return { ...batch, objects: new PackReader(batch.pack, needed) };
 }
 
 export async function applyOpened(

@@ -183,12 +183,13 @@ class Batcher {
         const file = this.#large.get(step.path) as LargeFile;
         if (--file.chunksLeft === 0) this.#staged.push(file.finish);
       }
-      if (this.#isFull()) yield* this.flush();
+      if (this.#isFull()) yield* this.flush({ midPack: true });
     }
   }
 
-  flush(): Batch[] {
-    const batches = this.#steps.length > 0 ? [{ steps: this.#steps, pack: this.#pack() }] : [];
+  /** No two batches share a pack, so whoever has applied one may `discard` it. */
+  flush({ midPack = false } = {}): Batch[] {
+    const batches = this.#steps.length > 0 ? [{ steps: this.#steps, pack: this.#pack(midPack) }] : [];
     this.#steps = [];
     this.#blocks = new Set();
     this.#supply = undefined;
@@ -212,10 +213,10 @@ class Batcher {
     );
   }
 
-  #pack(): Buffer {
+  #pack(midPack: boolean): Buffer {
     if (!this.#supply) return NO_PACK;
     const { pack, blocks } = this.#supply;
     const whole = blocks.length === this.#blocks.size && blocks.every((block) => this.#blocks.has(block));
-    return whole ? pack : encodePack([...this.#blocks]);
+    return whole && !midPack ? pack : encodePack([...this.#blocks]);
   }
 }

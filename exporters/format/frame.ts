@@ -1,5 +1,6 @@
 import { HandoffError } from "./errors.js";
 import { MAX_FRAME_BYTES } from "./limits.js";
+import { scratch } from "./scratch.js";
 
 /** One message: a JSON header and raw bytes. */
 export interface Frame {
@@ -62,7 +63,7 @@ export async function* readFrames(stream: AsyncIterable<Uint8Array>): AsyncGener
       filled += piece.length;
       // In process a body arrives in one piece, and is not copied.
       const isWhole = piece.length === length;
-      target ??= isWhole ? Buffer.from(piece.buffer, piece.byteOffset, length) : Buffer.allocUnsafe(length);
+      target ??= isWhole ? Buffer.from(piece.buffer, piece.byteOffset, length) : scratch(Buffer.allocUnsafe(length));
       if (!isWhole) target.set(piece, filled - piece.length);
       if (filled < length) continue;
       parts.push(target);

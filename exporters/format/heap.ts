@@ -2,8 +2,6 @@ import { MIB } from "./limits.js";
 
 /** Less costs more full collections; more is resident memory that holds only garbage. */
 const HEADROOM_BYTES = 32 * MIB;
-/** A small heap gets more room, since the packs in flight alone would use up the headroom. */
-const LEAST_LIMIT_BYTES = 76 * MIB;
 const LEAST_GROWTH_PERCENT = 30;
 /** Left alone, the young generation grows to 32 MiB on Node 20 and further on 24. */
 const YOUNG_BYTES = 8 * MIB;
@@ -26,8 +24,7 @@ export async function steadyHeap(): Promise<void> {
     v8.setFlagsFromString(`--semi-space-growth-factor=${young && young.space_size < YOUNG_BYTES ? 2 : 1}`);
     const kinds = list.getEntries().map((entry) => (entry as { detail?: { kind?: number } }).detail?.kind);
     if (!kinds.includes(constants.NODE_PERFORMANCE_GC_MAJOR)) return;
-    const used = v8.getHeapStatistics().used_heap_size;
-    const percent = Math.round((100 * Math.max(HEADROOM_BYTES, LEAST_LIMIT_BYTES - used)) / used);
+    const percent = Math.round((100 * HEADROOM_BYTES) / v8.getHeapStatistics().used_heap_size);
     v8.setFlagsFromString(`--heap-growing-percent=${Math.max(percent, LEAST_GROWTH_PERCENT)}`);
   }).observe({ entryTypes: ["gc"] });
 }

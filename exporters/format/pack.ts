@@ -218,7 +218,7 @@ export class PackBuilder {
     this.endBlock();
     const pack = encodePack(await Promise.all(this.#blocks.splice(0)));
     this.#own.forEach(discard);
-    return pack;
+    return scratch(pack);
   }
 }
 

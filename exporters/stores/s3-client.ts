@@ -68,9 +68,11 @@ export function createS3Client(env: Record<string, string | undefined>, idleMs: 
       // The SDK's socket timeout is not reliably armed once headers have arrived. This also covers XML bodies.
       const { body } = result.response as { body: IncomingMessage };
       if (!body.complete) body.setTimeout(idleMs, () => body.destroy(new Error(`no bytes arrived for ${idleMs} ms`)));
-      // After a 412, MinIO drops the next write on the same connection.
-      const { socket, statusCode } = body;
-      if (statusCode === 412) body.once("end", () => socket?.destroy());
+      // After a 412, MinIO drops the next write on the same connection. And a put that was refused early must stop
+      // sending, because its caller may free the bytes.
+      const { socket, statusCode = 0 } = body;
+      const isPut = (args.request as { method: string }).method === "PUT";
+      if (statusCode === 412 || (isPut && statusCode >= 300)) body.once("end", () => socket?.destroy());
       return result;
     },
     { step: "deserialize", priority: "low", name: "guardConnection" },

@@ -30,6 +30,8 @@ export const httpTransport: Transport = (url, { body, ...options }) =>
     // An `import` would evaluate every lazy export, and on Node 22 and later that loads `fetch` after all.
     const http = url.startsWith("https:") ? process.getBuiltinModule("https") : process.getBuiltinModule("http");
     const request = http.request(url, options, (response) => {
+      // A body that was answered early stops being sent, because its caller may free it.
+      response.once("end", () => request.writableFinished || request.destroy());
       const get = (name: string): string | null => response.headers[name]?.toString() ?? null;
       resolve({ status: response.statusCode ?? 0, headers: { get }, body: response });
     });

@@ -1,6 +1,7 @@
 import type { Content } from "../../exporters/content.js";
 import { restoreBatches } from "../../exporters/directory/plan.js";
 import type { Batch } from "../../exporters/directory/steps.js";
+import { discard } from "../../exporters/format/scratch.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
 import { TreeReader } from "../../exporters/format/tree-reader.js";
 import type { Fence } from "../../sandbox-adapters/runner/protocol.js";
@@ -16,6 +17,10 @@ export class Restorer {
     private readonly connection: Connection,
     private readonly sandbox: Pick<SandboxRow, "epoch" | "definition">,
   ) {}
+
+  get #isLocal(): boolean {
+    return this.sandbox.definition.adapter === "local";
+  }
 
   nextFence(): Fence {
     return { epoch: this.sandbox.epoch, step: ++this.#step };
@@ -37,7 +42,7 @@ export class Restorer {
     to: TreeRef,
     options: { keepTimes: boolean; verify: boolean },
   ): Promise<void> {
-    const delivery = { verify: options.verify, compress: this.sandbox.definition.adapter !== "local" };
+    const delivery = { verify: options.verify, compress: !this.#isLocal };
     const source = { packs: (digests: readonly string[]) => this.content.packs(digests, delivery) };
     return this.apply(operationId, restoreBatches(this.reader(), from, to, source, options));
   }
@@ -48,7 +53,11 @@ export class Restorer {
     try {
       for await (const { steps, pack } of batches) {
         await applying;
-        applying = this.connection.call("restore", { fence: this.nextFence(), operationId, steps }, pack);
+        const request = { fence: this.nextFence(), operationId, steps };
+        applying = this.connection.call("restore", request, pack).then(() => {
+          // A remote sandbox could answer while the pack is still being sent.
+          if (this.#isLocal) discard(pack);
+        });
         applying.catch(() => {});
       }
     } finally {

@@ -6,6 +6,7 @@ import type { Step } from "../../../exporters/directory/steps.js";
 import { HandoffError } from "../../../exporters/format/errors.js";
 import { diskPath, joinPath } from "../../../exporters/format/names.js";
 import type { ObjectSource } from "../../../exporters/format/pack.js";
+import { discard } from "../../../exporters/format/scratch.js";
 import type { Entry } from "../../../exporters/format/tree.js";
 import type { Change } from "../../../exporters/format/tree-diff.js";
 import { type Folder, whenAbsent } from "./folder.js";
@@ -38,6 +39,7 @@ export async function deliver(
       coming.catch(() => {});
       if (scannedAt !== undefined) refuseLateEdits(folder.root, batch.steps, scanned, scannedAt);
       await applyOpened(folder.root, batch, { cache: folder.cache });
+      discard(batch.pack);
       for (const step of batch.steps) if ("size" in step && step.op !== "finish") bytes += step.size;
       onBytes(bytes);
       batch = await coming;

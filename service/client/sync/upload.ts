@@ -5,6 +5,7 @@ import { eachAhead } from "../../../exporters/format/ahead.js";
 import type { Digest } from "../../../exporters/format/digest.js";
 import { HandoffError } from "../../../exporters/format/errors.js";
 import { PackBuilder } from "../../../exporters/format/pack.js";
+import { discard } from "../../../exporters/format/scratch.js";
 import { chunksOf } from "../../../exporters/format/tree.js";
 import { inPacks, type Want } from "../../../exporters/format/wants.js";
 import type { Folder, Progress } from "./folder.js";
@@ -46,6 +47,7 @@ export async function upload(
   let bytes = 0;
   const send = async (pack: Buffer, objects: { size: number }[]): Promise<void> => {
     await remote.upload(pack);
+    discard(pack);
     bytes += sizeOf(objects);
     onProgress?.({ phase: "upload", bytes, totalBytes: lacking.bytes });
   };
