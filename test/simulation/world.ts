@@ -143,12 +143,25 @@ export class World {
     for (let rounds = 0; ; rounds++) {
       await this.work(policy);
       const due = this.nextDue();
-      if (due === undefined) return;
+      if (due === undefined || this.#holdsTakeAllRoom()) return;
       const waiting = () => this.query("select waiting from operations union select waiting from sandboxes");
       if (rounds > 50) assert.fail(`work is put off for ever: ${JSON.stringify(waiting())}`);
       // Ever longer steps, because work that waits for a dead worker's lease looks again twice a second.
       this.now = Math.max(this.now + Math.min(4 ** rounds * 100, LEASE_MS), due);
     }
+  }
+
+  /** A held operation keeps its sandbox, so at a limit other work rightly waits for a person too. */
+  #holdsTakeAllRoom() {
+    const sandboxes = this.query(
+      "select state, s.dueAt from sandboxes s left join operations o on o.id = operationId where s.open = 1",
+    );
+    const due = this.query("select waiting ->> 'code' as code from operations where dueAt is not null");
+    return (
+      sandboxes.length >= (this.instances[0].service.context.config.limits.sandboxesPerTenant ?? Infinity) &&
+      sandboxes.every(({ state, dueAt }) => state === "held" && dueAt === null) &&
+      due.every(({ code }) => code === "sandbox_limit")
+    );
   }
 
   /** Asks the first process for something, and works until it has answered. */
