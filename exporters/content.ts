@@ -9,7 +9,7 @@ import { discard } from "./format/scratch.js";
 import { chunksOf, type FileEntry } from "./format/tree.js";
 import { TreeReader } from "./format/tree-reader.js";
 import { inPacks } from "./format/wants.js";
-import { intactObjects, plainBlocks, planSpans, readSpan, type Span } from "./pack-reading.js";
+import { decodedObjects, intactObjects, plainBlocks, planSpans, readSpan, type Span } from "./pack-reading.js";
 import { Staging } from "./staging.js";
 import type { ByteRange, Store } from "./stores/store.js";
 
@@ -79,8 +79,7 @@ export class Content implements ObjectSource {
     const reading: Reading = { objects: new Map(), lost: new Map() };
     await eachAhead(planSpans(locations), SPANS_AT_ONCE, async (span) => {
       const blocks = await readSpan(this.store, this.catalog.tenant, span);
-      const found = await Promise.all((blocks ?? []).map((block) => intactObjects(block, { hash: true })));
-      const intact = new Map(found.flat());
+      const intact = new Map((await Promise.all((blocks ?? []).map(intactObjects))).flat());
       for (const [digest, bytes] of intact) reading.objects.set(digest, bytes);
       const lost = span.blocks.flat().filter(({ digest }) => !intact.has(digest));
       for (const { digest } of lost) reading.lost.set(digest, blocks ? "corrupt" : "missing");
@@ -188,11 +187,11 @@ export class Content implements ObjectSource {
         for (const [digest] of block.objects) owed.delete(digest);
         return;
       }
-      const intact = await intactObjects(block, { hash: !trusted });
-      if (intact[0]) used.push(intact[0][1]);
-      for (const [digest] of intact) owed.delete(digest);
-      if (compress) for (const [digest, bytes] of intact) builder.add(digest, bytes);
-      else for (const plain of plainBlocks(intact)) builder.addBlock(plain);
+      const objects = await (trusted ? decodedObjects(block) : intactObjects(block));
+      if (objects[0]) used.push(objects[0][1]);
+      for (const [digest] of objects) owed.delete(digest);
+      if (compress) for (const [digest, bytes] of objects) builder.add(digest, bytes);
+      else for (const plain of plainBlocks(objects)) builder.addBlock(plain);
     };
     await Promise.all((blocks ?? []).map((block, index) => repack(block, span.blocks[index] ?? [])));
     for (const [digest, bytes] of await this.read([...owed])) builder.add(digest, bytes);

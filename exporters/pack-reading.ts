@@ -1,8 +1,8 @@
 import { type Location, packKey } from "./catalog.js";
 import { type Digest, sha256, sha256Aside } from "./format/digest.js";
 import { hasCode } from "./format/errors.js";
-import { MIB, PACK_BYTES } from "./format/limits.js";
-import { type Block, decodeBlock, isPlainChunk } from "./format/pack.js";
+import { CHUNK_BYTES, MIB, PACK_BYTES } from "./format/limits.js";
+import { type Block, decodeBlock } from "./format/pack.js";
 import { discard } from "./format/scratch.js";
 import type { Store } from "./stores/store.js";
 
@@ -61,21 +61,34 @@ export async function readSpan(store: Store, tenant: string, span: Span): Promis
   });
 }
 
-/** Those of a block's objects that match their digests. Without `hash`, all of them if the block decodes. */
-export async function intactObjects(block: Block, { hash }: { hash: boolean }): Promise<[Digest, Buffer][]> {
+/** Those of a block's objects that match their digests. */
+export async function intactObjects(block: Block): Promise<[Digest, Buffer][]> {
+  const intact: [Digest, Buffer][] = [];
+  for (const [digest, bytes] of await decodedObjects(block)) {
+    const observed = isPlainChunk(block) ? await sha256Aside(bytes) : sha256(bytes);
+    if (observed === digest) intact.push([digest, bytes]);
+  }
+  return intact;
+}
+
+/** Such a block gives the thread pool nothing to decode, so it is hashed there. */
+function isPlainChunk({ codec, rawLength, objects }: Block): boolean {
+  return codec === "none" && objects.length === 1 && rawLength === CHUNK_BYTES;
+}
+
+/** A block's objects, unhashed. None if it does not decode. */
+export async function decodedObjects(block: Block): Promise<[Digest, Buffer][]> {
   try {
     const raw = await decodeBlock(block);
     const wanted = block.objects.reduce((sum, [, , size]) => sum + size, 0);
     // A small slice would keep the whole block in memory for as long as it is used.
     const copies = wanted * 2 < raw.length;
-    const intact: [Digest, Buffer][] = [];
-    for (const [digest, offset, size] of block.objects) {
+    const objects = block.objects.map(([digest, offset, size]): [Digest, Buffer] => {
       const bytes = raw.subarray(offset, offset + size);
-      if (hash && (isPlainChunk(block) ? await sha256Aside(bytes) : sha256(bytes)) !== digest) continue;
-      intact.push([digest, copies ? Buffer.from(bytes) : bytes]);
-    }
+      return [digest, copies ? Buffer.from(bytes) : bytes];
+    });
     if (copies && raw !== block.bytes) discard(raw);
-    return intact;
+    return objects;
   } catch (error) {
     if (hasCode(error, "content_corrupt")) return [];
     throw error;

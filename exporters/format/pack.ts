@@ -3,7 +3,7 @@ import { brotliCompress, brotliDecompress, constants } from "node:zlib";
 import pLimit from "p-limit";
 import { assertDigest, type Digest, isDigest } from "./digest.js";
 import { HandoffError } from "./errors.js";
-import { BLOCK_BYTES, CHUNK_BYTES, MAX_NODE_BYTES, PACK_BYTES, PACK_OBJECTS } from "./limits.js";
+import { BLOCK_BYTES, MAX_NODE_BYTES, PACK_BYTES, PACK_OBJECTS } from "./limits.js";
 import { discard, scratch } from "./scratch.js";
 
 // A pack is "HOPK", a format byte, the index's length (u32, big-endian), the index as JSON, then the blocks.
@@ -95,11 +95,6 @@ function isDescribedBlock(block: Partial<Block & { length: number }> | null): bo
     end += object[2];
   }
   return end > 0 && end === block.rawLength && Number.isSafeInteger(block.length) && (block.length as number) > 0;
-}
-
-/** Such a block gives the thread pool nothing to decode, so its reader does well to hash it there. */
-export function isPlainChunk({ codec, rawLength, objects }: Block): boolean {
-  return codec === "none" && objects.length === 1 && rawLength === CHUNK_BYTES;
 }
 
 export async function decodeBlock({ codec, rawLength, bytes }: Omit<Block, "objects">): Promise<Buffer> {

@@ -72,7 +72,7 @@ export function blocksOf(pack: Buffer): PlacedBlock[] | undefined {
 
 export async function intactDigests(blocks: Block[]): Promise<Set<Digest>> {
   const intact = new Set<Digest>();
-  for (const block of blocks) for (const [digest] of await intactObjects(block, { hash: true })) intact.add(digest);
+  for (const block of blocks) for (const [digest] of await intactObjects(block)) intact.add(digest);
   return intact;
 }
 

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { damage } from "../http/api.js";
 import { tempFolder } from "../support/cli.js";
 import { arbitraryEdit, seededBytes, snapshot, wipe, writeFiles, writeTree } from "../support/trees.js";
 import { flipByte, onRoute, startWorld } from "./world.js";
@@ -195,14 +196,9 @@ describe.each([
 ])("rot in %s", (_, size) => {
   test.each(["pull", "run"])("stops a %s, and is recorded so that a push heals it", async (reader) => {
     const bytes = seededBytes(1, size);
-    const { client, home, theirs, publish, sh } = await synced({ kept: bytes, stale: seededBytes(2, 1000) });
+    const { client, service, theirs, publish, sh } = await synced({ kept: bytes, stale: seededBytes(2, 1000) });
     await publish((folder) => fs.rmSync(join(folder, "stale")));
-    for (const entry of fs.readdirSync(join(home, "store/packs"), { recursive: true, withFileTypes: true })) {
-      if (!entry.isFile()) continue;
-      const pack = fs.readFileSync(join(entry.parentPath, entry.name));
-      const at = pack.indexOf(bytes.subarray(0, 64));
-      if (at >= 0) fs.writeFileSync(join(entry.parentPath, entry.name), pack.fill(0, at, at + 64));
-    }
+    await damage(service, bytes.subarray(0, 64), "corrupt");
     const folder = tempFolder();
     if (reader === "pull") await expect(client.pull(folder, W)).rejects.toMatchObject({ code: "content_corrupt" });
     else expect(await sh("true")).toMatchObject({ state: "failed", effect: "none" });
