@@ -47,7 +47,13 @@ export const execution = z
         limit: z.string(),
       })
       .nullable(),
-    killed: z.array(z.object({ pid: z.int(), command: z.string() })),
+    killed: z.array(
+      z.object({
+        pid: z.int(),
+        command: z.string(),
+        writing: z.array(z.string()).optional().describe("Workspace files that it was still writing"),
+      }),
+    ),
     skipped: z.array(z.object({ path: z.string(), type: z.string() })),
   })
   .meta({ id: "Execution" });
