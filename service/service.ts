@@ -1,8 +1,7 @@
 import type { z } from "zod";
 import type { Content } from "../exporters/content.js";
 import type { TreeRef } from "../exporters/format/tree.js";
-import type { PerStream } from "../sandbox-adapters/runner/protocol.js";
-import type { Availability, Hold, LogPage, Operation, OperationState } from "./api/operation.js";
+import type { Availability, Hold, LogPage, LogQuery, Operation, OperationState } from "./api/operation.js";
 import type * as requests from "./api/requests.js";
 import type * as resources from "./api/resources.js";
 import type { Page } from "./api/resources.js";
@@ -81,7 +80,7 @@ export interface Service {
     list(actor: Actor, filter: OperationFilter): Promise<Page<Operation>>;
     trees(actor: Actor, id: string): Promise<OperationTrees>;
     /** With `waiting`, returns once there is more log, or the operation has ended or needs a person. */
-    logs(actor: Actor, id: string, offsets: PerStream<number>, waiting?: Waiting): Promise<LogPage>;
+    logs(actor: Actor, id: string, query: LogQuery, waiting?: Waiting): Promise<LogPage>;
     approve(actor: Actor, id: string, request: Body<"approveRequest">): Promise<Operation>;
     reject(actor: Actor, id: string, request: Body<"rejectRequest">): Promise<Operation>;
     cancel(actor: Actor, id: string): Promise<Operation>;

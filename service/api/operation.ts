@@ -167,7 +167,9 @@ export const operation = z
   })
   .meta({ id: "Operation" });
 
-/** UTF-8 text that never ends inside a character while more may come. Pass `next` back as offsets. */
+export const logEncoding = z.enum(["utf8", "base64"]);
+
+/** As UTF-8, text never ends inside a character while more may come. Pass `next` back as offsets. */
 export const logPage = z.object({
   stdout: z.string(),
   stderr: z.string(),
@@ -188,3 +190,5 @@ export type Conflict = z.output<typeof conflict>;
 export type MergeNote = z.output<typeof mergeNote>;
 export type ResolutionAction = z.output<typeof resolutionAction>;
 export type LogPage = z.output<typeof logPage>;
+/** The byte offsets to read from, and how the page writes the bytes. */
+export type LogQuery = LogPage["next"] & { encoding?: z.output<typeof logEncoding> };

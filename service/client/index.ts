@@ -8,7 +8,7 @@ export { HandoffClient, type RunOptions } from "./client.js";
 export type { ClientOptions, Listing } from "./connection.js";
 export { ApiError } from "./errors.js";
 export type { Source } from "./files.js";
-export type { LogChunk } from "./operations.js";
+export type { LogBytes, LogChunk } from "./operations.js";
 export type { Progress } from "./sync/folder.js";
 export type { PullOptions, PullResult } from "./sync/pull.js";
 export type { PushOptions, PushPreview, PushResult } from "./sync/push.js";

@@ -1,5 +1,5 @@
 import type { OperationTreeSummaries } from "../api/files.js";
-import type { Availability, Hold, LogPage, Operation, OperationState } from "../api/operation.js";
+import type { Availability, Hold, LogPage, LogQuery, Operation, OperationState } from "../api/operation.js";
 import type { OperationInput } from "../api/requests.js";
 import { hasEnded, isSettled } from "../api/states.js";
 import { type Abortable, type Connection, type Listing, type Paging, POLL_SECONDS, route } from "./connection.js";
@@ -19,6 +19,15 @@ export interface WaitOptions extends Abortable {
 export interface LogChunk {
   stream: "stdout" | "stderr";
   text: string;
+}
+
+export interface LogBytes {
+  stream: LogChunk["stream"];
+  bytes: Buffer;
+}
+
+export interface LogOptions extends Omit<WaitOptions, "timeoutSeconds"> {
+  follow?: boolean;
 }
 
 export function idempotencyHeader(key: string | undefined): Record<string, string> {
@@ -66,14 +75,22 @@ export class Operations {
     }
   }
 
-  /** The log so far. With `follow`, also what comes for as long as `wait` would wait. */
-  async *logs(
-    id: string,
-    { follow, until, signal }: Omit<WaitOptions, "timeoutSeconds"> & { follow?: boolean } = {},
-  ): AsyncGenerator<LogChunk> {
+  /** The log so far, as text. With `follow`, also what comes for as long as `wait` would wait. */
+  logs(id: string, options: LogOptions = {}): AsyncGenerator<LogChunk> {
+    return this.#logChunks(id, options);
+  }
+
+  /** Like `logs`, with the exact bytes that were printed. */
+  async *logBytes(id: string, options: LogOptions = {}): AsyncGenerator<LogBytes> {
+    for await (const { stream, text } of this.#logChunks(id, options, "base64")) {
+      yield { stream, bytes: Buffer.from(text, "base64") };
+    }
+  }
+
+  async *#logChunks(id: string, { follow, until, signal }: LogOptions, encoding?: "base64"): AsyncGenerator<LogChunk> {
     let offsets = { stdout: 0, stderr: 0 };
     for (let wait = follow ? POLL_SECONDS : 0; ; ) {
-      const page = await this.#api.get<LogPage>(route`/operations/${id}/logs`, { ...offsets, wait }, signal);
+      const page = await this.#api.get<LogPage>(route`/operations/${id}/logs`, { ...offsets, encoding, wait }, signal);
       for (const stream of ["stdout", "stderr"] as const) if (page[stream]) yield { stream, text: page[stream] };
       offsets = page.next;
       if (page.done) return;
@@ -88,8 +105,8 @@ export class Operations {
   }
 
   /** The log from the given byte offsets, for callers that keep their own place. */
-  logPage(id: string, offsets: Partial<LogPage["next"]> = {}): Promise<LogPage> {
-    return this.#api.get(route`/operations/${id}/logs`, offsets);
+  logPage(id: string, query: Partial<LogQuery> = {}): Promise<LogPage> {
+    return this.#api.get(route`/operations/${id}/logs`, query);
   }
 
   /** What it started from, what it left before any merge, and what it would leave if it has not run. */

@@ -4,7 +4,7 @@ import { HandoffError } from "../../exporters/format/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
 import { EMPTY_TREE, type Entry, encodeNode } from "../../exporters/format/tree.js";
 import { MAX_LOG_BYTES, type PerStream, type Report } from "../../sandbox-adapters/runner/protocol.js";
-import type { LogPage } from "../api/operation.js";
+import type { LogPage, LogQuery } from "../api/operation.js";
 import type { Context } from "../context.js";
 import type { Db } from "../ledger/database.js";
 import type { Tx } from "../ledger/ledger.js";
@@ -112,7 +112,7 @@ async function fromStore(context: Context, operation: OperationRow, stream: Stre
 export async function readLogs(
   context: Context,
   operation: OperationRow,
-  offsets: PerStream<number>,
+  { encoding = "utf8", ...offsets }: LogQuery,
 ): Promise<LogPage> {
   const page: LogPage = { stdout: "", stderr: "", next: { ...offsets }, done: !operation.open };
   for (const stream of STREAMS) {
@@ -120,8 +120,8 @@ export async function readLogs(
       ? await fromStore(context, operation, stream, offsets[stream])
       : await fromLedger(context.ledger.db, operation.id, stream, offsets[stream]);
     const last = !operation.open && bytes.length < PAGE_BYTES;
-    const length = last ? bytes.length : bytes.length - unfinishedBytes(bytes);
-    page[stream] = bytes.toString("utf8", 0, length);
+    const length = last || encoding === "base64" ? bytes.length : bytes.length - unfinishedBytes(bytes);
+    page[stream] = bytes.toString(encoding, 0, length);
     page.next[stream] += length;
     page.done &&= last;
   }

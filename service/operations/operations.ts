@@ -60,11 +60,11 @@ export function operationsOf(context: Context): Service["operations"] {
 
     trees: async ({ tenant }, id) => treesOf(context, await findOperation(db, tenant, id)),
 
-    async logs({ tenant }, id, offsets, waiting) {
+    async logs({ tenant }, id, query, waiting) {
       const { workspaceId } = await findOperation(db, tenant, id);
       const look = async () => {
         const row = await findOperation(db, tenant, id);
-        const page = await readLogs(context, row, offsets);
+        const page = await readLogs(context, row, query);
         const news = page.done || page.stdout !== "" || page.stderr !== "";
         if (!news && row.waiting?.code === "store_ahead") throw storeAhead();
         return { page, enough: news || (await isAtRest(context, await viewOperation(context, row))) };

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { availability, logPage, operation, operationState } from "../../api/operation.js";
+import { availability, logEncoding, logPage, operation, operationState } from "../../api/operation.js";
 import { approveRequest, name, operationRequest, rejectRequest, reviewRequest } from "../../api/requests.js";
 import { flag, offset, pageOf, paging, wait } from "../parameters.js";
 import { AGENTS, APPROVERS, CHECKERS, READERS, type Route, route } from "../route.js";
@@ -60,10 +60,15 @@ export const operationRoutes: Route[] = [
     id: "getOperationLogs",
     summary: "Read the log from byte offsets, or wait for more of it",
     access: READERS,
-    query: { stdout: offset.default(0), stderr: offset.default(0), wait: wait() },
+    query: {
+      stdout: offset.default(0),
+      stderr: offset.default(0),
+      encoding: logEncoding.default("utf8").describe("base64 gives the exact bytes; utf8 replaces what is not text"),
+      wait: wait(),
+    },
     answer: logPage,
-    handle: ({ service, actor, params, query: { wait, ...offsets }, exchange }) =>
-      exchange.waitFor(wait, (waiting) => service.operations.logs(actor, params.id, offsets, waiting)),
+    handle: ({ service, actor, params, query: { wait, ...query }, exchange }) =>
+      exchange.waitFor(wait, (waiting) => service.operations.logs(actor, params.id, query, waiting)),
   }),
   route({
     method: "GET",
