@@ -9,6 +9,8 @@ export interface SandboxHandle {
   externalId: string;
   /** The workspace folder on this machine, if it is here. */
   path?: string;
+  /** When the provider will destroy the sandbox by itself, in ISO 8601. The service releases it before then. */
+  expiresAt?: string;
   /** Anything else the adapter wants back. */
   data?: Record<string, string | number | boolean>;
 }
@@ -75,6 +77,8 @@ export interface SandboxAdapter {
   call(sandbox: SandboxHandle, request: Frame, signal: AbortSignal): Promise<Frame>;
   /** For `handoff doctor`: describes a usable environment, or throws saying how to fix it. Creates no sandbox. */
   check(): Promise<string>;
+  /** For `handoff doctor`, once `check` has passed: what works but may surprise, each with its fix. */
+  warnings?(): Promise<string[]>;
   /** Drops connections. Sandboxes and their actions keep running. */
   close(): Promise<void>;
 }

@@ -110,6 +110,7 @@ export const hold = z
     task: z.string(),
     sandbox: z.string().nullable(),
     openedAt: time,
+    deadline: time.optional().describe("When the provider will destroy its sandbox, and whatever only that has"),
     cause: failure.describe("What is known"),
     stops: z.enum(["workspace", "task"]),
     blocks: z.array(z.string()).describe("Operations waiting behind it"),

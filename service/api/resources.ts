@@ -63,6 +63,7 @@ export const sandbox = z
     salvage: z.string().nullable().describe("The operation that stored its latest drift"),
     createdAt: time,
     lastUsedAt: time,
+    expiresAt: time.optional().describe("When its provider will destroy it, if that is set"),
   })
   .meta({ id: "Sandbox" });
 
