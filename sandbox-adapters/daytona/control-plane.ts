@@ -32,7 +32,8 @@ export class ControlPlane {
   /** Records who could see the sandbox, because to anyone else it looks deleted. */
   handleOf(sandbox: Sandbox, name = sandbox.name): SandboxHandle {
     const data = { organization: sandbox.organizationId, fingerprint: this.#account.fingerprint };
-    return { name, externalId: sandbox.id, data };
+    const { id: externalId, autoDestroyAt } = sandbox;
+    return { name, externalId, ...(autoDestroyAt && { expiresAt: new Date(autoDestroyAt).toISOString() }), data };
   }
 
   /** Returns it running. */

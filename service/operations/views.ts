@@ -4,6 +4,7 @@ import type { Hold, Operation, OperationState } from "../api/operation.js";
 import type { Context } from "../context.js";
 import type { Db } from "../ledger/database.js";
 import type { HoldRow, OperationRow } from "../ledger/tables.js";
+import { deadlineOf } from "../sandboxes/expiry.js";
 import { isoTime } from "../time.js";
 import { allowedFor, blockersOf, type HoldBody, openHolds, stopsOf, viewResolution } from "./holds.js";
 import { frontOf } from "./line.js";
@@ -110,6 +111,7 @@ async function viewHold({ ledger: { db } }: Context, row: HoldRow): Promise<Hold
     task: row.task,
     sandbox: row.sandboxId,
     openedAt: isoTime(row.openedAt),
+    ...(await deadlineOf(db, row)),
     cause: body.cause ?? { code: row.kind, message: "this build does not know this kind of hold" },
     stops,
     blocks: blocked.map(({ id }) => id).sort(),

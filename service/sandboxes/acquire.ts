@@ -4,6 +4,7 @@ import type { Context } from "../context.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow, SandboxRow, WorkspaceRow } from "../ledger/tables.js";
 import { type NamedEnvironment, recipeOf } from "./environments.js";
+import { isExpiring } from "./expiry.js";
 import { lockSandbox, newSandbox, retireSandbox, sandboxOfTask, updateSandbox } from "./rows.js";
 
 /** The end of a release wakes its own task at once; this is for room that others make. */
@@ -36,7 +37,8 @@ export async function acquireSandbox(
   if (current?.attached) throw attachedToTask(current);
   if (current) {
     const made = recipeOf({ name: current.environment, definition: current.definition });
-    if (!current.retire && JSON.stringify(made) === JSON.stringify(recipeOf(environment))) {
+    const ending = current.retire || isExpiring(current, tx.now, operation.request);
+    if (!ending && JSON.stringify(made) === JSON.stringify(recipeOf(environment))) {
       return take(tx, current, operation);
     }
     if (!current.retire || current.operationId) await retireSandbox(tx, current, { operationId: null });

@@ -1,23 +1,31 @@
+import { sql } from "kysely";
 import { EMPTY_TREE } from "../../exporters/format/tree.js";
 import type { SandboxAdapter, SandboxHandle } from "../../sandbox-adapters/adapter.js";
 import type { Context } from "../context.js";
+import type { SandboxRow } from "../ledger/tables.js";
+import { isExpiring } from "./expiry.js";
 import { lockSandbox, retireSandbox } from "./rows.js";
 
-/** An operation that uses or holds a sandbox keeps it; the release itself stores any drift. */
+/**
+ * Retires sandboxes that have long been idle, or that their provider will soon destroy.
+ * An operation that uses or holds a sandbox keeps it; the release itself stores any drift.
+ */
 export async function retireIdleSandboxes({ ledger, config, now }: Context): Promise<void> {
   const cutoff = now() - config.limits.idleSeconds * 1000;
+  const isDue = (sandbox: Pick<SandboxRow, "handle" | "createdAt" | "lastUsedAt">): boolean =>
+    sandbox.lastUsedAt <= cutoff || isExpiring(sandbox, now());
   const idle = await ledger.db
     .selectFrom("sandboxes")
-    .select("id")
+    .select(["id", "handle", "createdAt", "lastUsedAt"])
     .where("open", "=", 1)
     .where((row) => row.and({ attached: 0, retire: 0 }))
     .where("operationId", "is", null)
-    .where("lastUsedAt", "<=", Math.floor(cutoff))
+    .where((row) => row.or([row("lastUsedAt", "<=", Math.floor(cutoff)), sql<boolean>`handle like '%"expiresAt"%'`]))
     .execute();
-  for (const { id } of idle) {
+  for (const { id } of idle.filter(isDue)) {
     await ledger.write("sandbox.idle", async (tx) => {
       const sandbox = await lockSandbox(tx, id);
-      if (sandbox?.open && !sandbox.operationId && sandbox.lastUsedAt <= cutoff) await retireSandbox(tx, sandbox);
+      if (sandbox?.open && !sandbox.operationId && isDue(sandbox)) await retireSandbox(tx, sandbox);
     });
   }
 }

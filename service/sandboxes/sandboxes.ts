@@ -10,6 +10,7 @@ import type { Service } from "../service.js";
 import { isoTime, within } from "../time.js";
 import { attachSandbox, detachSandbox } from "./attach.js";
 import { drainEnvironment } from "./drain.js";
+import { expiryOf } from "./expiry.js";
 import { findSandbox, heldSandboxes, lockSandbox, retireSandbox } from "./rows.js";
 
 const INSPECTIONS_AT_ONCE = 16;
@@ -85,6 +86,7 @@ async function viewSandboxes(context: Context, rows: SandboxRow[]): Promise<Sand
     salvage: row.salvageId,
     createdAt: isoTime(row.createdAt),
     lastUsedAt: isoTime(row.lastUsedAt),
+    ...expiryOf(row),
   }));
 }
 

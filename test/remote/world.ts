@@ -18,7 +18,9 @@ export async function startWorld(environments: Record<string, object>, config = 
   const local = { adapter: "local", isolation: "none" };
   const bases = { daytona: daytona.environment, ssh: sshd?.environment, custom: {} };
   const entries = Object.entries(environments).map(([name, own]) => [name, { ...(bases[name] ?? local), ...own }]);
+  const clock = { skewMs: 0 };
   const { service, operator } = await startService({
+    seams: { now: () => Date.now() + clock.skewMs },
     config: { defaultEnvironment: entries[0][0], environments: Object.fromEntries(entries), ...config },
     env: { ...daytona.env, ...env },
   });
@@ -75,5 +77,5 @@ export async function startWorld(environments: Record<string, object>, config = 
     );
   }
 
-  return { service, operator, daytona, as, approve, onCall, pauseAfter, ...as(operator) };
+  return { service, operator, daytona, clock, as, approve, onCall, pauseAfter, ...as(operator) };
 }

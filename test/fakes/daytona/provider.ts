@@ -44,6 +44,8 @@ export class Provider {
   readonly sandboxes = new Map<string, FakeSandbox>();
   /** How many sandboxes may exist, stopped ones included, and how many may run. */
   quota = { total: Infinity, running: Infinity };
+  /** The organisation's limit, in minutes. It becomes the time-to-live of every new sandbox. */
+  maxSandboxLifespan?: number;
   /** Changes of state do not end before this does. */
   transitions: Promise<void> = Promise.resolve();
 
@@ -68,6 +70,10 @@ export class Provider {
     this.#assertRoomToRun();
     const id = randomUUID();
     const name = creation.name ?? id;
+    const ttlMinutes = creation.ttlMinutes || this.maxSandboxLifespan;
+    if (ttlMinutes) {
+      Object.assign(creation, { ttlMinutes, autoDestroyAt: new Date(Date.now() + ttlMinutes * 60_000).toISOString() });
+    }
     if (this.find(name)) throw new Refusal(409, `the name ${name} is in use`);
     const machine = new Machine(join(this.folder, id), image, creation.networkBlockAll ?? false);
     const minutes = { alive: 0, idle: 0, stopped: 0 };
