@@ -150,7 +150,18 @@ export const rebuildReport = z.object({
 
 export const doctorReport = z.object({
   ok: z.boolean(),
-  checks: z.array(z.object({ name: z.string(), ok: z.boolean(), detail: z.string(), fix: z.string().nullable() })),
+  checks: z.array(
+    z.object({
+      name: z.string(),
+      status: z.enum(["ok", "warning", "failed"]),
+      /** False only if it failed. */
+      ok: z.boolean(),
+      detail: z.string(),
+      fix: z.string().nullable(),
+      /** What works but may surprise, each with its fix. */
+      warnings: z.array(z.string()),
+    }),
+  ),
 });
 
 export type Workspace = z.output<typeof workspace>;
