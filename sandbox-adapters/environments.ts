@@ -8,6 +8,8 @@ const common = {
   setupTimeoutSeconds: z.int().positive().max(86_400).default(600),
   /** Variables for every action. */
   env: z.record(z.string(), z.string()).default({}),
+  /** Names of the service's variables that every action and `setup` get. Only the names are stored. */
+  inheritEnv: z.array(z.string().regex(/^[A-Za-z_]\w*$/, "must be the name of a variable")).optional(),
   /** The tenants that may use it. Default: all. */
   tenants: z.array(z.string()).optional(),
   maxSandboxes: z.int().positive().optional(),
