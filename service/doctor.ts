@@ -23,6 +23,10 @@ type Check = DoctorReport["checks"][number];
 /** Longer than a store keeps resending, so that the part's own message is the one shown. */
 const CHECK_DEADLINE_MS = 60_000;
 
+const NO_ISOLATION =
+  "There is no isolation: an action can read and change whatever its user can, and forge its own receipt. " +
+  'For code that you do not trust, use "isolation": "bubblewrap" or a hosted sandbox.';
+
 const ACCOUNT_FIX = "Correct the user and password in HANDOFF_DATABASE_URL";
 /** By error code. The numbers are PostgreSQL's. */
 const FIXES: Record<string, string> = {
@@ -37,17 +41,19 @@ const FIXES: Record<string, string> = {
   "25006": "Point HANDOFF_DATABASE_URL at the primary, not at a replica",
 };
 
-/** Never throws. `work` describes the part when it is well. */
-async function check(name: string, usualFix: string, work: () => Promise<string>): Promise<Check> {
+/** Never throws. `work` describes the part when it is well, and adds to `warnings` what may surprise. */
+async function check(name: string, usualFix: string, work: (warnings: string[]) => Promise<string>): Promise<Check> {
+  const warnings: string[] = [];
   const late = sleep(CHECK_DEADLINE_MS, undefined, { ref: false }).then(() => {
     throw new Error(`no answer in ${CHECK_DEADLINE_MS / 1000} s`);
   });
   try {
-    return { name, ok: true, detail: await Promise.race([work(), late]), fix: null };
+    const detail = await Promise.race([work(warnings), late]);
+    return { name, status: warnings.length > 0 ? "warning" : "ok", ok: true, detail, fix: null, warnings };
   } catch (error) {
     const own = error instanceof HandoffError ? error.details.fix : undefined;
     const fix = typeof own === "string" ? own : (FIXES[codeOf(error) ?? ""] ?? usualFix);
-    return { name, ok: false, detail: messageOf(error).replace(`. ${fix}.`, ""), fix };
+    return { name, status: "failed", ok: false, detail: messageOf(error).replace(`. ${fix}.`, ""), fix, warnings };
   }
 }
 
@@ -91,10 +97,25 @@ async function checkParts(settings: Settings, parts: Parts): Promise<Check[]> {
 function checkEnvironments({ environments }: Config, { home }: Settings, env: Variables): Promise<Check[]> {
   return Promise.all(
     Object.entries(environments).map(([name, environment]) =>
-      check(`environment ${name}`, `Do as that says, or change environments.${name} in HANDOFF_CONFIG`, async () => {
-        const adapter = await openAdapter(environment, { home, env });
-        return adapter.check().finally(() => adapter.close());
-      }),
+      check(
+        `environment ${name}`,
+        `Do as that says, or change environments.${name} in HANDOFF_CONFIG`,
+        async (warnings) => {
+          const adapter = await openAdapter(environment, { home, env });
+          try {
+            const detail = await adapter.check();
+            if (adapter.isolation === "none") warnings.push(NO_ISOLATION);
+            // An environment that passed its check works, even if more cannot be learned about it.
+            const own = await adapter
+              .warnings?.()
+              .catch((error) => [`It could not be checked fully: ${messageOf(error)}`]);
+            warnings.push(...(own ?? []));
+            return detail;
+          } finally {
+            await adapter.close();
+          }
+        },
+      ),
     ),
   );
 }

@@ -146,8 +146,10 @@ function addMaintenance(commands: Commands): void {
 
 function doctorLines({ checks }: DoctorReport): string[] {
   return columns(
-    checks.flatMap(({ ok, name, detail, fix }) => [
-      [ok ? "ok" : "FAILED", name, detail],
+    // An older service sends no warnings.
+    checks.flatMap(({ ok, name, detail, fix, warnings = [] }) => [
+      [ok ? (warnings.length > 0 ? "warning" : "ok") : "FAILED", name, detail],
+      ...warnings.map((warning) => ["", "", warning]),
       ...(fix ? [["", "", `Fix: ${fix}`]] : []),
     ]),
   );
