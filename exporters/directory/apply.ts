@@ -16,9 +16,11 @@ import {
 import { promisify } from "node:util";
 import { assertDigest, type Digest, labelled, sha256 } from "../format/digest.js";
 import { HandoffError, hasCode } from "../format/errors.js";
+import { CHUNK_BYTES } from "../format/limits.js";
 import { diskPath, joinPath, nameToBytes } from "../format/names.js";
-import { type DiskPath, isAbsent, lstatIfPresent, openToRead, PLAIN_OPEN, TO_EDIT } from "./disk.js";
+import { type DiskPath, isAbsent, lstatIfPresent, openToRead, PLAIN_OPEN, readInto, TO_EDIT } from "./disk.js";
 import { hashWholeFile, peekChunk } from "./hash-file.js";
+import { dataRuns, type Run } from "./holes.js";
 import { Pacer } from "./pacer.js";
 import { PackReader } from "./pack-reader.js";
 import { baseName, Parents, parentOf } from "./parents.js";
@@ -36,6 +38,9 @@ export interface OpenBatch extends Batch {
 
 const NO_BYTES = Buffer.alloc(0);
 const STAGED_MODE = 0o600;
+
+/** For reading what a staged file has where a chunk has zeros. */
+let gap: Buffer | undefined;
 
 /**
  * Carries out a batch under `root`, which is made if need be. A file gets its name only when all of its bytes are
@@ -145,7 +150,12 @@ class Writer {
     const flags = constants.O_WRONLY | constants.O_CREAT | constants.O_EXCL;
     const fd = await this.#create(staged, (disk) => openSync(disk, flags, STAGED_MODE));
     try {
-      writeAll(fd, bytes, 0);
+      let end = 0;
+      for (const run of dataRuns(bytes, 0)) {
+        writeAll(fd, run.bytes, run.offset);
+        end = run.offset + run.bytes.length;
+      }
+      if (end < bytes.length) ftruncateSync(fd, bytes.length);
       await this.#publish(fd, staged, step);
     } catch (error) {
       await this.#remove(staged);
@@ -161,9 +171,11 @@ class Writer {
     if (bytes.length !== size) throw mismatch({ path, digest });
     const fd = await this.#openStaged(path);
     try {
-      // On the thread pool, so that this thread can receive the next pack meanwhile.
-      const { bytesWritten } = await promisify(write)(fd, bytes, 0, size, offset);
-      writeAll(fd, bytes.subarray(bytesWritten), offset + bytesWritten);
+      for (const run of runsToStage(fd, bytes, offset)) {
+        // On the thread pool, so that this thread can receive the next pack meanwhile.
+        const { bytesWritten } = await promisify(write)(fd, run.bytes, 0, run.bytes.length, run.offset);
+        writeAll(fd, run.bytes.subarray(bytesWritten), run.offset + bytesWritten);
+      }
     } finally {
       closeSync(fd);
     }
@@ -179,7 +191,7 @@ class Writer {
         const message = `${JSON.stringify(path)} changed while it was being updated; try again when it is at rest`;
         throw new HandoffError("tree_changing", message, { details: { path } });
       }
-      writeAll(fd, bytes, offset);
+      for (const run of runsToStage(fd, bytes, offset)) writeAll(fd, run.bytes, run.offset);
     } finally {
       if (old !== undefined) closeSync(old);
       closeSync(fd);
@@ -201,11 +213,11 @@ class Writer {
     // With nothing staged this is a replay, and the file must already be right.
     const subject = stats ?? lstatIfPresent(this.#disk(step.path));
     if (!subject?.isFile()) throw mismatch(step);
-    // What an earlier attempt staged may have been longer.
-    const trim = stats !== undefined && stats.size > step.size;
-    const fd = trim ? await this.#openStaged(step.path) : openToRead(this.#disk(stats ? staged : step.path), false);
+    // The file may end in a hole, and what an earlier attempt staged may have been longer.
+    const resize = stats !== undefined && stats.size !== step.size;
+    const fd = resize ? await this.#openStaged(step.path) : openToRead(this.#disk(stats ? staged : step.path), false);
     try {
-      if (trim) ftruncateSync(fd, step.size);
+      if (resize) ftruncateSync(fd, step.size);
       if (fstatSync(fd).size !== step.size || (await hashWholeFile(fd, step.size, this.#pacer)) !== step.digest) {
         await this.#remove(staged);
         throw mismatch(step);
@@ -264,6 +276,20 @@ class Writer {
       await this.#remove(path);
       renameSync(this.#disk(staged), this.#disk(path));
     }
+  }
+}
+
+/** A chunk's data, and its zeros too where an earlier attempt staged something else. */
+function* runsToStage(fd: number, bytes: Buffer, offset: number): Generator<Run> {
+  let position = offset;
+  for (const run of [...dataRuns(bytes, offset), { offset: offset + bytes.length, bytes: NO_BYTES }]) {
+    if (position < run.offset) {
+      gap ??= Buffer.allocUnsafeSlow(CHUNK_BYTES);
+      const stale = [...dataRuns(readInto(gap.subarray(0, run.offset - position), fd, position), position)];
+      for (const { offset, bytes } of stale) yield { offset, bytes: Buffer.alloc(bytes.length) };
+    }
+    if (run.bytes.length > 0) yield run;
+    position = run.offset + run.bytes.length;
   }
 }
 

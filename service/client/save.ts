@@ -1,13 +1,14 @@
 import { randomUUID } from "node:crypto";
-import { open, rename, rm, writeFile } from "node:fs/promises";
+import { open, rename, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
+import { writeKeepingHoles } from "../../exporters/directory/holes.js";
 
 /** Gives `destination` its name only after all of `content` has arrived and reached the disk. */
 export async function saveWhole(destination: string, content: string | AsyncIterable<Uint8Array>): Promise<void> {
   const staged = join(dirname(destination), `.handoff-${randomUUID()}`);
   const file = await open(staged, "wx");
   try {
-    await writeFile(file, content);
+    await writeKeepingHoles(file, typeof content === "string" ? [Buffer.from(content)] : content);
     await file.sync();
     await rename(staged, destination);
   } finally {
