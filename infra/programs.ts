@@ -13,13 +13,16 @@ export interface ServerPrograms {
 const PACKAGES = { postgres: "postgresql", valkey: "valkey-server", minio: "minio-server" };
 const NOBODY = 65_534;
 const DEBIAN_POSTGRES = "/usr/lib/postgresql";
-const isRoot = process.getuid?.() === 0;
+export const isRoot = process.getuid?.() === 0;
 
 /** PostgreSQL refuses to run as root. */
 export const postgresUser: { uid: number; gid: number } | undefined = isRoot ? { uid: NOBODY, gid: NOBODY } : undefined;
 
 /** Root's cache is outside its home, which PostgreSQL's user may not be able to enter. */
-const cache = join(isRoot ? "/var/cache" : process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "handoff-servers");
+export const cache = join(
+  isRoot ? "/var/cache" : process.env.XDG_CACHE_HOME || join(homedir(), ".cache"),
+  "handoff-servers",
+);
 
 function executables(name: string, moreFolders: string[]): string[] {
   const folders = [...(process.env.PATH ?? "").split(delimiter), ...moreFolders].filter(Boolean);
@@ -53,7 +56,15 @@ function findInstalled(): Partial<ServerPrograms> {
   };
 }
 
-async function install(micromamba: string, name: string): Promise<void> {
+/** Where the programs of a conda-forge package are, once it is installed. */
+export function condaFolders(name: string): string[] {
+  return ["bin", "sbin"].map((folder) => join(cache, name, folder));
+}
+
+/** Does nothing on a machine without micromamba. */
+export async function installFromConda(name: string): Promise<void> {
+  const micromamba = findProgram("micromamba");
+  if (!micromamba) return;
   console.error(`Installing ${name} from conda-forge into ${cache}`);
   const options = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge"];
   await promisify(execFile)(micromamba, ["create", ...options, "--prefix", join(cache, name), name]);
@@ -61,9 +72,8 @@ async function install(micromamba: string, name: string): Promise<void> {
 
 /** A program from PATH, or else from the conda-forge package of the same name. */
 export async function condaProgram(name: string): Promise<string> {
-  const find = () => executables(name, [join(cache, name, "bin")])[0];
-  const micromamba = findProgram("micromamba");
-  if (!find() && micromamba) await install(micromamba, name);
+  const find = () => executables(name, condaFolders(name))[0];
+  if (!find()) await installFromConda(name);
   const program = find();
   if (!program) throw new Error(`${name} not found. Put it on PATH, or install micromamba.`);
   return program;
@@ -74,9 +84,8 @@ export async function serverPrograms(): Promise<ServerPrograms> {
   const lacking = (found: Partial<ServerPrograms>) =>
     (Object.keys(PACKAGES) as (keyof ServerPrograms)[]).filter((name) => !found[name]).map((name) => PACKAGES[name]);
   let found = findInstalled();
-  const micromamba = findProgram("micromamba");
-  if (micromamba && lacking(found).length > 0) {
-    for (const name of lacking(found)) await install(micromamba, name);
+  if (lacking(found).length > 0) {
+    for (const name of lacking(found)) await installFromConda(name);
     found = findInstalled();
   }
   const { postgres, valkey, minio } = found;

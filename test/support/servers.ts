@@ -14,17 +14,26 @@ type Env = Record<string, string>;
 const servers = inject("servers");
 
 /** Lists the suite at the end of the run. CI must run everything, so there it fails instead. */
-function didNotRun(suite: string, reason: string): false {
+export function didNotRun(suite: string, reason: string): false {
   const line = `${relative(".", expect.getState().testPath ?? "")}: ${suite}: ${reason}`;
-  if (process.env.CI) throw new Error(`CI must run every suite, but cannot run ${line}`);
   appendFileSync(inject("notRunFile"), `${line}\n`);
+  if (process.env.CI) throw new Error(`CI must run every suite, but cannot run ${line}`);
   return false;
 }
 
 /** For `describe.runIf(hasPrograms("sshd", "ssh"))`. */
 export function hasPrograms(...names: string[]): boolean {
-  const missing = names.filter((name) => !findProgram(name)).join(", ");
-  return !missing || didNotRun(`tests that need ${missing}`, "not found on PATH.");
+  const lacks = inject("lacks");
+  const unknown = names.find((name) => !(name in lacks));
+  if (unknown) throw new Error(`Add ${unknown} to infra/test-programs.ts, so that \`npm test\` can install it.`);
+  const missing = names.filter((name) => lacks[name]);
+  const reasons = missing.map((name) => lacks[name]).join("; ");
+  return missing.length === 0 || didNotRun(`tests that need ${missing.join(", ")}`, `${reasons}.`);
+}
+
+/** For `describe.each(isolations())`: those that this machine can give a local sandbox. */
+export function isolations(): string[] {
+  return hasPrograms("bwrap") ? ["none", "bubblewrap"] : ["none"];
 }
 
 /** For `describe.runIf(hasServers())`. */

@@ -5,6 +5,10 @@ import { createServer } from "node:net";
 import { tmpdir, userInfo } from "node:os";
 import { dirname, join } from "node:path";
 import { removeTree } from "../../exporters/directory/remove.js";
+import { cache, findProgram } from "../../infra/programs.js";
+
+const fetched = (process.env.PATH ?? "").split(":").filter((folder) => folder.startsWith(cache));
+const SESSION_PATH = [dirname(process.execPath), "/usr/bin", "/bin", ...fetched].join(":");
 
 async function freePort() {
   const server = createServer().listen(0, "127.0.0.1");
@@ -18,7 +22,7 @@ async function freePort() {
  * Starts a real sshd on loopback, with its own keys, that lets this user in. `environment` is an entry for the
  * config's `environments`. `path` is the PATH of its sessions, and `login` is shell that runs before each command.
  */
-export async function startSshd({ path = `${dirname(process.execPath)}:/usr/bin:/bin`, login = ":" } = {}) {
+export async function startSshd({ path = SESSION_PATH, login = ":" } = {}) {
   const folder = realpathSync(mkdtempSync(join(tmpdir(), "handoff-sshd-")));
   const file = (name, lines) => {
     writeFileSync(join(folder, name), `${lines.join("\n")}\n`);
@@ -45,7 +49,7 @@ export async function startSshd({ path = `${dirname(process.execPath)}:/usr/bin:
 
   // As root, sshd needs the folder that its service unit would have made.
   if (process.getuid() === 0) mkdirSync("/run/sshd", { recursive: true, mode: 0o755 });
-  const server = spawn("/usr/sbin/sshd", ["-D", "-e", "-f", serverConfig], { stdio: ["ignore", "ignore", "pipe"] });
+  const server = spawn(findProgram("sshd"), ["-D", "-e", "-f", serverConfig], { stdio: ["ignore", "ignore", "pipe"] });
   const exited = once(server, "exit");
   let log = "";
   await new Promise((resolve, reject) => {
