@@ -35,6 +35,17 @@ function machine(): string {
 }
 export const THIS_MACHINE: string = machine();
 
+/**
+ * Tokens of leases that no work is using, but that the ledger may still show because it failed during the claim or
+ * the return. Upkeep frees them once it answers; otherwise their work would wait for the whole lease.
+ */
+export function unreturnedLeases({ ledger }: Pick<Context, "ledger">): Set<string> {
+  const tokens = unreturned.get(ledger) ?? new Set();
+  unreturned.set(ledger, tokens);
+  return tokens;
+}
+const unreturned = new WeakMap<object, Set<string>>();
+
 export function leaseLost(): HandoffError {
   return new HandoffError("lease_lost", "another worker or an operator has taken this work over");
 }
@@ -65,7 +76,11 @@ export async function withLease<Table extends LeasedTable>(
 ): Promise<void> {
   const { ledger, settings } = context;
   const token = randomBytes(12).toString("hex");
-  const row = await ledger.write("lease.claim", ({ db, now }) =>
+  const returnLater = (error: unknown): never => {
+    unreturnedLeases(context).add(token);
+    throw error;
+  };
+  const claiming = ledger.write("lease.claim", ({ db, now }) =>
     db
       .updateTable<LeasedTable>(table)
       .set({ leaseToken: token, leaseHolder: THIS_MACHINE + process.pid, dueAt: now + settings.leaseMs })
@@ -74,6 +89,7 @@ export async function withLease<Table extends LeasedTable>(
       .returningAll()
       .executeTakeFirst(),
   );
+  const row = await claiming.catch(returnLater);
   if (!row) return;
 
   const changeIfLeased = (name: string, changes: (now: number) => Partial<Leasable>): Promise<boolean> =>
@@ -96,7 +112,7 @@ export async function withLease<Table extends LeasedTable>(
     await work(row as unknown as Tables[Table], { token, signal: ended.signal });
   } catch (error) {
     if (hasCode(error, "lease_lost")) return;
-    await changeIfLeased("lease.return", (now) => parked(stop.aborted ? now : now + AFTER_ERROR_MS));
+    await changeIfLeased("lease.return", (now) => parked(stop.aborted ? now : now + AFTER_ERROR_MS)).catch(returnLater);
     if (!ended.signal.aborted) throw error;
   } finally {
     clearInterval(renewal);

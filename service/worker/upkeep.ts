@@ -4,7 +4,7 @@ import { hasCode } from "../../exporters/format/errors.js";
 import type { Context } from "../context.js";
 import type { Wakeup } from "../queue/queue.js";
 import { reclaimOrphans, retireIdleSandboxes } from "../sandboxes/cleanup.js";
-import { type LeasedTable, parked, THIS_MACHINE } from "./lease.js";
+import { type LeasedTable, parked, THIS_MACHINE, unreturnedLeases } from "./lease.js";
 
 const KINDS: [LeasedTable, Wakeup["kind"]][] = [
   ["operations", "operation"],
@@ -15,7 +15,7 @@ const DUE_AT_ONCE = 500;
 const DUE_EVERY_MS = 200;
 /** How long a wake-up that the queue may have lost waits to be sent again. */
 const ANNOUNCE_AGAIN_MS = 3000;
-const DEAD_WORKERS_EVERY_MS = 1000;
+const UNUSED_LEASES_EVERY_MS = 1000;
 const RECORDS_EVERY_MS = 2000;
 const IDLE_EVERY_MS = 2000;
 const ORPHANS_EVERY_MS = 5 * 60_000;
@@ -29,8 +29,10 @@ export async function findDue(context: Context): Promise<(Wakeup & { dueAt: numb
   return (await Promise.all(found)).flat();
 }
 
-/** Spares the wait for a lease whose holder is known to be dead. A mistake would cost only time. */
-async function freeLeasesOfDeadWorkers({ ledger }: Context): Promise<void> {
+/** Spares the wait for a lease whose holder is dead, or could not hand it back. A mistake would cost only time. */
+async function freeUnusedLeases({ ledger }: Context): Promise<void> {
+  const unreturned = unreturnedLeases({ ledger });
+  const tokens = new Set(unreturned);
   for (const [table] of KINDS) {
     const leased = await ledger.db
       .selectFrom(table)
@@ -39,12 +41,14 @@ async function freeLeasesOfDeadWorkers({ ledger }: Context): Promise<void> {
       .where("leaseHolder", "is not", null)
       .execute();
     for (const { id, leaseToken, leaseHolder } of leased) {
-      if (!leaseHolder?.startsWith(THIS_MACHINE) || isAlive(Number(leaseHolder.slice(THIS_MACHINE.length)))) continue;
+      const isDead = leaseHolder?.startsWith(THIS_MACHINE) && !isAlive(Number(leaseHolder.slice(THIS_MACHINE.length)));
+      if (!isDead && !tokens.has(leaseToken ?? "")) continue;
       await ledger.write("lease.free", ({ db, now }) =>
         db.updateTable(table).set(parked(now)).where("id", "=", id).where("leaseToken", "=", leaseToken).execute(),
       );
     }
   }
+  for (const token of tokens) unreturned.delete(token);
 }
 
 function isAlive(pid: number): boolean {
@@ -83,7 +87,7 @@ export function startUpkeep(context: Context, daemon: boolean, abandon: AbortSig
     }
   };
   const loops = [
-    repeat("dead workers", DEAD_WORKERS_EVERY_MS, 0, () => freeLeasesOfDeadWorkers(context)),
+    repeat("unused leases", UNUSED_LEASES_EVERY_MS, 0, () => freeUnusedLeases(context)),
     repeat("due work", DUE_EVERY_MS, 0, announceDue),
     repeat("records", RECORDS_EVERY_MS, RECORDS_EVERY_MS, () => context.journal.flushAll()),
     // Not at once: a command's own operation should find its sandbox before this retires it.
