@@ -53,6 +53,7 @@ const report = z.object({
       state: z.literal("sealed"),
       seal: ending.extend({
         tree,
+        isolation: z.enum(["bubblewrap", "none"]).optional(),
         outputs: z
           .array(z.object({ path, digest: digest.nullable(), size: count, fresh: z.boolean(), readable: z.boolean() }))
           .max(MAX_OUTPUTS),

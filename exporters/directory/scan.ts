@@ -1,6 +1,7 @@
 import { statSync } from "node:fs";
 import type { Digest } from "../format/digest.js";
 import { HandoffError } from "../format/errors.js";
+import { MAX_TREE_BYTES } from "../format/limits.js";
 import { joinPath } from "../format/names.js";
 import { EMPTY_TREE, type Entry, encodeNode, type TreeRef } from "../format/tree.js";
 import { TreeReader } from "../format/tree-reader.js";
@@ -31,6 +32,8 @@ export interface ScanProgress {
 
 export interface ScanOptions extends ScopeOptions {
   cache?: StatCache;
+  /** Lists an entry that is over a limit as skipped, instead of throwing. */
+  partial?: boolean;
   /** Called once everything is listed, then for each file read and each chunk of a large one, and at the end. */
   onProgress?: (progress: ScanProgress) => void;
 }
@@ -40,24 +43,38 @@ export async function scanDirectory(root: string, options: ScanOptions = {}): Pr
   const { cache = new StatCache(), untouched = false, onProgress } = options;
   const scope = new Scope(root, options);
   cache.beginScan();
-  for (let surveys = 1; ; surveys++) {
+  let ceiling = options.partial ? MAX_TREE_BYTES : undefined;
+  for (let surveys = 1; ; ) {
     const found = { entries: 0, files: 0, bytes: 0 };
     const done = { files: 0, bytes: 0 };
     const nodes = new Map<Digest, Buffer>();
-    const scanning: Scanning = { root, untouched, scope, cache, pacer: new Pacer(), nodes, skipped: [], found, done };
+    const scanning: Scanning = {
+      root,
+      untouched,
+      scope,
+      cache,
+      pacer: new Pacer(),
+      nodes,
+      skipped: [],
+      ceiling,
+      found,
+      done,
+    };
     const report = (partBytes = 0): void => {
       const bytes = Math.min(done.bytes + partBytes, found.bytes);
       onProgress?.({ files: done.files, bytes, totalFiles: found.files, totalBytes: found.bytes });
     };
-    const surveyed = await survey(scanning, "", rootMode(root), scope.top);
-    if (!surveyed) throw notAFolder(root);
-    report();
     try {
+      const surveyed = await survey(scanning, "", rootMode(root), scope.top);
+      if (!surveyed) throw notAFolder(root);
+      report();
       const tree = await record(scanning, surveyed, report);
       report();
       return { tree, nodes, skipped: scanning.skipped };
     } catch (error) {
-      if (!(error instanceof Reshaped) || surveys === MAX_SURVEYS) throw error;
+      // Files that fit one by one may not fit together. The largest are left out first.
+      if (ceiling !== undefined && found.bytes > MAX_TREE_BYTES) ceiling = Math.floor(ceiling / 2);
+      else if (!(error instanceof Reshaped) || surveys++ === MAX_SURVEYS) throw error;
     }
   }
 }

@@ -1,9 +1,10 @@
 import type { Stats } from "node:fs";
 import type { Digest } from "../format/digest.js";
-import { diskPath } from "../format/names.js";
+import { diskPath, joinPath } from "../format/names.js";
 import { assertWithinLimits, EMPTY_TREE, type TreeRef } from "../format/tree.js";
 import { childPath } from "../format/tree-reader.js";
 import { borrow, giveBack, isAbsent, isDenied, listNames, lstatIfPresent, TO_LIST, unreadable } from "./disk.js";
+import { lengthLimit, type OverLimit } from "./over-limit.js";
 import type { Pacer } from "./pacer.js";
 import type { Scope, View } from "./scope.js";
 import { sameStamps, stampOf } from "./stamps.js";
@@ -11,7 +12,7 @@ import type { StatCache } from "./stat-cache.js";
 
 export interface Skipped {
   path: string;
-  type: "socket" | "pipe" | "device";
+  type: "socket" | "pipe" | "device" | OverLimit;
 }
 
 /** A folder in which something must be read. */
@@ -34,6 +35,8 @@ export interface Scanning {
   pacer: Pacer;
   nodes: Map<Digest, Buffer>;
   skipped: Skipped[];
+  /** Present in a partial scan, which leaves out larger files and paths that are too long. */
+  ceiling?: number;
   /** Everything that the survey found. */
   found: { entries: number; files: number; bytes: number };
   /** The files whose digests are known so far. */
@@ -73,6 +76,7 @@ export function survey(scanning: Scanning, path: string, mode: number, view: Vie
     const own = { files: 0, bytes: 0 };
     for (const name of listed) {
       if (pacer.due) await pacer.rest();
+      if (scanning.ceiling !== undefined && skipsForLength(scanning, here, path, name)) continue;
       const child = childPath(path, name);
       const stats = lstatIfPresent(diskPath(root, child));
       if (!stats) continue;
@@ -85,6 +89,10 @@ export function survey(scanning: Scanning, path: string, mode: number, view: Vie
         if (!subfolder || (inner.kind === "passage" && found.entries === before)) continue;
         folder.subfolders.set(name, subfolder);
       } else if (stats.isFile()) {
+        if (stats.size > (scanning.ceiling ?? Infinity)) {
+          scanning.skipped.push({ path: child, type: "file_too_large" });
+          continue;
+        }
         own.files++;
         own.bytes += stats.size;
         found.files++;
@@ -103,6 +111,14 @@ export function survey(scanning: Scanning, path: string, mode: number, view: Vie
     scanning.done.bytes += own.bytes;
     return settled;
   });
+}
+
+function skipsForLength({ scope, skipped }: Scanning, view: View, folder: string, name: string): boolean {
+  const path = joinPath(folder, name);
+  const type = lengthLimit(path, name);
+  // The system may refuse so long a path, so whether it is a folder is not asked.
+  if (type && (scope.admit(view, path, false) || scope.admit(view, path, true))) skipped.push({ path, type });
+  return type !== undefined;
 }
 
 function settle({ cache, nodes }: Scanning, { path, names, stamps, subfolders }: Unsettled): TreeRef | undefined {

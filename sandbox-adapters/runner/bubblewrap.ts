@@ -1,9 +1,10 @@
 import { spawnSync } from "node:child_process";
-import { mkdirSync } from "node:fs";
+import { existsSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf } from "../../exporters/format/errors.js";
 import type { BubblewrapConfig, RunnerConfig } from "./config.js";
-import { hostView, isInside } from "./mounts.js";
+import { clearMountPoints } from "./mount-points.js";
+import { hostView } from "./mounts.js";
 import { findProgram, toolFolders } from "./programs.js";
 import type { Exit } from "./protocol.js";
 import { volatileRoot } from "./volatile.js";
@@ -35,17 +36,25 @@ export function bubblewrapProblem(network: boolean, PATH?: string): string | und
   return probe.error ? messageOf(probe.error) : probe.stderr.trim() || "bwrap failed";
 }
 
+function tmpFolder({ state }: RunnerConfig): string {
+  return join(state, "tmp");
+}
+
+/** Only a confined action gets a `/tmp` of its own, and no such action can remove that folder. */
+export function hasRunConfined(config: RunnerConfig): boolean {
+  return existsSync(tmpFolder(config));
+}
+
 /** The options that build an action's view of the files. */
 export function viewOptions(config: RunnerConfig, { network, mounts, hidden }: BubblewrapConfig): string[] {
   const reserved = [INNER_WORKSPACE, "/handoff", "/proc", "/dev"];
   const { shown, masked } = hostView(mounts, [...hidden, config.state, volatileRoot(config)], reserved);
-  const [home, tmp] = [join(config.state, "home"), join(config.state, "tmp")];
+  const [home, tmp] = [join(config.state, "home"), tmpFolder(config)];
   for (const folder of [home, tmp]) mkdirSync(folder, { recursive: true });
-  // A mount point must never lie in a folder that an earlier action could have filled with links.
-  const mountsInTmp = shown.some(({ path }) => isInside(path, "/tmp"));
+  clearMountPoints(tmp, "/tmp", shown);
   return [
     ...confinement(network),
-    ...(mountsInTmp ? ["--tmpfs", "/tmp"] : ["--bind", tmp, "/tmp"]),
+    ...["--bind", tmp, "/tmp"],
     ...shown.flatMap(({ source, path }) => ["--ro-bind-try", source, path]),
     ...masked.flatMap(({ path, isFolder }) => (isFolder ? ["--tmpfs", path] : ["--ro-bind", "/dev/null", path])),
     ...["--proc", "/proc", "--dev", "/dev", "--dir", "/var/tmp"],

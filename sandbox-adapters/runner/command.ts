@@ -7,6 +7,7 @@ import { parsePath } from "../../exporters/format/names.js";
 import {
   bubblewrapProgram,
   exitUnderBubblewrap,
+  hasRunConfined,
   INNER_HOME,
   INNER_WORKSPACE,
   OPTIONS_DESCRIPTOR,
@@ -91,6 +92,13 @@ export function planCommand(action: ExecAction, { config, mark, secrets }: Comma
         ...["--chdir", join(INNER_WORKSPACE, relative), "--json-status-fd", `${STATUS_DESCRIPTOR}`],
       ],
     };
+  }
+  if (action.confined || hasRunConfined(config)) {
+    throw new HandoffError(
+      "isolation_failed",
+      "this sandbox has been under bubblewrap, which does not work now, so nothing was run. Repair it as " +
+        "`handoff doctor` says and restart the service, or replace the sandbox to go on without isolation",
+    );
   }
   const cwd = join(config.workspace, relative);
   if (!isFolder(cwd)) throw new HandoffError("cwd_missing", `the workspace has no folder ${JSON.stringify(relative)}`);

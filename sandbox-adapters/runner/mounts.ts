@@ -28,11 +28,16 @@ function real(path: string): string | undefined {
   }
 }
 
+/** The user's home and the host's `/tmp` are never shown whole for the sake of a tool. */
+function holdsOwnFolder(folder: string, home: string): boolean {
+  return isInside(home, folder) || isInside("/tmp", folder);
+}
+
 /** What the tools in one folder need: their whole installation if that is all its parent holds, else just it. */
 function installationOf(folder: string, home: string): string[] {
   const prefix = dirname(folder);
   const realPrefix = real(prefix) ?? prefix;
-  if (!["bin", "sbin", "shims"].includes(basename(folder)) || isInside(home, realPrefix)) return [folder];
+  if (!["bin", "sbin", "shims"].includes(basename(folder)) || holdsOwnFolder(realPrefix, home)) return [folder];
   if (realPrefix === join(home, ".local")) {
     return ["bin", "lib", "pipx", "share/pipx", "share/uv/python", "share/uv/tools"].map((name) => join(prefix, name));
   }
@@ -46,7 +51,7 @@ function toolInstallations(home: string): string[] {
   const linked = LINKED_TOOLS.flatMap((name) => real(findProgram(name, folders) ?? "") ?? []).map(dirname);
   return [...folders, ...linked]
     .flatMap((folder) => installationOf(folder, home))
-    .filter((path) => !isInside(home, real(path) ?? path));
+    .filter((path) => !holdsOwnFolder(real(path) ?? path, home));
 }
 
 export interface HostView {

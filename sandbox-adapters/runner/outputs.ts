@@ -23,7 +23,7 @@ export async function cleanOutput(workspace: string, declared: string): Promise<
   }
 }
 
-/** Compares an output with the snapshot taken before the action. Without a snapshot nothing is fresh. */
+/** Compares an output with the tree from before an action or a checkpoint. Without that tree nothing is fresh. */
 export async function judgeOutput(
   reader: TreeReader,
   before: TreeRef | undefined,

@@ -27,6 +27,8 @@ export interface Scope {
   exclude: string[];
   /** Paths that are scanned whole, with the folders leading to them, whatever `exclude` says. */
   include: string[];
+  /** For `scan` alone: lists an entry that is over a limit as skipped, instead of refusing with `limit_exceeded`. */
+  partial?: boolean;
 }
 
 export type Action =
@@ -39,6 +41,8 @@ export type Action =
       maxOutputBytes: number;
       /** Cleaned and snapshotted from the disk just before the command starts, and added to the seal's scope. */
       outputs: { path: string; clean: boolean }[];
+      /** The sandbox was made under bubblewrap, so a runner without it must refuse. */
+      confined?: boolean;
     }
   /** The content is the request's body. */
   | { kind: "write"; path: string; overwrite: boolean }
@@ -56,11 +60,13 @@ export type Exit =
   /** Claimed, but its supervisor died before recording an exit. */
   | { kind: "lost" };
 
+export type Isolation = "bubblewrap" | "none";
+
 export type PerStream<T> = { stdout: T; stderr: T };
 
 export interface Skipped {
   path: string;
-  /** `socket`, `pipe` or `device`. */
+  /** `socket`, `pipe` or `device`; or the limit that it is over, such as `path_too_long`. */
   type: string;
 }
 
@@ -78,9 +84,11 @@ export interface Ending {
 
 export interface Seal extends Ending {
   tree: TreeRef;
+  /** What the runner put around a command. Absent for a file operation, and from the first release's runner. */
+  isolation?: Isolation;
   /** In the order declared. `fresh`: created or changed in bytes; a folder, if a file in it was. */
   outputs: { path: string; digest: Digest | null; size: number; fresh: boolean; readable: boolean }[];
-  /** At most `MAX_LISTED`. */
+  /** At most `MAX_LISTED`. Entries that are over a limit come first, and mean that `tree` is not all of the work. */
   skipped: Skipped[];
 }
 

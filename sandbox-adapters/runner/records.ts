@@ -8,7 +8,7 @@ import type { RunnerConfig } from "./config.js";
 import { Lock, namesIn } from "./lock.js";
 import type { Family } from "./process-family.js";
 import { isAlive, pidOf } from "./processes.js";
-import type { Ending, Fence, Scope, Seal } from "./protocol.js";
+import type { Ending, Fence, Isolation, Scope, Seal } from "./protocol.js";
 import { ensureVolatile, volatileFolder } from "./volatile.js";
 
 /** Lets one action start, once. */
@@ -32,6 +32,8 @@ export interface Claim {
   named: string[];
   outputs: string[];
   hasSecrets: boolean;
+  /** The supervisor's. The process that seals may have been started with another. */
+  isolation?: Isolation;
 }
 
 /** What is recorded of the whole sandbox. */

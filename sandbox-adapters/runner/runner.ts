@@ -7,11 +7,11 @@ import type { RunnerConfig } from "./config.js";
 import type { BeforeEffect } from "./file-actions.js";
 import { removeIfEmpty } from "./lock.js";
 import { bootIdentity } from "./processes.js";
-import { type Calls, type Fence, MAX_LISTED, type Status, type Watching } from "./protocol.js";
+import type { Calls, Fence, Status, Watching } from "./protocol.js";
 import { keyOf, Records, type Ticket } from "./records.js";
 import { Sealer } from "./sealer.js";
 import { Supervisor } from "./supervisor.js";
-import { Trees } from "./trees.js";
+import { listSkipped, Trees } from "./trees.js";
 import { watch } from "./watch.js";
 import { assertWorkspace, reopenWorkspace } from "./workspace.js";
 
@@ -175,7 +175,7 @@ export class Runner {
     assertWorkspace(this.#config);
     const scan = await this.#trees.scan(scope);
     this.#trees.keep("scan", scan);
-    return reply<"scan">({ tree: scan.tree, skipped: scan.skipped.slice(0, MAX_LISTED) });
+    return reply<"scan">({ tree: scan.tree, skipped: listSkipped(scan) });
   }
 
   async #objects({ wants, search }: Request<"objects">): Promise<Frame> {

@@ -6,9 +6,9 @@ import { judgeOutput } from "./outputs.js";
 import { previewOf } from "./preview.js";
 import { endFamily } from "./process-family.js";
 import { isAlive, ownIdentity } from "./processes.js";
-import { type Ending, MAX_LISTED, type Seal, type Status } from "./protocol.js";
+import type { Ending, Seal, Status } from "./protocol.js";
 import { type Claim, familyOf, type Records } from "./records.js";
-import { decodeNodes, type Trees } from "./trees.js";
+import { decodeNodes, listSkipped, type Trees } from "./trees.js";
 import { assertWorkspace } from "./workspace.js";
 
 /** The marks of the claims that this process supervises. A process outlives its claims, so its pid is not enough. */
@@ -62,14 +62,14 @@ export class Sealer {
     assertWorkspace(this.#config);
     // An excluded file that a refused action named stays out of the tree, or the next restore would remove it.
     const named = ending.exit.kind === "refused" ? [] : claim.named;
-    const scan = await this.#trees.scan({ ...claim.scope, include: [...claim.scope.include, ...named] });
+    const scan = await this.#trees.scan({ ...claim.scope, include: [...claim.scope.include, ...named], partial: true });
     const before = records.read(`${key}.snapshot`);
     const reader = readerOf(scan).including(decodeNodes(records.readBytes(`${key}.before`) ?? NO_BODY));
     const outputs: Seal["outputs"] = [];
     for (const path of claim.outputs) outputs.push(await judgeOutput(reader, before, scan.tree, path));
     const baseNodes = this.#trees.nodesOf(claim.base.node);
     const preview = await previewOf(this.#config.workspace, claim.base, baseNodes, scan).catch(() => NO_BODY);
-    const seal: Seal = { ...ending, tree: scan.tree, outputs, skipped: scan.skipped.slice(0, MAX_LISTED) };
+    const seal: Seal = { ...ending, tree: scan.tree, isolation: claim.isolation, outputs, skipped: listSkipped(scan) };
     this.#trees.keep("seal", scan);
     if (preview.length > 0) records.writeBytes(`${key}.preview`, preview);
     records.write(`${key}.seal`, seal);

@@ -55,7 +55,7 @@ export class Supervisor {
 
   /** Trades the ticket for a claim and starts the action. Needs the lock. */
   start(ticket: Ticket, launch: Launch, body: Buffer): void {
-    const { records } = this.#parts;
+    const { config, records } = this.#parts;
     const { key } = ticket;
     const { action, scope } = launch;
     const outputs = action.kind === "exec" ? action.outputs.map(({ path }) => path) : [];
@@ -70,6 +70,7 @@ export class Supervisor {
       named: named.flatMap((path) => normalised(path) ?? []),
       outputs,
       hasSecrets: Object.keys(launch.secrets ?? {}).length > 0,
+      ...(action.kind === "exec" && { isolation: config.bubblewrap ? "bubblewrap" : "none" }),
     };
     const recent = [...(records.read("recent") ?? []).filter((old) => old !== key), key].slice(-KEPT_OPERATIONS);
     records.removeWhere((name) => name.startsWith("op-") && !recent.some((kept) => name.startsWith(kept)));

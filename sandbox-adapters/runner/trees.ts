@@ -1,10 +1,11 @@
 import { join } from "node:path";
+import { isOverLimit } from "../../exporters/directory/over-limit.js";
 import { type Scan, scanDirectory } from "../../exporters/directory/scan.js";
 import { StatCache } from "../../exporters/directory/stat-cache.js";
 import type { Digest } from "../../exporters/format/digest.js";
 import { PackBuilder } from "../../exporters/format/pack.js";
 import type { RunnerConfig } from "./config.js";
-import type { Scope } from "./protocol.js";
+import { MAX_LISTED, type Scope, type Skipped } from "./protocol.js";
 import type { Records } from "./records.js";
 
 export type Nodes = ReadonlyMap<Digest, Buffer>;
@@ -37,6 +38,11 @@ export function decodeNodes(bytes: Buffer): Map<Digest, Buffer> {
   return nodes;
 }
 
+/** What a reply lists. No number of sockets may hide that work was left out. */
+export function listSkipped({ skipped }: Scan): Skipped[] {
+  return [...skipped.filter(isOverLimit), ...skipped.filter((entry) => !isOverLimit(entry))].slice(0, MAX_LISTED);
+}
+
 /** Scans the workspace, and keeps the nodes of the latest scans and seal for any process that is asked for them. */
 export class Trees {
   readonly #config: RunnerConfig;
@@ -67,11 +73,12 @@ export class Trees {
   }
 
   /** Needs the lock, as a scan may open up an unreadable folder for a moment. */
-  async scan({ exclude, include }: Scope): Promise<Scan> {
+  async scan({ exclude, include, partial }: Scope): Promise<Scan> {
     return scanDirectory(this.#config.workspace, {
       cache: await this.cache(),
       exclude,
       include,
+      partial,
       untouched: this.#config.attached,
     });
   }

@@ -1,4 +1,5 @@
 import pLimit, { type LimitFunction } from "p-limit";
+import { isOverLimit } from "../../exporters/directory/over-limit.js";
 import { exportTree, type Verified } from "../../exporters/export.js";
 import { type Digest, labelled } from "../../exporters/format/digest.js";
 import { HandoffError } from "../../exporters/format/errors.js";
@@ -83,6 +84,8 @@ async function landingOf(
   const base = filled(operation.baseTree, "base");
   const succeeded = filled(execution ?? operation.execution, "receipt").outcome === "succeeded";
   if (!succeeded && !(request.kind === "exec" && request.onFailure === "keep")) return { as: "salvage" };
+  // In the head, an entry that was left out would look deleted.
+  if (operation.execution?.skipped.some(isOverLimit)) return { as: "salvage" };
   if (needsOwnSandbox(request) && result.tree.digest === base.digest) return { as: "unchanged" };
 
   const workspace = await workspaceOf(context.ledger.db, operation);

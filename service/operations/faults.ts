@@ -1,5 +1,6 @@
 import { type Failure, failureOf, HandoffError, hasCode } from "../../exporters/format/errors.js";
 import { SandboxBusy, SandboxQuota, SandboxRefused } from "../../sandbox-adapters/adapter.js";
+import { RunnerRefused } from "../../sandbox-adapters/runner-client.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow } from "../ledger/tables.js";
 import { evictIfAtLimit } from "../sandboxes/acquire.js";
@@ -85,6 +86,11 @@ async function setSandboxAside(tx: Tx, operation: OperationRow, error: unknown, 
   const failed = isFinal(error) || operation.attempts + 1 >= PREPARE_ATTEMPTS || (gone && isCheckpoint);
   const sandbox = await lockSandbox(tx, operation.sandboxId);
   if (sandbox?.operationId !== operation.id) return failed;
+  if (!isCheckpoint && sandbox.used && error instanceof RunnerRefused && error.code === "limit_exceeded") {
+    // It holds something that cannot be stored, so it may not be overwritten. The task goes on in a new one.
+    await freeSandbox(tx, sandbox, { retire: 1 });
+    return false;
+  }
   const suspect = !/^(store|ledger)_/.test(failure.code) && (operation.attempts + 1) % SANDBOX_ATTEMPTS === 0;
   if (gone) await closeSandbox(tx, sandbox, "gone");
   else if (!isCheckpoint && (suspect || (failed && !sandbox.used))) await freeSandbox(tx, sandbox, { retire: 1 });

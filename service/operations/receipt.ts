@@ -1,3 +1,4 @@
+import { overLimitFailure } from "../../exporters/directory/over-limit.js";
 import { labelled } from "../../exporters/format/digest.js";
 import type { Failure } from "../../exporters/format/errors.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
@@ -8,7 +9,7 @@ import type { OperationRow, SandboxRow } from "../ledger/tables.js";
 import { isoTime } from "../time.js";
 
 export type Output = RequestOf<"checkpoint">["outputs"][number];
-export type FoundOutput = Seal["outputs"][number];
+type FoundOutput = Seal["outputs"][number];
 
 const PROOF_LIMIT = "The outputs are new, not empty and stored. That does not vouch for what their content means.";
 
@@ -53,14 +54,29 @@ function outputFailure(output: Output, found: FoundOutput | undefined): Failure 
   return null;
 }
 
+/** By path, because that is how the export checks a sandbox's word about each output. */
+function paired(outputs: readonly Output[], found: readonly FoundOutput[]): [Output, FoundOutput | undefined][] {
+  const byPath = new Map(found.map((output) => [output.path, output]));
+  return outputs.map((output) => [output, byPath.get(output.path)]);
+}
+
 function outputsFailure(outputs: readonly Output[], found: readonly FoundOutput[]): Failure | null {
-  return outputs.map((output, index) => outputFailure(output, found[index])).find((failure) => failure) ?? null;
+  const failures = paired(outputs, found).map((pair) => outputFailure(...pair));
+  return failures.find((failure) => failure) ?? null;
+}
+
+/** What fails an action of any kind, whatever its outputs are. */
+function actionFailure(request: OperationRequest, { exit, skipped }: Seal): Failure | null {
+  const exited =
+    request.kind === "exec"
+      ? exitFailure(exit, request.successExitCodes, request.timeoutSeconds)
+      : exitFailure(exit, [0]);
+  const leftOut = overLimitFailure(skipped);
+  return exited && leftOut ? { ...exited, message: `${exited.message}; ${leftOut.message}` } : (exited ?? leftOut);
 }
 
 function judgeExec(request: RequestOf<"exec">, seal: Seal): Pick<Execution, "error" | "proof"> {
   const { outputs, maxOutputBytes } = request;
-  const exited = exitFailure(seal.exit, request.successExitCodes, request.timeoutSeconds);
-  if (exited) return { error: exited, proof: null };
   const error = outputsFailure(outputs, seal.outputs);
   if (Math.max(seal.logs.stdout.written, seal.logs.stderr.written) <= maxOutputBytes) return { error, proof: null };
 
@@ -96,7 +112,7 @@ export function plainReceipt(
   sandbox?: SandboxRow,
 ): Execution {
   const outputs = outputsOf(request);
-  const error = outputsFailure(outputs, found.outputs);
+  const error = overLimitFailure(found.skipped) ?? outputsFailure(outputs, found.outputs);
   return {
     outcome: error ? "failed" : "succeeded",
     error,
@@ -110,8 +126,8 @@ export function plainReceipt(
     startedAt: isoTime(found.startedAt),
     endedAt: isoTime(found.endedAt),
     treeDigest: labelled(found.tree.digest),
-    outputs: outputs.map(({ path }, index) => {
-      const { digest = null, size = 0, fresh = false } = found.outputs[index] ?? {};
+    outputs: paired(outputs, found.outputs).map(([{ path }, output]) => {
+      const { digest = null, size = 0, fresh = false } = output ?? {};
       return { path, digest: digest && labelled(digest), size, fresh };
     }),
     logs: null,
@@ -126,10 +142,26 @@ function outcomeOf(exit: Exit, error: Failure | null): Execution["outcome"] {
   return error ? "failed" : "succeeded";
 }
 
+/** Other adapters confine the runner itself, in ways that it knows nothing of. */
+function isConfinedByRunner({ definition }: SandboxRow): boolean {
+  return definition.adapter === "local" || definition.adapter === "ssh";
+}
+
+/** For a command's launch: a sandbox that was made under bubblewrap runs nothing without it. */
+export function confinementOf(sandbox: SandboxRow): { confined?: true } {
+  return isConfinedByRunner(sandbox) && sandbox.isolation === "bubblewrap" ? { confined: true } : {};
+}
+
+function isolationOf({ exit, isolation }: Seal, sandbox: SandboxRow): string | null {
+  if (exit.kind === "refused" && exit.failure.code === "isolation_failed") return null;
+  return (isConfinedByRunner(sandbox) && isolation) || sandbox.isolation;
+}
+
 export function receiptOf({ request, start }: OperationRow, seal: Seal, sandbox: SandboxRow): Execution {
   const { exit, logs } = seal;
+  const failed = actionFailure(request, seal);
   const { error, proof } =
-    request.kind === "exec" ? judgeExec(request, seal) : { error: exitFailure(exit, [0]), proof: null };
+    !failed && request.kind === "exec" ? judgeExec(request, seal) : { error: failed, proof: null };
   const streamOf = ({ written }: { written: number }, limit: number) => ({
     bytes: written,
     truncated: written > Math.min(limit, MAX_LOG_BYTES),
@@ -141,6 +173,7 @@ export function receiptOf({ request, start }: OperationRow, seal: Seal, sandbox:
     exitCode: exit.kind === "exited" ? exit.code : null,
     signal: exit.kind === "signalled" ? exit.signal : null,
     sandboxFresh: start?.fresh ?? false,
+    isolation: isolationOf(seal, sandbox),
     logs:
       request.kind === "exec"
         ? {

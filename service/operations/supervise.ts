@@ -10,7 +10,7 @@ import { type ActionRequest, needsOwnSandbox } from "./binding.js";
 import { openHold } from "./holds.js";
 import { filled, type LeasedOperation } from "./leased.js";
 import { appendLogs, hasLogs, logOffsets, previewOf } from "./logs.js";
-import { receiptOf } from "./receipt.js";
+import { confinementOf, receiptOf } from "./receipt.js";
 import { endOperation, updateOperation } from "./rows.js";
 import { secretValues } from "./secrets.js";
 
@@ -158,7 +158,8 @@ function actionOf(request: ActionRequest, sandbox: SandboxRow): Action {
       const { kind, command, timeoutSeconds, maxOutputBytes } = request;
       const env = { ...sandbox.definition.env, ...request.env };
       const outputs = request.outputs.map(({ path, clean }) => ({ path, clean }));
-      return { kind, command, cwd: treePath(request.cwd), env, timeoutSeconds, maxOutputBytes, outputs };
+      const cwd = treePath(request.cwd);
+      return { kind, command, cwd, env, timeoutSeconds, maxOutputBytes, outputs, ...confinementOf(sandbox) };
     }
     case "write":
       return { kind: request.kind, path: request.path, overwrite: request.overwrite };

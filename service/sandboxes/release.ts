@@ -1,5 +1,6 @@
 import { auditTree } from "../../exporters/audit.js";
-import { failureOf, hasCode } from "../../exporters/format/errors.js";
+import { overLimitFailure } from "../../exporters/directory/over-limit.js";
+import { type Failure, failureOf, HandoffError, hasCode } from "../../exporters/format/errors.js";
 import { EMPTY_TREE } from "../../exporters/format/tree.js";
 import type { SandboxAdapter, SandboxHandle } from "../../sandbox-adapters/adapter.js";
 import type { Context } from "../context.js";
@@ -35,6 +36,9 @@ export function tendSandbox(context: Context, id: string, slot: Slot): Promise<v
 }
 
 class Release {
+  /** Names work that is over a limit. The rest is stored, and the sandbox is kept for it. */
+  #leftOut: Failure | null = null;
+
   constructor(
     private readonly context: Context,
     private sandbox: SandboxRow,
@@ -67,6 +71,7 @@ class Release {
     if (this.sandbox.phase === "releasing") {
       try {
         await this.#storeWhatOnlyItHas();
+        if (this.#leftOut) throw new HandoffError(this.#leftOut.code, this.#leftOut.message);
       } catch (error) {
         this.lease.signal.throwIfAborted();
         if (hasCode(error, "sandbox_gone")) return this.#close("gone");
@@ -96,7 +101,8 @@ class Release {
       if (hasCode(error, "content_missing")) return { exclude: [], include: [] };
       throw error;
     });
-    const { tree } = await view.scan(scope);
+    const { tree, skipped } = await view.scan({ ...scope, partial: true });
+    this.#leftOut = overLimitFailure(skipped);
     if (stored && tree.digest === storedTree.digest) return;
 
     // Exporting from nothing also puts back whatever the store has lost.

@@ -2,7 +2,7 @@ import { hasCode } from "../../exporters/format/errors.js";
 import { SandboxRefused } from "../../sandbox-adapters/adapter.js";
 import type { Exit, Report, Scope, Watching } from "../../sandbox-adapters/runner/protocol.js";
 import type { SandboxRow } from "../ledger/tables.js";
-import { exitFailure } from "../operations/receipt.js";
+import { confinementOf, exitFailure } from "../operations/receipt.js";
 import type { Slot } from "../worker/lease.js";
 import type { Connection } from "./connection.js";
 
@@ -13,11 +13,12 @@ const SHOWN_CHARACTERS = 2000;
 /** Runs the environment's `setup` under a ticket of its own, so a worker that takes over attaches to it. */
 export async function runSetup(
   connection: Connection,
-  { id, definition, environment }: SandboxRow,
+  sandbox: SandboxRow,
   scope: Scope,
   ticketFor: (operationId: string) => Promise<string>,
   slot: Slot,
 ): Promise<void> {
+  const { id, definition, environment } = sandbox;
   const { setup: command, env, setupTimeoutSeconds: timeoutSeconds } = definition;
   if (!command) return;
   const operationId = `setup_${id}`;
@@ -34,6 +35,7 @@ export async function runSetup(
     timeoutSeconds,
     maxOutputBytes: LOG_BYTES,
     outputs: [],
+    ...confinementOf(sandbox),
   };
   slot.leave();
 

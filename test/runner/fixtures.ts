@@ -8,8 +8,8 @@ import { environmentSchema } from "../../sandbox-adapters/environments.js";
 import { openAdapter } from "../../sandbox-adapters/open.js";
 import { Driver } from "../adapters/driver.js";
 
-export function scratchFolder() {
-  const folder = realpathSync(mkdtempSync(join(tmpdir(), "handoff-test-")));
+export function scratchFolder(parent = tmpdir()) {
+  const folder = realpathSync(mkdtempSync(join(parent, "handoff-test-")));
   onTestFinished(() => removeTree(folder));
   return folder;
 }
