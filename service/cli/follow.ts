@@ -1,10 +1,11 @@
-import type { Option } from "commander";
+import { InvalidArgumentError, type Option } from "commander";
 import { messageOf } from "../../exporters/format/errors.js";
 import type { Operation } from "../api/operation.js";
 import type { OperationInput } from "../api/requests.js";
 import { isSettled } from "../api/states.js";
 import type { HandoffClient } from "../client/client.js";
 import { option } from "./define.js";
+import { printableLog } from "./log.js";
 import type { Session } from "./session.js";
 import { EXIT, exitStatusOf } from "./status.js";
 import { note, textOf, writeIfRead } from "./terminal.js";
@@ -16,10 +17,16 @@ export interface SubmitFlags {
   idempotencyKey?: string;
 }
 
+/** It travels in a header, so a bad one would fail as a broken connection before the service could refuse it. */
+function headerValue(text: string): string {
+  if (!/^[ -~]{1,255}$/.test(text)) throw new InvalidArgumentError("It must be 1 to 255 printable ASCII characters.");
+  return text;
+}
+
 export const submitOptions = (): Option[] => [
   option("--task <name>", "the line of work; tasks run in parallel (default: main)"),
   option("--require-approval", "wait for someone else to approve it first"),
-  option("--idempotency-key <key>", "repeating the command with this key gives the same operation"),
+  option("--idempotency-key <key>", "repeating the command with this key gives the same operation", headerValue),
 ];
 
 export const environmentOption = (): Option => option("--environment <name>", "instead of the workspace's own");
@@ -30,12 +37,23 @@ const NO_ISOLATION =
 /** How often a silent wait looks for a reason to give. */
 const EXPLAIN_EVERY_MS = 3000;
 
+export async function submit(
+  session: Session,
+  workspace: string,
+  request: OperationInput,
+  { task, requireApproval, idempotencyKey }: SubmitFlags,
+): Promise<Operation> {
+  const { operations } = await session.client();
+  return session.creating(workspace, () =>
+    operations.submit(workspace, { ...request, task, requireApproval }, { idempotencyKey }),
+  );
+}
+
 /** Submits, follows to the end, and reports. The first Ctrl-C cancels. */
 export async function carryOut(session: Session, request: OperationInput, flags: SubmitFlags): Promise<number> {
   const { workspace } = session;
-  const { task, requireApproval, idempotencyKey } = flags;
   const client = await session.workingClient();
-  const submitting = client.operations.submit(workspace, { ...request, task, requireApproval }, { idempotencyKey });
+  const submitting = submit(session, workspace, request, flags);
   session.intercept(["SIGINT"], () => {
     note("Cancelling. Press Ctrl-C again to leave without waiting.");
     submitting
@@ -52,9 +70,10 @@ export async function follow(session: Session, client: HandoffClient, started: O
   if (!isSettled(started)) note(`Submitted ${id}`);
   let lineIsOpen = false;
   await explaining(client, id, async () => {
-    for await (const { stream, text } of client.operations.logs(id, { follow: true })) {
-      await writeIfRead(process[session.json ? "stderr" : stream], text);
-      lineIsOpen = !text.endsWith("\n");
+    const stdout = session.json ? process.stderr : process.stdout;
+    for await (const { to, content } of printableLog(client, id, { follow: true, stdout })) {
+      await writeIfRead(to, content);
+      lineIsOpen = content.lastIndexOf("\n") < content.length - 1;
     }
   });
   const operation = await settle(client, started);

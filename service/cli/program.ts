@@ -15,7 +15,7 @@ import { addSync } from "./commands/sync.js";
 import { addWorkspaces } from "./commands/workspaces.js";
 import { Commands, describe } from "./define.js";
 import { Session } from "./session.js";
-import { EXIT, usageError } from "./status.js";
+import { EXIT, isUsageError, usageError } from "./status.js";
 import { jsonLine, note, writeIfRead } from "./terminal.js";
 
 const FOOTER = `
@@ -61,29 +61,30 @@ export async function runProgram(argv: string[]): Promise<number> {
     // The signal's handler ends the process, with its own status.
     if (session?.leaving) await new Promise(() => {});
     const ownArguments = argv.includes("--") ? argv.slice(0, argv.indexOf("--")) : argv;
-    status = await report(error, session?.json ?? ownArguments.includes("--json"));
+    status = await report(error, ownArguments, session?.json ?? ownArguments.includes("--json"));
   }
   await session?.close();
   return status;
 }
 
-async function report(error: unknown, json: boolean): Promise<number> {
+async function report(error: unknown, words: string[], json: boolean): Promise<number> {
   if (hasCode(error, "output_closed")) return EXIT.done;
   if (error instanceof CommanderError) {
     if (error.exitCode === 0) return EXIT.done;
     const message = error.code === "commander.help" ? "name a command" : error.message.replace(/^error: /, "");
-    return report(usageError(message), json);
+    return report(usageError(message), words, json);
   }
   const { code, message } = failureOf(error, isSystemError(error) ? "io_error" : "internal_error");
   const [first, ...rest] = message.split("\n");
   note(`handoff: ${first} [${code}]`, ...rest.map((line) => `  ${line}`));
-  if (code === "usage") note("Add --help to see the options and an example.");
+  const misused = isUsageError(error, words);
+  if (misused) note("Add --help to see the options and an example.");
   if (code === "internal_error" && error instanceof Error && !(error instanceof ApiError))
     note(...(error.stack?.split("\n").slice(1) ?? []));
   const details = error instanceof HandoffError ? error.details : {};
   const problem = error instanceof ApiError ? error.problem : { ...details, code, detail: message };
   if (json) await writeIfRead(process.stdout, jsonLine(problem, 2));
-  return code === "usage" ? EXIT.usage : EXIT.failed;
+  return misused ? EXIT.usage : EXIT.failed;
 }
 
 function isSystemError(error: unknown): boolean {

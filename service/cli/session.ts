@@ -1,4 +1,5 @@
 import { HandoffClient } from "../client/client.js";
+import { noticingCreation } from "../client/creation.js";
 import type { Actor, Service } from "../service.js";
 import { usageError } from "./status.js";
 import { jsonLine, leave, note, textOf, writeIfRead } from "./terminal.js";
@@ -62,6 +63,12 @@ export class Session {
       await this.#worker;
     }
     return client;
+  }
+
+  /** For work that makes a missing workspace. It says so, because the name may have been mistyped. */
+  async creating<T>(workspace: string, work: () => Promise<T>): Promise<T> {
+    const { workspaces } = await this.client();
+    return noticingCreation(workspaces, workspace, work, () => note(`Created workspace ${workspace}.`));
   }
 
   /** The command's one answer: `value` with --json, else the lines. */

@@ -34,7 +34,7 @@ export function write(stream: NodeJS.WriteStream, content: string | Uint8Array):
 }
 
 /** For output whose reader may leave without that changing what the command does. */
-export function writeIfRead(stream: NodeJS.WriteStream, content: string): Promise<void> {
+export function writeIfRead(stream: NodeJS.WriteStream, content: string | Uint8Array): Promise<void> {
   return write(stream, content).catch((error) => {
     if (!hasCode(error, "output_closed")) throw error;
   });

@@ -47,7 +47,9 @@ test("damaged bytes cut a download, and leave an operation's page readable", asy
   await upload("w", "large", large);
   await damage(service, small, "missing");
   await damage(service, large.subarray(-100), "corrupt");
-  await expect(visitor.get("/workspaces/w/versions/head/download?path=large")).rejects.toThrow();
+  await expect(visitor.get("/workspaces/w/versions/head/download?path=large")).rejects.toMatchObject({
+    cause: { code: "UND_ERR_SOCKET" },
+  });
   expect((await visitor.get("/workspaces/w/versions/head/download?path=small")).code).toBe("content_missing");
   expect(await visitor.get(`/operations/${id}`)).toMatchObject({ status: 200, code: "content_missing" });
 });

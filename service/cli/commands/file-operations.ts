@@ -87,7 +87,9 @@ export function addFileOperations(commands: Commands): void {
     async action(session, [file, path], options) {
       const { workspace } = session;
       const client = await session.workingClient();
-      const submitted = await client.files.upload(workspace, path, await contentOf(file), options);
+      const submitted = await session.creating(workspace, async () =>
+        client.files.upload(workspace, path, await contentOf(file), options),
+      );
       return conclude(session, await settle(client, submitted));
     },
   });
@@ -108,7 +110,9 @@ export function addFileOperations(commands: Commands): void {
       const { workspace } = session;
       const client = await session.workingClient();
       const mode = replace ? "replace" : "overlay";
-      const submitted = await client.files.importTar(workspace, await contentOf(file), { ...options, mode });
+      const submitted = await session.creating(workspace, async () =>
+        client.files.importTar(workspace, await contentOf(file), { ...options, mode }),
+      );
       return conclude(session, await settle(client, submitted));
     },
   });

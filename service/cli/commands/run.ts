@@ -2,9 +2,10 @@ import { InvalidArgumentError, type Option } from "commander";
 import type { OperationInput } from "../../api/requests.js";
 import { isSettled } from "../../api/states.js";
 import { type Commands, decimal, option, positiveInteger, repeatable, wholeNumber } from "../define.js";
-import { carryOut, conclude, environmentOption, type SubmitFlags, submitOptions } from "../follow.js";
+import { carryOut, conclude, environmentOption, type SubmitFlags, submit, submitOptions } from "../follow.js";
 import type { Session } from "../session.js";
 import { EXIT, usageError } from "../status.js";
+import { hasInput } from "../stdin.js";
 import { note } from "../terminal.js";
 import { outcomeLines } from "../views/operation.js";
 import { pushFolder } from "./sync.js";
@@ -86,6 +87,7 @@ export function addRun(commands: Commands): void {
     async action(session, [command], flags) {
       const request = requestOf(command, flags);
       if (flags.from !== undefined) {
+        await assertValid({ ...request, task: flags.task });
         const { operation } = await pushFolder(session, flags.from, { task: flags.task, gitignore: flags.gitignore });
         if (operation.state !== "completed") {
           note("The command was not submitted, because the push did not complete.");
@@ -93,9 +95,30 @@ export function addRun(commands: Commands): void {
         }
         note(...outcomeLines(operation));
       }
-      return flags.detach ? detach(session, request, flags) : carryOut(session, request, flags);
+      const status = await (flags.detach ? detach : carryOut)(session, request, flags);
+      // Looking last gives a slow writer time to fill the pipe.
+      if (hasInput()) note(...unpassedInputLines(session.workspace));
+      return status;
     },
   });
+}
+
+/** Refuses a bad flag before the push, so that a wrong command line changes nothing. */
+async function assertValid(request: OperationInput): Promise<void> {
+  const [{ validated }, { operationRequest }] = await Promise.all([
+    import("../../http/input.js"),
+    import("../../api/requests.js"),
+  ]);
+  validated(operationRequest, request, "field");
+}
+
+function unpassedInputLines(workspace: string): string[] {
+  return [
+    "Note: standard input (stdin) is not passed to the command. To pass data, store it first:",
+    `  … | handoff upload - FILE -w ${workspace}`,
+    `  handoff run -w ${workspace} -- sh -c 'COMMAND < FILE'`,
+    "If the input is meant for something else, add < /dev/null.",
+  ];
 }
 
 function requestOf(command: string[], flags: RunFlags): OperationInput {
@@ -120,10 +143,7 @@ function requestOf(command: string[], flags: RunFlags): OperationInput {
 }
 
 async function detach(session: Session, request: OperationInput, flags: SubmitFlags): Promise<number> {
-  const { task, requireApproval, idempotencyKey } = flags;
-  const { workspace } = session;
-  const { operations } = await session.client();
-  const operation = await operations.submit(workspace, { ...request, task, requireApproval }, { idempotencyKey });
+  const operation = await submit(session, session.workspace, request, flags);
   const status = await conclude(session, operation);
   if (isSettled(operation)) return status;
   if (session.inProcess) note("With no HANDOFF_URL, it starts when `wait`, `worker` or `serve` next runs.");

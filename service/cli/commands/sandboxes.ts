@@ -72,7 +72,8 @@ export function addSandboxes(commands: Commands): void {
         task,
         mode,
       };
-      const sandbox = await (await session.workingClient()).sandboxes.attach(request);
+      const { sandboxes } = await session.workingClient();
+      const sandbox = await session.creating(workspace, () => sandboxes.attach(request));
       await session.print(sandbox, () => sandboxLines(sandbox));
       note(`Next: handoff checkpoint -w ${workspace}${task ? ` --task ${task}` : ""}`);
     },

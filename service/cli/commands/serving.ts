@@ -1,6 +1,7 @@
 import { InvalidArgumentError } from "commander";
 import { type Commands, option, positiveInteger, wholeNumber } from "../define.js";
 import type { Session } from "../session.js";
+import { usageError } from "../status.js";
 import { note } from "../terminal.js";
 
 const DEFAULT_PORT = 8080;
@@ -87,6 +88,12 @@ export function addServing(commands: Commands): void {
     workspace: true,
     options: [option("--task <name>", "the task that its operations belong to (default: main)")],
     async action(session, _, { task }) {
+      // Otherwise the server would start, and then refuse every call.
+      const { name } = await import("../../api/requests.js");
+      for (const [flag, value] of Object.entries({ "-w": session.optionalWorkspace, "--task": task })) {
+        const refusal = name.optional().safeParse(value).error?.issues[0];
+        if (refusal) throw usageError(`${flag} ${refusal.message}`);
+      }
       await session.client({ role: "agent", local: false });
       const [{ serveMcp }, client] = await Promise.all([import("../../mcp/server.js"), session.workingClient()]);
       await serveMcp(client, { workspace: session.optionalWorkspace, task });

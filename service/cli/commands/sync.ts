@@ -53,7 +53,9 @@ export function addSync(commands: Commands): void {
 export async function pushFolder(session: Session, folder: string, options: PushOptions): Promise<PushResult> {
   const { workspace } = session;
   const client = await session.workingClient();
-  const result = await withProgress((onProgress) => client.push(folder, workspace, { ...options, onProgress }));
+  const result = await session.creating(workspace, () =>
+    withProgress((onProgress) => client.push(folder, workspace, { ...options, onProgress })),
+  );
   note(`Sent what the service lacked of ${folder} (${totals(result)}).`, ...warnings(result));
   return result;
 }

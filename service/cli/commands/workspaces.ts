@@ -103,7 +103,7 @@ export function addWorkspaces(commands: Commands): void {
     async action(session, [name = session.workspace], flags) {
       const { workspaces } = await session.client();
       const current = (await ifFound(workspaces.get(name)))?.settings;
-      const workspace = await workspaces.set(name, settingsOf(flags, current));
+      const workspace = await session.creating(name, () => workspaces.set(name, settingsOf(flags, current)));
       await session.print(workspace, () => workspaceLines(workspace));
     },
   });

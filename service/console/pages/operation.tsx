@@ -33,8 +33,7 @@ export function addOperation(routes: Routes): void {
     const { id } = await c.var.client.operations.get(c.req.param("id"));
     const wanted = c.req.param("stream");
     async function* printed(): AsyncGenerator<Uint8Array> {
-      for await (const { stream, text } of c.var.client.operations.logs(id))
-        if (stream === wanted) yield Buffer.from(text);
+      for await (const { stream, bytes } of c.var.client.operations.logBytes(id)) if (stream === wanted) yield bytes;
     }
     return attachment(c, `${id}.${wanted}.log`, printed());
   });
