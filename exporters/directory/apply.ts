@@ -76,6 +76,10 @@ export function stagedPath(path: string): string {
   return joinPath(parentOf(path), `.handoff-${sha256(baseName(path)).slice(0, 16)}.part`);
 }
 
+export function isStagedName(name: string): boolean {
+  return /^\.handoff-[0-9a-f]{16}\.part$/.test(name);
+}
+
 class Writer {
   readonly #root: string;
   readonly #objects: PackReader;

@@ -151,11 +151,26 @@ export const operation = z
     blockedBy: z.array(z.string()).describe("Held operations that stop this one from starting"),
     waiting: failure.nullable().describe("A passing fault or limit that it is waiting out"),
     approval: z
-      .object({ digest, expiresAt: time, by: z.string().nullable(), at: time.nullable(), used: z.boolean() })
+      .object({
+        digest,
+        expiresAt: time,
+        by: z.string().nullable(),
+        at: time.nullable(),
+        used: z.boolean(),
+        stale: z
+          .literal(true)
+          .optional()
+          .describe("What the digest binds has changed, so approving it will be refused"),
+        staleReason: z.string().optional(),
+      })
       .nullable(),
     execution: execution.nullable(),
     handoff: handoff.nullable(),
     salvage: salvage.nullable().describe("A verified result that did not become the head"),
+    salvagedAs: z
+      .object({ state: z.enum(["pending", "stored", "none"]), operation: z.string().nullable() })
+      .optional()
+      .describe("For work given up before it was stored: the operation whose salvage has what its sandbox held"),
     availability: availability.nullable(),
     review: review.nullable(),
     hold: hold.nullable(),

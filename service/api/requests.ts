@@ -86,6 +86,7 @@ const write = z
     content: z.string().max(12 * MIB, "is too long for a write; import the file instead"),
     encoding: z.enum(["utf8", "base64"]).default("utf8"),
     overwrite,
+    ifDigest: digest.optional().describe("Replace the file only if this is still its digest; needs no `overwrite`"),
   })
   .refine(
     ({ content, encoding }) => (encoding === "utf8" ? !/\p{Cs}/u.test(content) : z.base64().safeParse(content).success),

@@ -15,7 +15,7 @@ const STATUSES: [status: number, title: string, codes: string][] = [
   [
     409,
     "Conflict",
-    "hold_changed head_moved sandbox_held sandbox_attached sandbox_busy task_has_sandbox pack_collected sandbox_stopped",
+    "hold_changed target_changed head_moved sandbox_held sandbox_attached sandbox_busy task_has_sandbox pack_collected sandbox_stopped",
   ],
   [410, "Gone", "*_pruned content_missing link_expired"],
   [412, "Precondition Failed", "precondition_failed"],

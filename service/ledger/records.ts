@@ -12,7 +12,7 @@ import type {
   WorkspaceRow,
 } from "./tables.js";
 
-export const STORE_FORMAT = 1;
+export const STORE_FORMAT = 2;
 export const JOURNAL_PREFIX = "journal/";
 /** Stands for the workspace in records whose facts outlive any. */
 export const NO_WORKSPACE = "";

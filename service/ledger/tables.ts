@@ -160,8 +160,10 @@ export interface SandboxRow extends Leasable {
   epoch: number;
   /** The operation that is using or holding it. Nothing releases it meanwhile. */
   operationId: string | null;
-  /** What its disk should hold, all of it stored. Anything else is drift. Null while it holds nobody's work. */
+  /** What its disk should hold, all of it stored. Anything else is drift. Null until its first action. */
   storedTree: TreeRef | null;
+  /** The bases that it was being brought to since `storedTree`. What it holds of these is no drift either. */
+  restoringTo: TreeRef[] | null;
   /** What a checkpoint merges from. */
   syncedTree: TreeRef | null;
   syncedVersion: number | null;
@@ -283,6 +285,7 @@ export const JSON_COLUMNS: ReadonlySet<string> = new Set([
   "logTree",
   "look",
   "request",
+  "restoringTo",
   "resultTree",
   "review",
   "salvage",

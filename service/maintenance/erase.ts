@@ -49,7 +49,7 @@ export async function bury(tx: Tx, { workspaces, keyIds }: Tombstone): Promise<B
   await db
     .updateTable("sandboxes")
     .set({ ...UNLEASED, dueAt: now, phase: "destroying", current: 0, retire: 1, discard: 1, operationId: null })
-    .set({ storedTree: null, syncedTree: null, salvageId: null })
+    .set({ storedTree: null, restoringTo: null, syncedTree: null, salvageId: null })
     .where("workspaceId", "in", ids)
     .execute();
 

@@ -4,7 +4,7 @@ import type { OperationRow, SandboxRow, WorkspaceRow } from "../ledger/tables.js
 import { acquireSandbox } from "../sandboxes/acquire.js";
 import { parked, waitingFor } from "../worker/lease.js";
 import { workspaceOf } from "../workspaces/rows.js";
-import { approvalPolicyOf, type Bound, bind, describeDifference, namesItsBase } from "./binding.js";
+import { approvalPolicyOf, type Bound, bind, changedTarget, namesItsBase, staleness } from "./binding.js";
 import { blockersOf, openHolds } from "./holds.js";
 import type { LeasedOperation } from "./leased.js";
 import { endOperation, letGoOfSandbox, updateOperation } from "./rows.js";
@@ -25,9 +25,12 @@ export async function admit(leased: LeasedOperation): Promise<Admitted | undefin
   while (leased.leased) {
     const seen = await workspaceOf(context.ledger.db, leased.operation);
     const bound = await bind(context, leased.operation, seen);
+    const refusal = await changedTarget(context.content(seen.tenant).reader, leased.operation.request, seen.tree);
     const admitted = await leased.write("operation.admit", async (tx, operation, workspace) => {
       if (workspace.head !== seen.head || JSON.stringify(workspace.settings) !== JSON.stringify(seen.settings)) return;
       if (!(await mayStart(tx, operation))) return;
+      // An approval that no longer fits has a state of its own, which is the better answer.
+      if (refusal && !operation.approval) return void (await endOperation(tx, operation, "failed", refusal));
       if (!(await isApproved(leased, tx, operation, workspace, bound))) return;
       return pin(leased, tx, operation, workspace, bound);
     });
@@ -59,13 +62,13 @@ async function isApproved(
   tx: Tx,
   operation: OperationRow,
   workspace: WorkspaceRow,
-  { binding, operationDigest }: Bound,
+  bound: Bound,
 ): Promise<boolean> {
+  const { binding, operationDigest } = bound;
   if (operation.approval) {
-    if (operation.operationDigest === operationDigest) return true;
-    const message = `${describeDifference(operation.binding ?? binding, binding)} after it was put up for approval`;
-    await endOperation(tx, operation, "stale", { code: "approval_stale", message });
-    return false;
+    const stale = staleness(operation, bound);
+    if (stale) await endOperation(tx, operation, "stale", stale);
+    return !stale;
   }
   const { required, ttlMs } = approvalPolicyOf(context, workspace, operation.request);
   if (!required) return true;
@@ -76,6 +79,8 @@ async function isApproved(
     binding,
     operationDigest,
     approval,
+    // The approver is shown the version that the digest binds, wherever the head goes meanwhile.
+    ...(!namesItsBase(operation.request) && { baseVersion: workspace.head, baseTree: workspace.tree }),
     ...parked(approval.expiresAt),
   });
   return false;

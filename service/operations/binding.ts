@@ -1,11 +1,14 @@
 import canonicalize from "canonicalize";
 import { type Digest, labelled, sha256 } from "../../exporters/format/digest.js";
-import { digestOf } from "../../exporters/format/tree.js";
+import type { Failure } from "../../exporters/format/errors.js";
+import { digestOf, type TreeRef } from "../../exporters/format/tree.js";
+import type { TreeReader } from "../../exporters/format/tree-reader.js";
 import type { Binding } from "../api/operation.js";
 import { type OperationRequest, type RequestOf, treePath } from "../api/requests.js";
 import type { Context } from "../context.js";
 import type { OperationRow, WorkspaceRow } from "../ledger/tables.js";
 import { type NamedEnvironment, recipeOf } from "../sandboxes/environments.js";
+import { workspaceOf } from "../workspaces/rows.js";
 
 /** The kinds that the runner carries out, under a ticket. */
 export type ActionRequest = RequestOf<"exec" | "write" | "copy" | "move" | "delete">;
@@ -54,6 +57,20 @@ export function guardedPaths({ request, approval }: OperationRow): string[] {
   const guarded = request.kind === "exec" ? (request.approvalPaths ?? []) : targetsOf(request);
   // An import or revert is a merge by nature, unless a person approved it against one particular head.
   return needsOwnSandbox(request) || (approval && !namesItsBase(request)) ? guarded.map(treePath) : [];
+}
+
+/** Why a write must be refused, if `tree` no longer has the file that its submitter read. */
+export async function changedTarget(
+  reader: TreeReader,
+  request: OperationRequest,
+  tree: TreeRef,
+): Promise<Failure | null> {
+  if (request.kind !== "write" || !request.ifDigest) return null;
+  const entry = await reader.lookup(tree, request.path);
+  if (entry && labelled(digestOf(entry)) === request.ifDigest) return null;
+  const what = entry ? "has changed" : "has been removed";
+  const message = `${JSON.stringify(request.path)} ${what} since it was read, so the write was refused; read it again`;
+  return { code: "target_changed", message };
 }
 
 /** Bytes are named by digest, and nothing is named by id. */
@@ -109,8 +126,19 @@ export function approvalPolicyOf(
   };
 }
 
-/** Names what differs between two bindings, for the person whose approval went stale. */
-export function describeDifference(before: Binding, after: Binding): string {
+/** Why the digest that was put up for approval no longer describes the operation, if it does not. */
+export function staleness(operation: OperationRow, now: Bound): Failure | null {
+  if (operation.operationDigest === now.operationDigest) return null;
+  const what = describeDifference(operation.binding ?? now.binding, now.binding);
+  return { code: "approval_stale", message: `${what} after it was put up for approval` };
+}
+
+/** `staleness` against the head and the config as they are now. */
+export async function stalenessNow(context: Context, operation: OperationRow): Promise<Failure | null> {
+  return staleness(operation, await bind(context, operation, await workspaceOf(context.ledger.db, operation)));
+}
+
+function describeDifference(before: Binding, after: Binding): string {
   if (JSON.stringify(before.environment) !== JSON.stringify(after.environment)) return "its environment changed";
   const changed = after.targets.filter(
     (target, index) => JSON.stringify(target) !== JSON.stringify(before.targets[index]),

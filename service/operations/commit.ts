@@ -2,7 +2,7 @@ import pLimit, { type LimitFunction } from "p-limit";
 import { isOverLimit } from "../../exporters/directory/over-limit.js";
 import { exportTree, type Verified } from "../../exporters/export.js";
 import { type Digest, labelled } from "../../exporters/format/digest.js";
-import { HandoffError } from "../../exporters/format/errors.js";
+import { type Failure, HandoffError } from "../../exporters/format/errors.js";
 import { sameContent, type TreeRef } from "../../exporters/format/tree.js";
 import type { TreeReader } from "../../exporters/format/tree-reader.js";
 import type { Conflict, Execution, Handoff, ResolutionAction } from "../api/operation.js";
@@ -17,7 +17,7 @@ import { BOTH_ADDED, mergeTrees, type Side } from "../workspaces/merge.js";
 import { targetExists } from "../workspaces/overlay.js";
 import { appendVersion, settingsOf, workspaceOf } from "../workspaces/rows.js";
 import { TreeEditor } from "../workspaces/tree-editor.js";
-import { guardedPaths, needsOwnSandbox } from "./binding.js";
+import { changedTarget, guardedPaths, needsOwnSandbox } from "./binding.js";
 import { openHold, resolveHold } from "./holds.js";
 import { filled, type Owner } from "./leased.js";
 import { wakeTask } from "./line.js";
@@ -45,7 +45,8 @@ export interface Commit {
 
 /** What becomes of a result, given one particular head. */
 type Landing =
-  | { as: "salvage" }
+  /** With a `refusal`, the action succeeded and the head cannot take its result. */
+  | { as: "salvage"; refusal?: Failure }
   | { as: "unchanged" }
   | { as: "conflict"; head: number; conflicts: Conflict[] }
   | { as: "head"; head: number; merged: Verified; merge: Handoff["merge"] };
@@ -93,6 +94,9 @@ async function landingOf(
   const content = context.content(operation.tenant);
   if (seen && choices) await assertUnmoved(content.reader, seen, workspace.tree, Object.keys(choices));
   if (workspace.tree.digest === base.digest) return { as: "head", head, merged: result, merge: null };
+
+  const refusal = !choices && (await changedTarget(content.reader, request, workspace.tree));
+  if (refusal) return { as: "salvage", refusal };
 
   const editor = new TreeEditor(content.reader, context.now());
   // An approver saw one head, so an approved import does not overwrite what came after it.
@@ -157,9 +161,11 @@ async function land(
     await tx.db.deleteFrom("logs").where("operationId", "=", operation.id).execute();
   }
 
+  // A later checkpoint commits what changed after an action, and never what the action left as salvage.
+  const onDisk = { storedTree: resultTree, ...(needsOwnSandbox(operation.request) && { syncedTree: resultTree }) };
   if (landing.as === "conflict") {
     await updateOperation(tx, operation, { ...changes, salvage: stored });
-    if (sandbox) await updateSandbox(tx, sandbox, { storedTree: resultTree });
+    if (sandbox) await updateSandbox(tx, sandbox, onDisk);
     const { conflicts, head } = landing;
     const message = `version ${head} changed ${conflicts.length} of the same paths since version ${operation.baseVersion}`;
     return openHold(tx, operation, "conflict", { code: "conflict", message }, conflicts);
@@ -173,14 +179,15 @@ async function land(
     if (tree.digest !== workspace.tree.digest) await appendVersion(tx, workspace, made);
     handoff = { version: workspace.head, ...stored, treeDigest: labelled(tree.digest), merge: landing.merge };
   }
+  const refusal = landing.as === "salvage" ? landing.refusal : undefined;
   const ran = job.execution !== undefined || operation.effect !== "none";
   await updateOperation(tx, operation, {
     ...changes,
     handoff: ran ? handoff : null,
     salvage: ran && !handoff ? stored : null,
     resultTree: ran ? resultTree : null,
-    error: execution.error,
-    outcome: execution.outcome === "succeeded" ? "completed" : execution.outcome,
+    error: refusal ?? execution.error,
+    outcome: refusal ? "failed" : execution.outcome === "succeeded" ? "completed" : execution.outcome,
     state: "exporting",
     endedAt: tx.now,
     attempts: 0,
@@ -191,7 +198,7 @@ async function land(
   });
   if (sandbox?.operationId === operation.id) {
     const synced = handoff && { syncedTree: resultTree, syncedVersion: handoff.version };
-    await freeSandbox(tx, sandbox, { storedTree: resultTree, ...synced });
+    await freeSandbox(tx, sandbox, { ...onDisk, ...synced });
     recordSandbox(tx, sandbox);
   }
   await recordOperation(tx, operation);

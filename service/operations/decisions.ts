@@ -4,7 +4,7 @@ import type { Context } from "../context.js";
 import type { OperationRow } from "../ledger/tables.js";
 import type { Actor } from "../service.js";
 import { parked } from "../worker/lease.js";
-import { approvalPolicyOf } from "./binding.js";
+import { approvalPolicyOf, stalenessNow } from "./binding.js";
 import {
   announceOperation,
   type Change,
@@ -29,18 +29,21 @@ export async function decide(
   return operation;
 }
 
-function assertAwaitingApproval({ id, state, approval }: OperationRow, now: number): void {
+function assertAwaitingApproval({ id, state, approval, error }: OperationRow, now: number): void {
   if (state === "expired" || (state === "awaiting_approval" && approval && approval.expiresAt <= now)) {
     throw new HandoffError("approval_expired", `the time to approve ${id} has run out; submit it again`);
   }
   if (state === "awaiting_approval") return;
   if (approval?.by)
     throw new HandoffError("already_resolved", `${approval.by} has already approved ${id}, which is ${state}`);
+  if (state === "stale" && error) throw approvalStale(id, error.message);
   throw new HandoffError("invalid_state", `${id} is ${state}, not awaiting approval`);
 }
 
-export function approve(context: Context, actor: Actor, id: string, digest: string): Promise<OperationRow> {
-  return decide(context, actor, id, "operation.approve", async (tx, operation, workspace) => {
+export async function approve(context: Context, actor: Actor, id: string, digest: string): Promise<OperationRow> {
+  const found = await findOperation(context.ledger.db, actor.tenant, id);
+  const stale = found.state === "awaiting_approval" ? await stalenessNow(context, found) : null;
+  const decided = await decide(context, actor, id, "operation.approve", async (tx, operation, workspace) => {
     if (isSubmitter(operation, actor.name)) {
       throw new HandoffError("self_approval", `${actor.name} submitted ${id}, so someone else has to approve it`);
     }
@@ -51,6 +54,7 @@ export function approve(context: Context, actor: Actor, id: string, digest: stri
         details: { operationDigest: labelled(operation.operationDigest ?? "") },
       });
     }
+    if (stale) return endOperation(tx, operation, "stale", stale);
     // The time to start is counted afresh, so an approval given at the last moment is still of use.
     const expiresAt = tx.now + approvalPolicyOf(context, workspace, operation.request).ttlMs;
     const approval = { expiresAt, by: actor.name, at: tx.now, used: false };
@@ -58,6 +62,12 @@ export function approve(context: Context, actor: Actor, id: string, digest: stri
     await updateOperation(tx, operation, { state: "queued", approval, ...parked(tx.now) });
     tx.wake({ kind: "operation", id });
   });
+  if (stale) throw approvalStale(id, stale.message);
+  return decided;
+}
+
+function approvalStale(id: string, why: string): HandoffError {
+  return new HandoffError("approval_stale", `${id} was not approved: ${why}; submit it again`);
 }
 
 export function reject(context: Context, actor: Actor, id: string, reason: string | undefined): Promise<OperationRow> {

@@ -93,6 +93,9 @@ async function setSandboxAside(tx: Tx, operation: OperationRow, error: unknown, 
   }
   const suspect = !/^(store|ledger)_/.test(failure.code) && (operation.attempts + 1) % SANDBOX_ATTEMPTS === 0;
   if (gone) await closeSandbox(tx, sandbox, "gone");
-  else if (!isCheckpoint && (suspect || (failed && !sandbox.used))) await freeSandbox(tx, sandbox, { retire: 1 });
+  else if (!isCheckpoint && (suspect || (failed && !sandbox.used))) {
+    // One that never worked has nobody's work, so its release need not wait for it to answer.
+    await freeSandbox(tx, sandbox, { retire: 1, discard: sandbox.used ? 0 : 1 });
+  }
   return failed;
 }

@@ -1,12 +1,12 @@
 import { labelled, sha256 } from "../../exporters/format/digest.js";
 import { codeOf, HandoffError, hasCode, messageOf } from "../../exporters/format/errors.js";
-import type { TreeRef } from "../../exporters/format/tree.js";
+import { EMPTY_TREE, type TreeRef } from "../../exporters/format/tree.js";
 import { SandboxBusy, SandboxRefused } from "../../sandbox-adapters/adapter.js";
 import type { Scope } from "../../sandbox-adapters/runner/protocol.js";
 import { RunnerRefused } from "../../sandbox-adapters/runner-client.js";
 import type { SandboxRow, WorkspaceRow } from "../ledger/tables.js";
 import { type Connection, connect, viewOf } from "../sandboxes/connection.js";
-import { exportDrift, saveDrift } from "../sandboxes/drift.js";
+import { exportDrift, hasDrift, saveDrift } from "../sandboxes/drift.js";
 import { Restorer } from "../sandboxes/restore.js";
 import { announceSandbox, recordSandbox, updateSandbox } from "../sandboxes/rows.js";
 import { runSetup } from "../sandboxes/setup.js";
@@ -20,6 +20,8 @@ import { secretValues } from "./secrets.js";
 
 /** A restore is proven by the scan that follows it. One that is still wrong after a second go will stay wrong. */
 const RESTORES = 2;
+/** Forgetting an older unfinished restore costs at most a needless salvage. */
+const REMEMBERED_RESTORES = 8;
 
 /** Brings the sandbox to the base and spends the approval on a ticket. Nothing has run when this returns. */
 export async function prepareAndStart(
@@ -37,18 +39,16 @@ export async function prepareAndStart(
   const base = filled(operation.baseTree, "base");
   const { exclude } = settingsOf(workspace);
   const connection = await connect(context, sandbox, leased.signal);
-  const sync = new Sync(leased, sandbox, connection, base, exclude);
+  const sync = new Sync(leased, sandbox, connection, base, exclude, !acquired.handle);
   const scope = await scopeOf(context.content(tenant).reader, exclude, [base]);
-  if (!sandbox.ready) {
-    await runSetup(connection, sandbox, scope, (id) => sync.toBase(id), slot);
-    await sync.update("sandbox.ready", { ready: 1 });
-  }
+  if (!sandbox.ready) await runSetup(connection, sandbox, scope, (id) => sync.toBase(id), slot);
   const ticket = await sync.toBase(operation.id);
 
   await leased.write("operation.start", async (tx, locked) => {
     const own = await lockOwnSandbox(tx, locked);
     const start = { ticket, scope, fresh: !own.used, at: tx.now };
-    await updateSandbox(tx, own, { storedTree: base, syncedTree: base, syncedVersion: locked.baseVersion });
+    const synced = { storedTree: base, restoringTo: null, syncedTree: base, syncedVersion: locked.baseVersion };
+    await updateSandbox(tx, own, { ...synced, ready: 1 });
     if (!(await mayStart(tx, locked))) return;
     await updateSandbox(tx, own, { used: 1 });
     const approval = locked.approval && { ...locked.approval, used: true };
@@ -93,6 +93,8 @@ class Sync {
     private readonly connection: Connection,
     private readonly base: TreeRef,
     private readonly exclude: string[],
+    /** Until its first restore, a sandbox that was made just now holds only what its image brought. */
+    private isNew: boolean,
   ) {
     this.#restorer = new Restorer(leased.context.content(sandbox.tenant), connection, sandbox);
   }
@@ -117,20 +119,22 @@ class Sync {
     }
   }
 
-  /** Makes sure that the store has everything on the disk, and then marks the disk as free to overwrite. */
+  /** Makes sure that the store has everything on the disk, and then records what is about to overwrite it. */
   async #secure(scanned: TreeRef): Promise<TreeRef> {
-    const { leased, sandbox } = this;
-    const { storedTree } = sandbox;
-    if (!storedTree) return scanned;
-    const job = { base: storedTree, tree: scanned, signal: leased.signal };
-    const drifted = scanned.digest !== storedTree.digest;
-    const drift = drifted && (await exportDrift(leased.context, sandbox, viewOf(this.connection), job));
-    if (drift) {
-      await leased.writeSandbox("sandbox.salvage", (tx, locked) => saveDrift(tx, locked, drift));
-      await leased.context.journal.flush(sandbox.workspaceId);
+    const { leased } = this;
+    const { storedTree, ready } = this.sandbox;
+    // What `setup` leaves in the workspace folder is nobody's work.
+    if (ready && !this.isNew && (await hasDrift(this.#restorer.reader(), this.sandbox, scanned))) {
+      const job = { base: storedTree ?? EMPTY_TREE, tree: scanned, signal: leased.signal };
+      const drift = await exportDrift(leased.context, this.sandbox, viewOf(this.connection), job);
+      this.sandbox = await leased.writeSandbox("sandbox.salvage", (tx, locked) => saveDrift(tx, locked, drift));
+      await leased.context.journal.flush(this.sandbox.workspaceId);
     }
-    await this.update("sandbox.overwrite", { storedTree: null, syncedTree: null, syncedVersion: null });
-    return drifted ? scanned : storedTree;
+    this.isNew = false;
+    const earlier = (this.sandbox.restoringTo ?? []).filter(({ digest }) => digest !== this.base.digest);
+    const restoringTo = [...earlier, this.base].slice(-REMEMBERED_RESTORES);
+    await this.update("sandbox.overwrite", { restoringTo, syncedTree: null, syncedVersion: null });
+    return scanned.digest === storedTree?.digest ? storedTree : scanned;
   }
 
   async #restore(operationId: string, from: TreeRef, verify: boolean): Promise<void> {

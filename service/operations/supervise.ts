@@ -162,7 +162,7 @@ function actionOf(request: ActionRequest, sandbox: SandboxRow): Action {
       return { kind, command, cwd, env, timeoutSeconds, maxOutputBytes, outputs, ...confinementOf(sandbox) };
     }
     case "write":
-      return { kind: request.kind, path: request.path, overwrite: request.overwrite };
+      return { kind: request.kind, path: request.path, overwrite: request.overwrite || !!request.ifDigest };
     case "copy":
     case "move":
       return {

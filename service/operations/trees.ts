@@ -8,11 +8,13 @@ import type { OperationTrees } from "../service.js";
 import { workspaceOf } from "../workspaces/rows.js";
 import { NEW_FILE_MODE, TreeEditor } from "../workspaces/tree-editor.js";
 import { directResult } from "./direct.js";
+import { salvageOf } from "./salvage.js";
 
 export async function treesOf(context: Context, operation: OperationRow): Promise<OperationTrees> {
   if (operation.pruned) throw new HandoffError("content_pruned", `retention removed the files of ${operation.id}`);
   const base = operation.baseTree ?? (await workspaceOf(context.ledger.db, operation)).tree;
-  const { resultTree: result } = operation;
+  const { resultTree: result, pruned } = (await salvageOf(context.ledger.db, operation))?.salvage ?? operation;
+  if (pruned) throw new HandoffError("content_pruned", `retention removed the salvage of ${operation.id}`);
   return { base, result, proposed: result || !operation.open ? null : await storeProposal(context, operation, base) };
 }
 

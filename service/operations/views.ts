@@ -6,8 +6,10 @@ import type { Db } from "../ledger/database.js";
 import type { HoldRow, OperationRow } from "../ledger/tables.js";
 import { deadlineOf } from "../sandboxes/expiry.js";
 import { isoTime } from "../time.js";
+import { stalenessNow } from "./binding.js";
 import { allowedFor, blockersOf, type HoldBody, openHolds, stopsOf, viewResolution } from "./holds.js";
 import { frontOf } from "./line.js";
+import { salvageOf } from "./salvage.js";
 
 const NOT_STARTED: OperationState[] = ["queued", "awaiting_approval", "preparing"];
 const MAX_BLOCKED = 1000;
@@ -22,8 +24,11 @@ export async function viewOperations(context: Context, rows: OperationRow[]): Pr
   const holds = new Map((await viewHolds(context, held)).map((hold) => [hold.operation, hold]));
   const behind = await reasonsInLine(db, rows);
 
-  return rows.map((row) => {
+  const views = rows.map(async (row): Promise<Operation> => {
     const { approval } = row;
+    // A store that is down must not hide the operation. Approving checks again.
+    const stale = row.state === "awaiting_approval" && (await stalenessNow(context, row).catch(() => null));
+    const salvaged = await salvageOf(db, row);
     const waiting = row.waiting ?? behind.get(row.id);
     const operationDigest = row.operationDigest && labelled(row.operationDigest);
     // A commit is not a handoff until the store has its records.
@@ -48,11 +53,13 @@ export async function viewOperations(context: Context, rows: OperationRow[]): Pr
               digest: operationDigest,
               expiresAt: isoTime(approval.expiresAt),
               at: approval.at === null ? null : isoTime(approval.at),
+              ...(stale && { stale: true as const, staleReason: stale.message }),
             }
           : null,
       execution: row.execution,
       handoff: settled ? row.handoff : null,
       salvage: settled ? row.salvage : null,
+      ...(salvaged && { salvagedAs: { state: salvaged.state, operation: salvaged.salvage?.id ?? null } }),
       availability: row.availability,
       review: row.review,
       hold: holds.get(row.id) ?? null,
@@ -64,6 +71,7 @@ export async function viewOperations(context: Context, rows: OperationRow[]): Pr
       endedAt: row.open || row.endedAt === null ? null : isoTime(row.endedAt),
     };
   });
+  return Promise.all(views);
 }
 
 /** Tells each queued operation that is not at the front of its task what is. */

@@ -11,7 +11,8 @@ import { afterFault, type Lease, leaseLost, type Slot, withLease } from "../work
 import { lockWorkspace, settingsOf, workspaceOf } from "../workspaces/rows.js";
 import { scopeOf } from "../workspaces/scope.js";
 import { connect, viewOf } from "./connection.js";
-import { exportDrift, saveDrift } from "./drift.js";
+import { exportDrift, hasDrift, saveDrift } from "./drift.js";
+import { Restorer } from "./restore.js";
 import { closeSandbox, heldSandboxes, lockSandbox, updateSandbox } from "./rows.js";
 
 const LONGEST_DELAY_MS = 5 * 60_000;
@@ -88,11 +89,12 @@ class Release {
 
   async #storeWhatOnlyItHas(): Promise<void> {
     const { context, sandbox } = this;
-    const { storedTree } = sandbox;
-    if (!storedTree) return;
+    if (!sandbox.ready) return;
+    const storedTree = sandbox.storedTree ?? EMPTY_TREE;
     const { signal } = this.lease;
     const content = context.content(sandbox.tenant);
-    const view = viewOf(await connect(context, sandbox, signal));
+    const connection = await connect(context, sandbox, signal);
+    const view = viewOf(connection);
     const { exclude } = settingsOf(await workspaceOf(context.ledger.db, sandbox));
     const isStored = async (): Promise<boolean> => (await auditTree(content, storedTree, "packs")).size === 0;
     const stored = await isStored();
@@ -103,7 +105,7 @@ class Release {
     });
     const { tree, skipped } = await view.scan({ ...scope, partial: true });
     this.#leftOut = overLimitFailure(skipped);
-    if (stored && tree.digest === storedTree.digest) return;
+    if (stored && !(await hasDrift(new Restorer(content, connection, sandbox).reader(), sandbox, tree))) return;
 
     // Exporting from nothing also puts back whatever the store has lost.
     const verified = await exportDrift(context, sandbox, view, {

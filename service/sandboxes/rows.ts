@@ -65,6 +65,7 @@ export function newSandbox(
     epoch: now,
     operationId: null,
     storedTree: null,
+    restoringTo: null,
     syncedTree: null,
     syncedVersion: null,
     ready: 0,
@@ -113,7 +114,7 @@ export async function closeSandbox(
   sandbox: SandboxRow,
   phase: Extract<SandboxPhase, "released" | "gone" | "detached">,
 ): Promise<void> {
-  const emptied = { operationId: null, storedTree: null, syncedTree: null };
+  const emptied = { operationId: null, storedTree: null, restoringTo: null, syncedTree: null };
   await updateSandbox(tx, sandbox, { ...UNLEASED, ...emptied, phase, open: 0, current: 0 });
   recordSandbox(tx, sandbox);
   announceSandbox(tx, sandbox, phase);

@@ -59,6 +59,7 @@ const valuesFor = (kind: string) => ({
   content: one("", "YQ==", "Yg=="),
   encoding: one("utf8", "base64"),
   overwrite: fc.boolean(),
+  ifDigest: one(undefined, ...TREES.map((tree) => `sha256:${tree.digest}`)),
   source: path,
   destination: path,
   recursive: fc.boolean(),

@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { labelled, sha256 } from "../../exporters/format/digest.js";
 import { operationKind, operationRequest } from "../../service/api/requests.js";
 import { scratch, tarOf } from "../http/api.js";
 import { stacks } from "../support/servers.js";
@@ -32,6 +33,7 @@ const SAMPLES = {
   content: "",
   encoding: "utf8",
   overwrite: false,
+  ifDigest: `sha256:${"0".repeat(64)}`,
   source: "a",
   destination: "b",
   recursive: false,
@@ -118,6 +120,12 @@ const PROOFS = {
     expect(await outcome({ overwrite: undefined })).toBe("target_exists");
     await unchanged();
     expect(await outcome({ overwrite: true })).toBe("completed");
+    await done();
+  },
+  async ifDigest({ outcome, unchanged, done }) {
+    expect(await outcome({ ifDigest: labelled(sha256("a\n")) })).toBe("target_changed");
+    await unchanged();
+    expect(await outcome({ ifDigest: labelled(sha256("b\n")) })).toBe("completed");
     await done();
   },
   async recursive({ outcome, unchanged, read }) {

@@ -33,8 +33,11 @@ export async function startWorld({ config = {}, seams = {}, ...options } = {}) {
       expect(operation.state).toBe("awaiting_approval");
       return operation;
     },
-    approve: async (operation) =>
-      (await approver.act(operation, "approve", { digest: operation.operationDigest })).json,
+    /** The operation after an attempt to approve it, which is refused only if it is stale. */
+    async approve(operation) {
+      const answer = await approver.act(operation, "approve", { digest: operation.operationDigest });
+      return answer.code === "approval_stale" ? approver.get(`/operations/${operation.id}`) : answer.json;
+    },
     ended: (operation) => agent.get(`/operations/${operation.id}?wait=60&until=ended`),
     /** Where the live sandbox of a task keeps the workspace. */
     async diskOf(workspace = "w", task = "main"): Promise<string> {

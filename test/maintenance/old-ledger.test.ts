@@ -40,7 +40,8 @@ describe.each(stacks)("an old backup on the $name stack", (stack) => {
     expect(await historyOf(world.service)).toEqual(history);
 
     // The head has moved since it was put up for approval.
-    await operations.approve(reviewer, unstarted.id, { digest: unstarted.operationDigest as string });
+    const approving = operations.approve(reviewer, unstarted.id, { digest: unstarted.operationDigest as string });
+    await expect(approving).rejects.toMatchObject({ code: "approval_stale" });
     expect((await world.settle(unstarted.id)).state).toBe("stale");
     expect((await world.sh("site", `${waited.tick}; cat f > copy`)).state).toBe("completed");
     expect([await ran.runs(), await waited.runs()]).toEqual([1, 1]);

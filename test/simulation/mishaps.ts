@@ -142,7 +142,7 @@ export class Mishaps {
   /** Only where Handoff can know of it: no scan can see a file that is written after the last one. */
   #drift(box: Box) {
     const idle = this.world.query(
-      "select id from sandboxes where phase = 'live' and operationId is null and storedTree is not null",
+      "select id from sandboxes where phase = 'live' and operationId is null and ready = 1",
     );
     if (idle.some(({ id }) => id === box.name)) box.write(`drift-${this.#steps}`, `drifted at ${this.#steps}`);
   }
