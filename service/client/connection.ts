@@ -47,6 +47,7 @@ export interface Call extends Abortable {
 }
 
 export interface Reply {
+  status: number;
   header(name: string): string | null;
   body: AsyncGenerator<Uint8Array>;
 }
@@ -107,10 +108,11 @@ export class Connection {
   }
 
   json<T>(method: string, path: string, call: Call = {}): Promise<T> {
-    return this.send(method, path, call, async ({ body }) => {
+    return this.send(method, path, call, async ({ status, body }) => {
       const text = (await collect(body)).toString();
       try {
-        return text === "" ? undefined : JSON.parse(text);
+        // Any other answer that is empty was cut short on its way.
+        return status === 204 ? undefined : JSON.parse(text);
       } catch {
         throw refusalOf(200, "", this.#url);
       }
@@ -123,7 +125,8 @@ export class Connection {
     for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(pauseMs * 2, LONGEST_PAUSE_MS)) {
       let askedMs = 0;
       try {
-        const { status, ...reply } = await this.#exchange(method, path, call);
+        const reply = await this.#exchange(method, path, call);
+        const { status } = reply;
         if (status >= 200 && status < 300) return await consume(reply);
         askedMs = Number(reply.header("retry-after")) * 1000 || 0;
         throw refusalOf(status, (await collect(reply.body)).toString(), this.#url);
@@ -138,7 +141,7 @@ export class Connection {
     }
   }
 
-  async #exchange(method: string, path: string, call: Call): Promise<Reply & { status: number }> {
+  async #exchange(method: string, path: string, call: Call): Promise<Reply> {
     const ended = new AbortController();
     const signal = call.signal ? AbortSignal.any([call.signal, ended.signal]) : ended.signal;
     const headers = { ...this.#headers, ...call.headers };

@@ -95,13 +95,13 @@ export function addFileOperations(commands: Commands): void {
   });
 
   commands.add<[string], UploadOptions & { replace?: boolean; prefix?: string }>({
-    usage: "import <tar>",
-    summary: "import a tar or tar.gz (- for stdin)",
+    usage: "import <archive>",
+    summary: "import a zip or a tar: plain, gz, zst, xz or bz2 (- for stdin)",
     examples: ["import release.tar.gz -w site --prefix vendor"],
     workspace: true,
     options: [
       option("--prefix <path>", "unpack it under this folder"),
-      option("--replace", "also remove what the tar lacks"),
+      option("--replace", "also remove what the archive lacks"),
       overwriteOption(),
       baseOption(),
       ...submitOptions(),
