@@ -28,6 +28,7 @@ export class Session {
   #closing?: Promise<void>;
   #interception?: { signals: Signal[]; handle: () => void };
   #leaving = false;
+  #rebuilding = false;
 
   constructor(options: GlobalOptions) {
     this.json = options.json ?? false;
@@ -53,6 +54,12 @@ export class Session {
   client(rights: Pick<Actor, "role" | "local"> = { role: "operator", local: true }): Promise<HandoffClient> {
     this.#client ??= this.#connect(rights);
     return this.#client;
+  }
+
+  /** The client for `rebuild`, whose user need not be told to run it. */
+  rebuildingClient(): Promise<HandoffClient> {
+    this.#rebuilding = true;
+    return this.client();
   }
 
   /** The client for a command that waits on work, which in process nobody else would do. */
@@ -98,7 +105,7 @@ export class Session {
     if (this.inProcess) {
       const [{ inProcessClient }, service] = await Promise.all([import("../in-process.js"), this.service()]);
       // Without this, a lost ledger would look like lost work.
-      if (await service.context.journal.isFrozen()) note(LEDGER_IS_BEHIND);
+      if (!this.#rebuilding && (await service.context.journal.isFrozen())) note(LEDGER_IS_BEHIND);
       return inProcessClient(service, { ...rights, name: this.#options.as });
     }
     if (this.#options.as !== undefined) throw usageError("--as works only without HANDOFF_URL; here the key names you");

@@ -137,7 +137,7 @@ function addMaintenance(commands: Commands): void {
     summary: "recreate the ledger from the store, or bring an old backup up to date",
     examples: ["rebuild"],
     async action(session) {
-      const report = await (await session.client()).maintenance.rebuild();
+      const report = await (await session.rebuildingClient()).maintenance.rebuild();
       await session.print(report, () => rebuildLines(report));
       return report.problems.length > 0 ? EXIT.failed : EXIT.done;
     },
