@@ -24,6 +24,7 @@ const SOURCES: Record<string, Source> = {
   "git-lfs": { debian: "git-lfs", conda: "git-lfs" },
   gzip: { debian: "gzip" },
   openssl: { debian: "openssl", conda: "openssl" },
+  perl: { debian: "perl-base" },
   pgbouncer: { debian: "pgbouncer" },
   ps: { debian: "procps" },
   python3: { debian: "python3-venv" },
