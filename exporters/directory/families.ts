@@ -27,8 +27,10 @@ interface FileRule {
   proof?: RegExp;
 }
 
+export const SQLITE = "SQLite database";
+
 const FILE_RULES: FileRule[] = [
-  { kind: "SQLite database", companion: /^(.+)-(?:wal|shm|journal)$/s },
+  { kind: SQLITE, companion: /^(.+)-(?:wal|shm|journal)$/s },
   { kind: "DuckDB database", companion: /^(.+)\.wal$/s },
   { kind: "LMDB database", companion: /^(.+\.mdb)-lock$/s },
   { kind: "LMDB database", companion: /^lock\.mdb$/, main: "data.mdb" },

@@ -181,7 +181,11 @@ export const reExecuteRequest = z.strictObject({ hold: digest, acknowledgeRepeat
 export const mergeRequest = z.strictObject({
   hold: digest,
   choices: z.record(z.string(), z.enum(["operation", "head"])).default({}),
-  head: versionNumber.optional().describe("The version the chooser saw; refused if a chosen path has changed since"),
+  head: versionNumber
+    .optional()
+    .describe(
+      "The version the chooser saw, by default the one that the hold names; refused if a chosen path has changed since",
+    ),
 });
 export const attachRequest = z.strictObject({
   environment: name.optional(),

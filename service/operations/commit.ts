@@ -3,10 +3,8 @@ import { isOverLimit } from "../../exporters/directory/over-limit.js";
 import { exportTree, type Verified } from "../../exporters/export.js";
 import { type Digest, labelled } from "../../exporters/format/digest.js";
 import { type Failure, HandoffError } from "../../exporters/format/errors.js";
-import { sameContent, type TreeRef } from "../../exporters/format/tree.js";
-import type { TreeReader } from "../../exporters/format/tree-reader.js";
+import type { FileEntry, TreeRef } from "../../exporters/format/tree.js";
 import type { Conflict, Execution, Handoff, ResolutionAction } from "../api/operation.js";
-import { treePath } from "../api/requests.js";
 import type { Context } from "../context.js";
 import { stampPacks } from "../ledger/catalog.js";
 import type { Tx } from "../ledger/ledger.js";
@@ -18,6 +16,7 @@ import { targetExists } from "../workspaces/overlay.js";
 import { appendVersion, settingsOf, workspaceOf } from "../workspaces/rows.js";
 import { TreeEditor } from "../workspaces/tree-editor.js";
 import { changedTarget, guardedPaths, needsOwnSandbox } from "./binding.js";
+import { assertUnmoved, conflictMessage } from "./choices.js";
 import { openHold, resolveHold } from "./holds.js";
 import { filled, type Owner } from "./leased.js";
 import { wakeTask } from "./line.js";
@@ -92,7 +91,11 @@ async function landingOf(
   const workspace = await workspaceOf(context.ledger.db, operation);
   const { head } = workspace;
   const content = context.content(operation.tenant);
-  if (seen && choices) await assertUnmoved(content.reader, seen, workspace.tree, Object.keys(choices));
+  const read = (file: FileEntry) => content.readFile(file);
+  if (seen && choices) {
+    const trees = { base, operation: result.tree, seen };
+    await assertUnmoved({ reader: content.reader, read }, workspace, trees, Object.keys(choices));
+  }
   if (workspace.tree.digest === base.digest) return { as: "head", head, merged: result, merge: null };
 
   const refusal = !choices && (await changedTarget(content.reader, request, workspace.tree));
@@ -106,7 +109,7 @@ async function landingOf(
     return forced ? "operation" : undefined;
   };
   const sides = { base, operation: result.tree, head: workspace.tree };
-  const rules = { cache: settingsOf(workspace).cache, guarded: guardedPaths(operation), choose };
+  const rules = { cache: settingsOf(workspace).cache, guarded: guardedPaths(operation), choose, read };
   const { tree, conflicts, notes } = await mergeTrees(editor, sides, rules);
   if (conflicts.length === 0) {
     const merged = await exportTree(content, { base: workspace.tree, tree, held: editor.nodes });
@@ -119,18 +122,6 @@ async function landingOf(
   const shown = conflicts.slice(0, 10).map(({ path }) => JSON.stringify(path));
   const message = `choose "operation" or "head" for ${shown.join(", ")}${conflicts.length > shown.length ? " and more" : ""}`;
   throw new HandoffError("unresolved_conflict", message, { details: { conflicts } });
-}
-
-/** A choice made against an older head would drop a change that nobody has seen. */
-async function assertUnmoved(reader: TreeReader, seen: TreeRef, head: TreeRef, chosen: string[]): Promise<void> {
-  const paths: string[] = [];
-  for (const path of chosen) {
-    const [before, now] = await Promise.all([seen, head].map((tree) => reader.lookup(tree, treePath(path))));
-    if (!sameContent(before, now)) paths.push(path);
-  }
-  if (paths.length === 0) return;
-  const message = `nothing was merged: the head has changed ${JSON.stringify(paths[0])} again, so read it and choose once more`;
-  throw new HandoffError("head_moved", message, { details: { paths } });
 }
 
 async function land(
@@ -167,7 +158,7 @@ async function land(
     await updateOperation(tx, operation, { ...changes, salvage: stored });
     if (sandbox) await updateSandbox(tx, sandbox, onDisk);
     const { conflicts, head } = landing;
-    const message = `version ${head} changed ${conflicts.length} of the same paths since version ${operation.baseVersion}`;
+    const message = conflictMessage(head, conflicts.length, operation.baseVersion);
     return openHold(tx, operation, "conflict", { code: "conflict", message }, conflicts);
   }
 

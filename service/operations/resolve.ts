@@ -1,3 +1,4 @@
+import { FamilyFinder } from "../../exporters/directory/family-finder.js";
 import { exportTree } from "../../exporters/export.js";
 import { type Digest, unlabelled } from "../../exporters/format/digest.js";
 import { HandoffError } from "../../exporters/format/errors.js";
@@ -10,8 +11,9 @@ import { freeSandbox, lockSandbox, recordSandbox } from "../sandboxes/rows.js";
 import { type Actor, SERVICE_IDENTITY, type Service, type Waiting } from "../service.js";
 import { findVersion, workspaceOf } from "../workspaces/rows.js";
 import { namesItsBase } from "./binding.js";
+import { choicesByFamily, headInMessage } from "./choices.js";
 import { commit, finish, type Resolving } from "./commit.js";
-import { allowedFor, alreadyResolved, findHold, resolveHold } from "./holds.js";
+import { allowedFor, alreadyResolved, findHold, type HoldBody, resolveHold } from "./holds.js";
 import { filled, type Owner } from "./leased.js";
 import {
   changeOperation,
@@ -145,8 +147,18 @@ export async function mergeHold(
     write: async (name, change) => (await changeOperation(context, name, operation, change)).result,
   };
   const { db } = context.ledger;
-  const seen = head === undefined ? undefined : (await findVersion(db, await workspaceOf(db, operation), head)).tree;
-  await commit(context, owner, { result, resolving, choices, seen });
+  const workspace = await workspaceOf(db, operation);
+  const { cause, conflicts }: HoldBody = JSON.parse(hold.body);
+  // Unless the chooser names a later head, all that they are known to have seen is the hold.
+  const seen = (await findVersion(db, workspace, head ?? headInMessage(cause.message))).tree;
+  const sides = [filled(operation.baseTree, "base"), tree, workspace.tree];
+  const finder = new FamilyFinder(context.content(actor.tenant).reader, sides);
+  await commit(context, owner, {
+    result,
+    resolving,
+    choices: await choicesByFamily(finder, choices ?? {}, conflicts),
+    seen,
+  });
   // If the store is down a worker finishes it later.
   return finish(context, operation).catch(() => findOperation(context.ledger.db, actor.tenant, id));
 }

@@ -202,7 +202,7 @@ test("a first push that lands later, unwatched, does not count newer files as se
     interrupted.abort();
     throw interrupted.signal.reason;
   });
-  await expect(client.push(folder, "w", { signal: interrupted.signal })).rejects.toThrow();
+  await expect(client.push(folder, "w", { signal: interrupted.signal })).rejects.toMatchObject({ name: "AbortError" });
   await approver.operations.approve(ahead.id, { digest: ahead.operationDigest });
   await client.operations.wait((await client.operations.list()).items[0].id);
   await client.pull(folder, { workspace: "w" });

@@ -1,3 +1,4 @@
+import { Readable } from "node:stream";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { sha256 } from "../../exporters/format/digest.js";
@@ -14,12 +15,20 @@ type Edit = [path: string, value: string | null];
 const OLD = 5;
 const NOW_MS = 1000;
 
+const bytesByDigest = new Map<string, Buffer>();
+
+/** A git index with no entries, which differs from another only in an optional extension. */
+function refreshedIndex(mark: number): string {
+  return `DIRC\0\0\0\x02\0\0\0\0MARK\0\0\0\x01${mark}${"\0".repeat(20)}`;
+}
+
 function entryOf(value: string): Entry {
   const common = { name: "", mtime: OLD };
   if (value.startsWith("->")) return { ...common, type: "link", target: value.slice(2) };
   if (value.startsWith("/"))
     return { ...common, ...EMPTY_TREE, type: "folder", mode: Number.parseInt(value.slice(1), 8) };
   const text = value.replace("x:", "");
+  bytesByDigest.set(sha256(text), Buffer.from(text));
   return { ...common, type: "file", mode: text === value ? 0o644 : 0o755, size: text.length, digest: sha256(text) };
 }
 
@@ -42,7 +51,9 @@ async function merge(edits: { base: Edit[]; operation: Edit[]; head: Edit[] }, r
   };
   const base = await apply(EMPTY_TREE, edits.base);
   const trees = { base, operation: await apply(base, edits.operation), head: await apply(base, edits.head) };
-  const merged = await mergeTrees(editor, trees, { cache: settingsOf({ settings: {} }).cache, guarded: [], ...rules });
+  const read = (file) => Readable.from([bytesByDigest.get(file.digest)]);
+  const { cache } = settingsOf({ settings: {} });
+  const merged = await mergeTrees(editor, trees, { cache, guarded: [], read, ...rules });
   return {
     ...merged,
     lookup: (path: string) => editor.reader.lookup(merged.tree, path),
@@ -116,10 +127,63 @@ describe("for any three trees", () => {
   });
 });
 
+describe("for any three trees that hold databases", () => {
+  // Written out here, so that the test does not ask the code under test what a family is.
+  const FAMILIES = {
+    "d/app.db": ["d/app.db", "d/app.db-wal", "d/app.db-shm", "d/app.db-journal"],
+    "d/duck": ["d/duck", "d/duck.wal"],
+    "level/CURRENT": ["level/CURRENT", "level/MANIFEST-000002", "level/000003.log", "level/000005.ldb"],
+    pg: ["pg/PG_VERSION", "pg/base/1", "pg/global/pg_control", "pg/pg_wal/1"],
+    bare: ["bare/HEAD", "bare/objects/1", "bare/refs/a", "bare/packed-refs"],
+  };
+  const OTHERS = ["d/app.db.bak", "d/app.db-notes", "d/lone-wal", "level/README", "level/debug.log"];
+  const files = [...Object.values(FAMILIES).flat(), ...OTHERS];
+  const whole = files.filter((at) => !/-wal$|-shm$|-journal$|\.wal$/.test(at)).map((at): Edit => [at, "0"]);
+  const changes = fc.array(fc.tuple(fc.constantFrom(...files), fc.constantFrom("1", "2", "3", null)), { maxLength: 7 });
+  const logs = fc.subarray(files).map((some) => some.map((at): Edit => [at, "0"]));
+  const trees = fc.record({ base: logs.map((some) => [...whole, ...some]), operation: changes, head: changes });
+
+  test("a family in the result is wholly one side's, whatever is guarded, cached or chosen", async () => {
+    const guards = fc.subarray([...files, "d", "level"], { maxLength: 3 });
+    const caches = fc.subarray(["*.log", "*-wal", "app.db", "pg_wal/", "bare/"]);
+    const picks = fc.func(fc.constantFrom("operation", "head"));
+    await fc.assert(
+      fc.asyncProperty(trees, guards, caches, picks, async (given, guarded, cache, choose) => {
+        const { flat, conflicts } = await merge(given, { guarded, cache, choose });
+        expect(conflicts).toEqual([]);
+        for (const members of Object.values(FAMILIES)) {
+          const of = (side: string) => members.map((at) => flat[side].get(at));
+          expect([of("operation"), of("head")]).toContainEqual(of("merged"));
+        }
+      }),
+      { ...RUNS, numRuns: 500 },
+    );
+  });
+
+  test("the conflicts are exactly the families and other files whose data both sides changed", async () => {
+    const units = { ...FAMILIES, ...Object.fromEntries(OTHERS.map((at) => [at, [at]])) };
+    const seen = new Set<string>();
+    await fc.assert(
+      fc.asyncProperty(trees, async (given) => {
+        const { flat, conflicts } = await merge(given);
+        const contested = Object.entries(units).filter(([, members]) => {
+          const data = members.filter((at) => !at.endsWith("-shm"));
+          const versions = ["base", "operation", "head"].map((side) => data.map((at) => flat[side].get(at)).join());
+          return new Set(versions).size === 3;
+        });
+        expect(conflicts.map(({ path }) => path)).toEqual(contested.map(([at]) => at).sort());
+        for (const { path } of conflicts) seen.add(path);
+      }),
+      { ...RUNS, numRuns: 500 },
+    );
+    expect([...seen]).toEqual(expect.arrayContaining(Object.keys(FAMILIES)));
+  });
+});
+
 const base: Edit[] = [
   ["src/a", "1"],
   ["src/__pycache__/a.pyc", "1"],
-  [".git/index", "1"],
+  [".git/index", refreshedIndex(1)],
   [".git/HEAD", "1"],
 ];
 
@@ -148,14 +212,14 @@ test.each<[string, Edit[], Edit[], object]>([
   ],
   [
     "an index alone yields to the head",
-    [[".git/index", "2"]],
+    [[".git/index", refreshedIndex(2)]],
     [[".git/HEAD", "3"]],
     { rule: "git_index", kept: "head" },
   ],
   [
     "the head's index yields to a commit",
     [[".git/HEAD", "2"]],
-    [[".git/index", "3"]],
+    [[".git/index", refreshedIndex(3)]],
     { rule: "git_index", kept: "operation" },
   ],
 ])("%s, and the record says so", async (_, operation, head, note) => {
@@ -168,6 +232,45 @@ test("an identical change merges, unless the operation relied on that path", asy
   const same = { base, operation: [["new", "2"]], head: [["new", "2"]] };
   expect((await merge(same, { guarded: ["src"] })).conflicts).toEqual([]);
   expect((await merge(same, { guarded: ["new"] })).conflicts).toMatchObject([{ path: "new" }]);
+});
+
+test("a guarded path guards its whole family, but not against a reader", async () => {
+  const copying = { base: [["app.db", "1"]], operation: [["backup", "1"]] };
+  const guarded = ["app.db"];
+  const written = await merge({ ...copying, head: [["app.db-wal", "2"]] }, { guarded });
+  expect(written.conflicts).toMatchObject([{ path: "app.db" }]);
+  const read = await merge(
+    {
+      ...copying,
+      head: [
+        ["app.db-shm", "2"],
+        ["app.db-wal", ""],
+      ],
+    },
+    { guarded },
+  );
+  expect(read.conflicts).toEqual([]);
+});
+
+test("a log that matches a cache pattern keeps its database's deleted folder in conflict", async () => {
+  const given = { base: [["d/app.db", "1"]], operation: [["d", null]], head: [["d/app.db-wal", "2"]] };
+  expect((await merge(given, { cache: ["*-wal"] })).conflicts).toMatchObject([{ path: "d" }]);
+  expect((await merge(given, { cache: ["app.db"] })).conflicts).toEqual([]);
+});
+
+test("a workspace that is itself a bare repository is one conflict", async () => {
+  const given = {
+    base: [
+      ["HEAD", "1"],
+      ["objects/a", "1"],
+      ["refs/a", "1"],
+    ],
+    operation: [["objects/a", null]],
+    head: [["refs/b", "1"]],
+  };
+  expect((await merge(given)).conflicts).toMatchObject([{ path: "." }]);
+  const { flat } = await merge(given, { choose: () => "operation" });
+  expect(flat.merged).toEqual(flat.operation);
 });
 
 test("what a merge changes gets the current time, and the rest keeps its own", async () => {
