@@ -48,9 +48,20 @@ export function nodeBytesCache(): NodeBytesCache {
   return new LRUCache({ maxSize: 16 * MIB, sizeCalculation: (bytes) => bytes.length });
 }
 
+/** Reads stored trees, and the files in them. */
+export class ContentReader extends TreeReader {
+  constructor(private readonly content: Content) {
+    super((nodes) => content.readNodes(nodes));
+  }
+
+  readFile(file: FileEntry): AsyncGenerator<Buffer> {
+    return this.content.readFile(file);
+  }
+}
+
 /** One tenant's content in the store. Damage that a read meets is recorded, so nothing deduplicates against it. */
 export class Content implements ObjectSource {
-  readonly reader: TreeReader = new TreeReader((nodes) => this.readNodes(nodes));
+  readonly reader: ContentReader = new ContentReader(this);
 
   constructor(
     readonly store: Store,

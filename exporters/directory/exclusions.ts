@@ -6,11 +6,29 @@ function matcherOf(patterns: readonly (string | Ignore)[]): Ignore {
   return ignore({ ignorecase: false, allowRelativePaths: true }).add(patterns);
 }
 
+export type Excludes = (path: string, isFolder: boolean) => boolean;
+
+/** A pattern with `.git` or `.git*` as one of its names, or one that goes on below a name such as `mirror.git`. */
+const ABOUT_GIT = /(?:^|\/)\.git\**(?:\/|\s*$)|\.git\/\S/;
+const IN_GIT_FOLDER = /(?:^|\/)\.git(?:\/|$)/;
+
 /** Tests a path against gitignore patterns. What lies in an excluded folder is excluded. */
-export function exclusionsOf(patterns: string[]): (path: string, isFolder: boolean) => boolean {
+export function exclusionsOf(patterns: string[]): Excludes {
   if (patterns.length === 0) return () => false;
   const matcher = matcherOf(patterns);
   return (path, isFolder) => path !== "" && matcher.ignores(isFolder ? `${path}/` : path);
+}
+
+/** For a git folder and all in it, where `logs/` or `build/` would match reflogs and branches. */
+export function exclusionsInRepository(patterns: string[]): Excludes {
+  if (!patterns.some((pattern) => ABOUT_GIT.test(pattern))) return () => false;
+  return exclusionsOf(patterns.filter((pattern) => pattern.startsWith("!") || ABOUT_GIT.test(pattern)));
+}
+
+/** Like `exclusionsOf`, but only a pattern about `.git` matches it or anything in it. */
+export function exclusionsSparingGit(patterns: string[]): Excludes {
+  const [outside, inside] = [exclusionsOf(patterns), exclusionsInRepository(patterns)];
+  return (path, isFolder) => (IN_GIT_FOLDER.test(path) ? inside : outside)(path, isFolder);
 }
 
 interface Layer {

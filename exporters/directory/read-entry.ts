@@ -89,5 +89,5 @@ function heldStill(before: BigIntStats, after: BigIntStats): boolean {
 }
 
 function changing(path: string): string {
-  return `${JSON.stringify(path)} keeps changing while it is read; stop what writes to it, or exclude it`;
+  return `${JSON.stringify(path)} keeps changing while it is read; stop what writes to it, and try again`;
 }

@@ -32,6 +32,8 @@ export interface ScanProgress {
 
 export interface ScanOptions extends ScopeOptions {
   cache?: StatCache;
+  /** Called for each folder that is listed, with the names in it that the scan keeps. */
+  onFolder?: Scanning["onFolder"];
   /** Lists an entry that is over a limit as skipped, instead of throwing. */
   partial?: boolean;
   /** Called once everything is listed, then for each file read and each chunk of a large one, and at the end. */
@@ -59,6 +61,7 @@ export async function scanDirectory(root: string, options: ScanOptions = {}): Pr
       ceiling,
       found,
       done,
+      onFolder: options.onFolder,
     };
     const report = (partBytes = 0): void => {
       const bytes = Math.min(done.bytes + partBytes, found.bytes);

@@ -35,6 +35,7 @@ export interface Scanning {
   pacer: Pacer;
   nodes: Map<Digest, Buffer>;
   skipped: Skipped[];
+  onFolder?: (path: string, names: readonly string[]) => void;
   /** Present in a partial scan, which leaves out larger files and paths that are too long. */
   ceiling?: number;
   /** Everything that the survey found. */
@@ -71,7 +72,7 @@ export function survey(scanning: Scanning, path: string, mode: number, view: Vie
     const { root, scope, pacer, found } = scanning;
     const listed = listIfPresent(root, path);
     if (!listed) return undefined;
-    const here = scope.enter(view, path, listed);
+    const here = view.kind === "whole" ? view : await scope.enter(view, path, listed);
     const folder: Unsettled = { path, mode, names: [], stamps: [], subfolders: new Map() };
     const own = { files: 0, bytes: 0 };
     for (const name of listed) {
@@ -105,6 +106,7 @@ export function survey(scanning: Scanning, path: string, mode: number, view: Vie
       folder.names.push(name);
       folder.stamps.push(...stampOf(stats));
     }
+    scanning.onFolder?.(path, folder.names);
     const settled = settle(scanning, folder);
     if (!settled) return folder;
     scanning.done.files += own.files;

@@ -1,6 +1,6 @@
 import { mkdir, readFile, realpath, stat } from "node:fs/promises";
 import { basename, dirname, join, relative, resolve } from "node:path";
-import { type Scan, scanDirectory } from "../../../exporters/directory/scan.js";
+import { type Scan, type ScanOptions, scanDirectory } from "../../../exporters/directory/scan.js";
 import { StatCache } from "../../../exporters/directory/stat-cache.js";
 import { sha256 } from "../../../exporters/format/digest.js";
 import { HandoffError, hasCode } from "../../../exporters/format/errors.js";
@@ -78,17 +78,19 @@ export class Folder {
     return `${ino}:${birthtimeMs}`;
   }
 
+  /** The first `exclude` is Handoff's own and spares nothing. The user's patterns go in `rules`. */
   scan(
     { exclude, include }: { exclude: string[]; include?: string[] },
-    options: { gitignore?: boolean; onProgress?: (progress: Progress) => void },
+    { onProgress }: { onProgress?: (progress: Progress) => void },
+    rules: Pick<ScanOptions, "exclude" | "gitignore" | "onFolder" | "onDamagedIndex"> = {},
   ): Promise<Scan> {
-    const { gitignore, onProgress } = options;
     return scanDirectory(this.root, {
+      ...rules,
       cache: this.cache,
       untouched: true,
-      gitignore,
+      beyondRoot: true,
       include,
-      exclude: this.homeInside ? [...exclude, literalPattern(this.homeInside)] : exclude,
+      omit: this.homeInside ? [...exclude, literalPattern(this.homeInside)] : exclude,
       onProgress: onProgress && (({ bytes, totalBytes }) => onProgress({ phase: "scan", bytes, totalBytes })),
     });
   }

@@ -57,7 +57,7 @@ export async function upload(
     const { pack, missing } = await inTurn(packObjects, folder.root, wants, { cache: folder.cache, untouched: true });
     const changed = wants.find(({ digest }) => digest === missing[0]);
     if (changed) {
-      throw new HandoffError("tree_changing", `${changed.path} keeps changing; stop what writes it, or exclude it`);
+      throw new HandoffError("tree_changing", `${changed.path} keeps changing; stop what writes it, and push again`);
     }
     await send(pack, wants);
   });
