@@ -12,3 +12,4 @@ export type { LogBytes, LogChunk } from "./operations.js";
 export type { Progress } from "./sync/folder.js";
 export type { PullOptions, PullResult } from "./sync/pull.js";
 export type { PushOptions, PushPreview, PushResult } from "./sync/push.js";
+export type { PushWarning } from "./sync/repository-warnings.js";

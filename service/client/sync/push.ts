@@ -12,6 +12,7 @@ import { ApiError, ifFound } from "../errors.js";
 import type { SubmitOptions } from "../operations.js";
 import { Folder, HALF_WRITTEN, type Memory, type Progress, whenAbsent } from "./folder.js";
 import { type Base, type Peer, Remote } from "./remote.js";
+import { type PushWarning, RepositoryWarnings } from "./repository-warnings.js";
 import { looksSecret } from "./secrets.js";
 import { findLacking, upload } from "./upload.js";
 
@@ -20,7 +21,7 @@ export interface PushOptions extends SubmitOptions {
   overwrite?: boolean;
   /** Also remove what the folder lacks. */
   replace?: boolean;
-  /** Leave out what the folder's `.gitignore` files match. */
+  /** Leave out what the folder's `.gitignore` files match, unless git tracks it. */
   gitignore?: boolean;
   task?: string;
   requireApproval?: boolean;
@@ -41,6 +42,8 @@ export interface PushPreview {
   leftBehind: string[];
   /** Added or modified files whose names suggest credentials. */
   likelySecrets: string[];
+  /** Repositories that will not work in a sandbox, or that hold credentials. */
+  warnings: PushWarning[];
   /** Sockets, pipes and devices. */
   skipped: { path: string; type: string }[];
 }
@@ -148,8 +151,13 @@ async function uploadStill(setting: Setting, options: PushOptions): ReturnType<t
 
 async function survey(setting: Setting, options: PushOptions) {
   const { folder, remote, workspace, base, memory } = setting;
-  const exclude = [...(workspace?.settings.exclude ?? []), ...(memory.pulling ? [HALF_WRITTEN] : [])];
-  const scan = await folder.scan({ exclude }, options);
+  const repositories = new RepositoryWarnings(folder.root);
+  const scan = await folder.scan({ exclude: memory.pulling ? [HALF_WRITTEN] : [] }, options, {
+    exclude: workspace?.settings.exclude,
+    gitignore: options.gitignore,
+    onFolder: repositories.onFolder,
+    onDamagedIndex: repositories.onDamagedIndex,
+  });
   const [lacking, { added, modified, absent: notHere }] = await Promise.all([
     findLacking(remote, scan),
     compare(remote, setting.reference, scan),
@@ -177,6 +185,7 @@ async function survey(setting: Setting, options: PushOptions) {
     removed: options.replace ? notHere : [...gone],
     leftBehind: await offDisk(folder, deleted),
     likelySecrets: [...added, ...modified].filter(looksSecret),
+    warnings: await repositories.list(),
     skipped: scan.skipped,
   };
   const unseen = options.replace ? [] : absent.filter(isUnseen);
