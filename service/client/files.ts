@@ -59,12 +59,15 @@ export class Files {
     await this.#api.send("GET", url, { signal }, (reply) => saveWhole(destination, verified(reply)));
   }
 
-  /** A tar stream. The service verifies each chunk as it goes and breaks the stream rather than send a wrong byte. */
-  archive(
+  /** A tar, whose chunks the service verifies as it goes. The stream throws at its end unless all of it arrived. */
+  async archive(
     source: Source,
     { signal, ...query }: Abortable & { path?: string; gzip?: boolean } = {},
   ): Promise<AsyncIterable<Uint8Array>> {
-    return this.#api.send("GET", `${routeOf(source)}/archive`, { query, signal }, async ({ body }) => body);
+    const { wholeArchive } = await import("./whole-archive.js");
+    return this.#api.send("GET", `${routeOf(source)}/archive`, { query, signal }, async ({ body }) =>
+      wholeArchive(body, query.gzip === true),
+    );
   }
 
   /** Imports one file of any size. Returns once the import is submitted. A stream is never resent. */
@@ -77,7 +80,7 @@ export class Files {
     return this.#import("PUT", route`/workspaces/${workspace}` + fileRoute(path), content, options);
   }
 
-  /** Imports a tar or tar.gz. Returns once the import is submitted. A stream is never resent. */
+  /** Imports a zip, or a tar (plain, gzip, zstd, xz or bzip2). Returns once submitted. A stream is never resent. */
   importTar(
     workspace: string,
     tar: Uint8Array | AsyncIterable<Uint8Array>,
@@ -123,6 +126,7 @@ async function* verified({ header, body }: Reply): AsyncGenerator<Uint8Array> {
   const expected = Buffer.from(promised, "base64").toString("hex");
   const observed = hash.digest("hex");
   if (observed !== expected) {
-    throw new HandoffError("content_corrupt", `expected sha256:${expected} but downloaded sha256:${observed}`);
+    const detail = `expected sha256:${expected} but downloaded sha256:${observed}`;
+    throw new HandoffError("content_corrupt", `the download ended early or was changed on its way: ${detail}`);
   }
 }
