@@ -24,7 +24,7 @@ test("a wait is capped, and ends when its client leaves", async () => {
   const { answer, waiting, finished } = await longWait(await startApi(), leaving.signal);
   expect([waiting.seconds, waiting.signal.aborted]).toEqual([300, false]);
   leaving.abort();
-  await expect(answer).rejects.toThrow();
+  await expect(answer).rejects.toMatchObject({ name: "AbortError", code: DOMException.ABORT_ERR });
   expect((await finished).state).toBe("awaiting_approval");
 });
 
@@ -46,7 +46,9 @@ test("closing answers waits, ends streams, and lets an upload finish", async () 
   await writer.close();
   expect((await upload).status).toBe(201);
   await closed;
-  await expect(admin.get("/whoami")).rejects.toThrow();
+  // A connection that was kept alive is found closed; a new one is refused.
+  const code = expect.stringMatching(/^(ECONNREFUSED|ECONNRESET|UND_ERR_SOCKET)$/);
+  await expect(admin.get("/whoami")).rejects.toMatchObject({ cause: { code } });
 });
 
 test("a port in use is named", async () => {
