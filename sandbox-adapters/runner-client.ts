@@ -4,7 +4,7 @@ import { HandoffError } from "../exporters/format/errors.js";
 import { NO_BODY } from "../exporters/format/frame.js";
 import { MAX_PATH_BYTES, MAX_TREE_BYTES, MAX_TREE_ENTRIES } from "../exporters/format/limits.js";
 import type { SandboxAdapter, SandboxHandle } from "./adapter.js";
-import { type Calls, MAX_LISTED, MAX_LOG_BYTES, MAX_REPORT_LOG_BYTES } from "./runner/protocol.js";
+import { type Calls, MAX_LISTED, MAX_LOG_BYTES, MAX_REPORT_LOG_BYTES, MAX_WRITING } from "./runner/protocol.js";
 
 /**
  * The deadlines only free a worker from a transport that hangs. Too short, and a large tree can never be hashed;
@@ -42,7 +42,9 @@ const ending = z.object({
   startedAt: time,
   endedAt: time,
   logs: perStream(z.object({ written: count, kept: count.max(MAX_LOG_BYTES) })),
-  killed: z.array(z.object({ pid: count, command: text(MAX_TEXT_LENGTH) })).max(MAX_LISTED),
+  killed: z
+    .array(z.object({ pid: count, command: text(MAX_TEXT_LENGTH), writing: z.array(path).max(MAX_WRITING).optional() }))
+    .max(MAX_LISTED),
 });
 
 const report = z.object({

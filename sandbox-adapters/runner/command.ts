@@ -15,9 +15,11 @@ import {
   viewOptions,
 } from "./bubblewrap.js";
 import type { RunnerConfig } from "./config.js";
+import { Leftovers } from "./leftovers.js";
 import type { LogWriter } from "./log-writer.js";
 import type { OutputPipes } from "./output-pipes.js";
-import { endFamily, MARK_VARIABLE, markingPrefix } from "./process-family.js";
+import { normalised } from "./outputs.js";
+import { MARK_VARIABLE, markingPrefix } from "./process-family.js";
 import { findProgram, toolFolders } from "./programs.js";
 import type { Action, Ending, Exit, PerStream } from "./protocol.js";
 import { Redactor } from "./redactor.js";
@@ -167,14 +169,27 @@ export async function runCommand(
   );
   context.onStart(pid);
 
-  const ended = Promise.race([exited, context.cancelled.then((): Exit => ({ kind: "cancelled" }))]);
-  const own: Exit = (await within(action.timeoutSeconds * 1000, ended)) ?? { kind: "timeout" };
-  const killed = await endFamily({ mark, leader: pid, startedAt }, (line) => Redactor.text(secrets, line));
+  let isCancelled = false;
+  const cancelled = context.cancelled.then((): Exit => {
+    isCancelled = true;
+    return { kind: "cancelled" };
+  });
+  let own: Exit = (await within(action.timeoutSeconds * 1000, Promise.race([exited, cancelled]))) ?? {
+    kind: "timeout",
+  };
+  const { workspace, bubblewrap } = context.config;
+  const outputs = action.outputs.flatMap(({ path }) => normalised(path) ?? []);
+  const leftovers = new Leftovers({ mark, leader: pid, startedAt }, { workspace, confined: !!bubblewrap, outputs });
+  if (!isInterrupted(own) && !(await leftovers.letFinish(() => isCancelled))) own = { kind: "cancelled" };
+  const killed = await leftovers.end((line) => Redactor.text(secrets, line));
   await within(DRAIN_MS, drained);
   for (const reader of readers) reader.destroy();
-  const interrupted = own.kind === "timeout" || own.kind === "cancelled";
-  if (!invocation.options || interrupted) return { exit: own, killed };
+  if (!invocation.options || isInterrupted(own)) return { exit: own, killed };
   return { exit: exitUnderBubblewrap(own, status, Redactor.text(secrets, stderrStart)), killed };
+}
+
+function isInterrupted({ kind }: Exit): boolean {
+  return kind === "timeout" || kind === "cancelled";
 }
 
 async function within<T>(ms: number, work: Promise<T>): Promise<T | undefined> {

@@ -10,7 +10,7 @@ import {
   signalProcess,
   withEnvironment,
 } from "./processes.js";
-import { type Ending, MAX_LISTED } from "./protocol.js";
+import type { Killed } from "./protocol.js";
 
 // Node cannot adopt orphans, and a daemon leaves both its session and its parent. So an action's processes carry a
 // random mark in two inherited places: a variable, which `env -i` and many servers wipe, and the limit on file
@@ -33,6 +33,17 @@ export interface Family {
   leader?: number;
   /** When that process was started, by `performance.now()`. */
   startedAt?: number;
+  /** Remembers members from one look to the next, in case they lose the parent that they were found by. */
+  seen?: Set<string>;
+}
+
+export type Member = ProcessRow & { line: string };
+
+interface Listing {
+  /** Turns a command line into what may be recorded. */
+  describe?: (line: string) => string;
+  /** The files that members are writing, by pid. */
+  writing?: (members: Member[]) => Map<number, string[]>;
 }
 
 export function newMark(): string {
@@ -45,7 +56,11 @@ export function markingPrefix(mark: string): string[] {
   return possible ? [PRLIMIT, `--locks=${mark}:`, "--"] : [];
 }
 
-function membersOf({ mark, leader, startedAt }: Family, known: Set<string>): ProcessRow[] {
+export function isBubblewrap({ line }: Member): boolean {
+  return BUBBLEWRAP_ITSELF.test(line);
+}
+
+export function membersOf({ mark, leader, startedAt, seen }: Family): Member[] {
   const isQuick = startedAt !== undefined && performance.now() - startedAt < QUICK_MS;
   // Kernel threads are the children of pid 2, have no session, and are most of a quiet machine's processes.
   const rows = liveProcesses(isQuick ? leader : undefined).filter(
@@ -54,41 +69,46 @@ function membersOf({ mark, leader, startedAt }: Family, known: Set<string>): Pro
   const members = new Set(withEnvironment(rows, `${MARK_VARIABLE}=${mark}`));
   const children = new Map<number, number[]>();
   for (const { pid, parent, session, started } of rows) {
-    if (session === leader || known.has(`${pid} ${started}`)) members.add(pid);
+    if (session === leader || seen?.has(`${pid} ${started}`)) members.add(pid);
     else if (HAS_PROC && readProc(pid, "limits").includes(mark)) members.add(pid);
     if (!children.get(parent)?.push(pid)) children.set(parent, [pid]);
   }
   for (const pid of members) for (const child of children.get(pid) ?? []) members.add(child);
-  return rows.filter(({ pid }) => members.has(pid));
+  const found = rows.filter(({ pid }) => members.has(pid));
+  for (const { pid, started } of found) seen?.add(`${pid} ${started}`);
+  return found.map((row) => ({ ...row, line: commandLineOf(row.pid) }));
 }
 
-/**
- * Ends every process of an action, and lists those other than its first.
- * `describe` turns a command line into what may be recorded; without it only programs' names are.
- */
-export async function endFamily(family: Family, describe?: (line: string) => string): Promise<Ending["killed"]> {
-  const killed: Ending["killed"] = [];
-  const known = new Set<string>();
+/** Ends every process of an action, and lists those other than its first. */
+export async function endFamily(family: Family, { describe, writing }: Listing = {}): Promise<Killed[]> {
+  const killed = new Map<string, Killed>();
+  const asked = new Set<string>();
+  const followed = { seen: new Set<string>(), ...family };
   const startedAt = Date.now();
   for (let pauseMs = 1; Date.now() - startedAt < KILL_DEADLINE_MS; pauseMs = Math.min(pauseMs * 2, 50)) {
-    const members = membersOf(family, known).map((row) => ({ ...row, line: commandLineOf(row.pid) }));
+    const members = membersOf(followed);
     // Killing bubblewrap's pid 1 kills all inside at once, so it waits until they have had their grace.
-    const own = members.filter(({ line }) => !BUBBLEWRAP_ITSELF.test(line));
+    const own = members.filter((member) => !isBubblewrap(member));
     const force = own.length === 0 || Date.now() - startedAt >= GRACE_MS;
-    let reached = 0;
-    for (const member of members) {
-      const { pid, started, name, line } = member;
-      const isNew = !known.has(`${pid} ${started}`);
-      known.add(`${pid} ${started}`);
-      if (!force && !own.includes(member)) continue;
+    // Before each round of signals, because a process may open a file in answer to the first.
+    const written = writing?.(own);
+    for (const { pid, started, name, line } of own) {
+      const files = written?.get(pid);
       // An empty command line belongs to a process that is already on its way out.
-      if (isNew && line && own.includes(member) && pid !== family.leader && killed.length < MAX_LISTED) {
-        killed.push({ pid, command: (describe?.(line) ?? name).slice(0, MAX_COMMAND_LENGTH) });
-      }
+      if (pid === family.leader || !(line || files)) continue;
+      const command = ((line && describe?.(line)) || name).slice(0, MAX_COMMAND_LENGTH);
+      const listed = killed.get(`${pid} ${started}`) ?? { pid, command };
+      if (files) listed.writing = [...new Set([...(listed.writing ?? []), ...files])];
+      killed.set(`${pid} ${started}`, listed);
+    }
+    let reached = 0;
+    for (const { pid, started } of force ? members : own) {
+      const isNew = !asked.has(`${pid} ${started}`);
+      asked.add(`${pid} ${started}`);
       if (force ? signalProcess(pid, "SIGKILL") : !isNew || signalProcess(pid, "SIGTERM")) reached++;
     }
     if (force && reached === 0) break;
     await delay(pauseMs);
   }
-  return killed;
+  return [...killed.values()];
 }

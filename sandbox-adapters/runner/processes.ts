@@ -47,10 +47,32 @@ function rowsFromPs(...selection: string[]): ProcessRow[] {
     }));
 }
 
+/** The fields of a `stat` file that follow the program's name, which may hold spaces. */
+function fieldsOf(stat: string): string[] {
+  return stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+}
+
+/** Whether any thread of a process is running or waiting for the disk, and how much processor time it has had. */
+export function activityOf(pid: number): { running: boolean; ticks: number } {
+  const fields = fieldsOf(readProc(pid, "stat"));
+  const threads = Number(fields[17]) > 1 ? threadsOf(pid) : [];
+  const states = [fields[0], ...threads.map((thread) => fieldsOf(readProc(pid, `task/${thread}/stat`))[0])];
+  const running = states.some((state) => state === "R" || state === "D");
+  return { running, ticks: Number(fields[11] ?? 0) + Number(fields[12] ?? 0) };
+}
+
+function threadsOf(pid: number): string[] {
+  try {
+    return readdirSync(`/proc/${pid}/task`);
+  } catch {
+    return [];
+  }
+}
+
 function rowFromProc(pid: number): ProcessRow | undefined {
   const stat = readProc(pid, "stat");
   const nameEnd = stat.lastIndexOf(")");
-  const fields = stat.slice(nameEnd + 2).split(" ");
+  const fields = fieldsOf(stat);
   // A zombie is dead unless other threads of it live on.
   if (nameEnd < 0 || fields[0] === "X" || (fields[0] === "Z" && Number(fields[17]) <= 1)) return undefined;
   const name = stat.slice(stat.indexOf("(") + 1, nameEnd);

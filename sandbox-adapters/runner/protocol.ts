@@ -11,6 +11,8 @@ export const MAX_LOG_BYTES = 64 * MIB;
 export const MAX_REPORT_LOG_BYTES = MIB;
 /** The most killed processes, or skipped paths, that a reply lists. */
 export const MAX_LISTED = 100;
+/** The most files that are listed for one killed process. */
+export const MAX_WRITING = 10;
 
 /**
  * Orders the calls that could harm later work. The runner keeps the highest it has seen (by epoch, then step),
@@ -70,6 +72,13 @@ export interface Skipped {
   type: string;
 }
 
+export interface Killed {
+  pid: number;
+  command: string;
+  /** Workspace files that it had open for writing, or fed through a pipe. Those in declared outputs come first. */
+  writing?: string[];
+}
+
 /** What is known once an action has ended. */
 export interface Ending {
   exit: Exit;
@@ -78,8 +87,8 @@ export interface Ending {
   endedAt: number;
   /** `written` is what the action printed; `kept` is the length of its finished log. */
   logs: PerStream<{ written: number; kept: number }>;
-  /** Processes that outlived the action. At most `MAX_LISTED`. */
-  killed: { pid: number; command: string }[];
+  /** Processes that outlived the action. At most `MAX_LISTED`, and first those that were writing an output. */
+  killed: Killed[];
 }
 
 export interface Seal extends Ending {

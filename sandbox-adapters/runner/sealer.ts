@@ -2,9 +2,9 @@ import { readerOf } from "../../exporters/directory/scan.js";
 import { failureOf } from "../../exporters/format/errors.js";
 import { NO_BODY } from "../../exporters/format/frame.js";
 import type { RunnerConfig } from "./config.js";
+import { Leftovers } from "./leftovers.js";
 import { judgeOutput } from "./outputs.js";
 import { previewOf } from "./preview.js";
-import { endFamily } from "./process-family.js";
 import { isAlive, ownIdentity } from "./processes.js";
 import type { Ending, Seal, Status } from "./protocol.js";
 import { type Claim, familyOf, type Records } from "./records.js";
@@ -79,8 +79,14 @@ export class Sealer {
   async #recordLoss(key: string, claim: Claim): Promise<Ending> {
     const records = this.#records;
     if (records.readTicket()?.key === key) records.voidTicket();
+    const around = {
+      workspace: this.#config.workspace,
+      confined: claim.isolation === "bubblewrap",
+      outputs: claim.named,
+    };
+    const leftovers = new Leftovers(familyOf(records, key, claim), around);
     // The secrets died with the supervisor, so a command line could not be cleared of them.
-    const killed = await endFamily(familyOf(records, key, claim), claim.hasSecrets ? undefined : (line) => line);
+    const killed = await leftovers.end(claim.hasSecrets ? undefined : (line) => line);
     records.ballast.releaseIfLow();
     const log = (stream: string): Ending["logs"]["stdout"] => {
       const kept = records.sizeOf(`${key}.${stream}`) ?? 0;

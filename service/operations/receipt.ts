@@ -1,6 +1,7 @@
 import { overLimitFailure } from "../../exporters/directory/over-limit.js";
 import { labelled } from "../../exporters/format/digest.js";
 import type { Failure } from "../../exporters/format/errors.js";
+import { isWithin } from "../../exporters/format/names.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
 import { type Exit, MAX_LOG_BYTES, type Seal } from "../../sandbox-adapters/runner/protocol.js";
 import type { Execution } from "../api/operation.js";
@@ -11,6 +12,7 @@ import { isoTime } from "../time.js";
 export type Output = RequestOf<"checkpoint">["outputs"][number];
 type FoundOutput = Seal["outputs"][number];
 
+const SHOWN_COMMAND_LENGTH = 200;
 const PROOF_LIMIT = "The outputs are new, not empty and stored. That does not vouch for what their content means.";
 
 export function outputsOf(request: OperationRequest): Output[] {
@@ -75,8 +77,24 @@ function actionFailure(request: OperationRequest, { exit, skipped }: Seal): Fail
   return exited && leftOut ? { ...exited, message: `${exited.message}; ${leftOut.message}` } : (exited ?? leftOut);
 }
 
+/** The file may look whole, so nothing relaxes this and no proof overcomes it. */
+function incompleteFailure(outputs: readonly Output[], killed: Seal["killed"]): Failure | null {
+  for (const { command, writing } of killed) {
+    const file = writing?.find((open) => outputs.some(({ path }) => isWithin(open, path)));
+    if (file === undefined) continue;
+    const writer = JSON.stringify(command.slice(0, SHOWN_COMMAND_LENGTH));
+    const message =
+      `the output ${JSON.stringify(file)} was still being written by ${writer}, which outlived the command and was ` +
+      "killed; make the command wait for it, or stop it";
+    return { code: "output_incomplete", message };
+  }
+  return null;
+}
+
 function judgeExec(request: RequestOf<"exec">, seal: Seal): Pick<Execution, "error" | "proof"> {
   const { outputs, maxOutputBytes } = request;
+  const incomplete = incompleteFailure(outputs, seal.killed);
+  if (incomplete) return { error: incomplete, proof: null };
   const error = outputsFailure(outputs, seal.outputs);
   if (Math.max(seal.logs.stdout.written, seal.logs.stderr.written) <= maxOutputBytes) return { error, proof: null };
 

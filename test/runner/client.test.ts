@@ -43,7 +43,8 @@ test("text from a sandbox is cut short and made fit to store", async () => {
 });
 
 test("a refusal is told apart from a transport's error", async () => {
-  await expect(answering({ error: { code: "fenced", message: "no" } })).rejects.toBeInstanceOf(RunnerRefused);
+  const refusal = await answering({ error: { code: "fenced", message: "no" } }).catch((thrown) => thrown);
+  expect([refusal.code, refusal instanceof RunnerRefused]).toEqual(["fenced", true]);
   const reset = new Error("reset");
   await expect(watchWith(() => Promise.reject(reset))).rejects.toBe(reset);
 });

@@ -3,6 +3,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { EMPTY_TREE } from "../../exporters/format/tree.js";
 import { exec, sh, until } from "../adapters/driver.js";
+import { hasPrograms, isolations } from "../support/servers.js";
 import { processesWith, rig, SETTINGS, uniqueSleep } from "./rig.js";
 
 describe.each(SETTINGS)("$mode, isolation $isolation", (setting) => {
@@ -38,7 +39,7 @@ describe.each(SETTINGS)("$mode, isolation $isolation", (setting) => {
   });
 });
 
-describe.each(["none", "bubblewrap"])("isolation %s", (isolation) => {
+describe.each(isolations())("isolation %s", (isolation) => {
   test("a timeout ends every process, also those that ignore SIGTERM", async () => {
     const { driver } = rig({ isolation });
     const sleep = uniqueSleep();
@@ -94,7 +95,7 @@ describe.each(["none", "bubblewrap"])("isolation %s", (isolation) => {
   });
 });
 
-test("a failure of bubblewrap itself is not the command's exit code", async () => {
+test.runIf(hasPrograms("bwrap"))("a failure of bubblewrap itself is not the command's exit code", async () => {
   const { driver } = rig({ isolation: "bubblewrap" });
   const operation = await driver.prepare();
   await driver.launch(operation, exec(["true"], { env: { "A=B": "a name that bubblewrap refuses" } }));

@@ -7,8 +7,8 @@ import { unpack } from "../../exporters/format/pack.js";
 import { EMPTY_TREE } from "../../exporters/format/tree.js";
 import { isAlive } from "../../sandbox-adapters/runner/processes.js";
 import { Records } from "../../sandbox-adapters/runner/records.js";
-import { RunnerRefused } from "../../sandbox-adapters/runner-client.js";
 import { batchOf, Driver, sh, until } from "../adapters/driver.js";
+import { hasPrograms } from "../support/servers.js";
 import { processesWith, rig, SETTINGS, uniqueSleep } from "./rig.js";
 
 const COUNT = sh("echo ran >> count");
@@ -127,7 +127,7 @@ test("a restore that fails half-way issues no ticket, and its replay finishes it
   const [{ steps, pack }] = batches;
   const request = { fence: { epoch: ++driver.epoch, step: 0 }, operationId: "op_0", steps };
   const partial = (await batchOf({ a: "one", c: "three" })).batches[0].pack;
-  await expect(driver.call("restore", request, partial)).rejects.toBeInstanceOf(RunnerRefused);
+  await expect(driver.call("restore", request, partial)).rejects.toMatchObject({ code: "content_missing" });
   expect((await driver.tree()).digest).not.toBe(tree.digest);
   await driver.call("restore", request, pack);
   expect(onDisk("b")).toBe("two");
@@ -178,7 +178,7 @@ test("old operations are forgotten, and their late launches run nothing", async 
   await expect(driver.tree()).rejects.toMatchObject({ code: "sandbox_missing" });
 });
 
-describe.each(["none", "bubblewrap"])("a full disk, isolation %s", (isolation) => {
+describe.runIf(hasPrograms("bwrap")).each(["none", "bubblewrap"])("a full disk, isolation %s", (isolation) => {
   const wrap = (argv, disk) => [
     ...["bwrap", "--dev-bind", "/", "/", "--size", `${8 << 20}`, "--tmpfs", disk],
     ...["--dir", `${disk}/workspace`, "--dir", `${disk}/state/records`, ...argv],

@@ -14,13 +14,12 @@ import { keyOf, Records } from "../../sandbox-adapters/runner/records.js";
 import { Runner } from "../../sandbox-adapters/runner/runner.js";
 import { runnerPath } from "../../sandbox-adapters/runner-script.js";
 import { Driver } from "../adapters/driver.js";
+import { isolations } from "../support/servers.js";
 import { scratchFolder } from "./fixtures.js";
 
 const NOBODY = 65534;
 
-export const SETTINGS = ["serve", "call"].flatMap((mode) =>
-  ["none", "bubblewrap"].map((isolation) => ({ mode, isolation })),
-);
+export const SETTINGS = ["serve", "call"].flatMap((mode) => isolations().map((isolation) => ({ mode, isolation })));
 
 /** The live processes whose command line holds `marker`. */
 export function processesWith(marker) {
