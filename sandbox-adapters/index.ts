@@ -12,6 +12,6 @@ export {
   SandboxRefused,
   type SandboxSpec,
 } from "./adapter.js";
-export type { AdapterFactory } from "./open.js";
+export type { AdapterFactory } from "./custom/provider.js";
 export { type RunnerConfig, runnerArguments } from "./runner/config.js";
 export { type RunnerScript, runnerScript } from "./runner-script.js";

@@ -2,7 +2,7 @@ import { Daytona, DaytonaError } from "@daytonaio/sdk";
 import { sha256 } from "../../exporters/format/digest.js";
 import { HandoffError, messageOf } from "../../exporters/format/errors.js";
 import { type AdapterContext, SandboxBusy, SandboxQuota, SandboxRefused } from "../adapter.js";
-import type { DaytonaEnvironment } from "../environments.js";
+import type { DaytonaEnvironment } from "./provider.js";
 
 const HOSTED_API_URL = "https://app.daytona.io/api";
 export const CONTROL_TIMEOUT_MS = 60_000;

@@ -2,6 +2,7 @@ import { Daytona, type Sandbox } from "@daytonaio/sdk";
 import { join as shellWords } from "shlex";
 import { z } from "zod";
 import { MAX_FRAME_BYTES, MIB } from "../../exporters/format/limits.js";
+import type { TextShell } from "../base/shell.js";
 import { type Account, translate } from "./account.js";
 
 /** Beyond every deadline of the service, which ends a call through its signal. Daytona's default is 10 s. */
@@ -17,12 +18,12 @@ const execution = z.object({ result: z.string().nullish() });
  * Commands and files in one running sandbox. It uses the SDK's HTTP client, but not its `process` and `fs`: their
  * commands can be neither aborted nor bounded, their downloads can truncate, and their uploads can hide a failure.
  */
-export class Toolbox {
-  readonly id: string;
+export class Toolbox implements TextShell {
+  readonly name: string;
   readonly #http = Daytona.createAxiosInstance(0);
 
   constructor({ headers }: Account, { id, toolboxProxyUrl }: Sandbox) {
-    this.id = id;
+    this.name = `sandbox ${id}`;
     const baseURL = `${toolboxProxyUrl.replace(/\/$/, "")}/${id}`;
     // Whoever controls the sandbox controls these answers, so they may not send the service anywhere else.
     Object.assign(this.#http.defaults, { baseURL, maxRedirects: 0, maxContentLength: MAX_OUTPUT_BYTES });
@@ -62,7 +63,7 @@ export class Toolbox {
       return await request();
     } catch (error) {
       signal.throwIfAborted();
-      throw translate(error, `${doing} in sandbox ${this.id}`);
+      throw translate(error, `${doing} in ${this.name}`);
     }
   }
 }

@@ -2,12 +2,12 @@ import { existsSync } from "node:fs";
 import { homedir, hostname } from "node:os";
 import { resolve } from "node:path";
 import { type AdapterContext, type SandboxAdapter, SandboxRefused } from "../adapter.js";
-import type { LocalEnvironment } from "../environments.js";
-import { MachineAdapter, NETWORK_NEEDS_ISOLATION, needsBubblewrap } from "../machine-adapter.js";
+import { MachineAdapter, NETWORK_NEEDS_ISOLATION, needsBubblewrap } from "../base/machine-adapter.js";
 import { bubblewrapProblem } from "../runner/bubblewrap.js";
 import { Connection, spawnServer } from "../runner/connection.js";
 import { manageHost } from "../runner/host.js";
 import { runnerPath } from "../runner-script.js";
+import type { LocalEnvironment } from "./provider.js";
 
 /** A folder answers for itself at once, so a second look only has to outlast a rename. */
 const MISSING_SPACING_MS = 100;

@@ -1,5 +1,6 @@
-import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
+import { ChildProcess, type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import type { Socket } from "node:net";
+import type { Readable, Writable } from "node:stream";
 import { type Failure, HandoffError, messageOf } from "../../exporters/format/errors.js";
 import { encodeFrame, type Frame, readFrames } from "../../exporters/format/frame.js";
 import { MIB } from "../../exporters/format/limits.js";
@@ -47,23 +48,30 @@ export function spawnServer(
   return spawn(process.execPath, [script, ...runnerArguments("serve", config)], { cwd: "/", env, detached: true });
 }
 
+/** A running `serve`: a child process, or a provider's streams to a command in a container. */
+export interface RunnerProcess {
+  stdin: Writable;
+  stdout: Readable;
+  stderr: Readable;
+}
+
 /** The caller's end of `serve`. While no call is waiting it does not keep the process alive. */
 export class Connection {
   /** Settles when no more calls can be answered. */
   readonly ended: Promise<void>;
-  readonly #child: ChildProcessWithoutNullStreams;
+  readonly #child: RunnerProcess;
   readonly #waiting = new Map<number, { resolve(frame: Frame): void; reject(error: unknown): void }>();
   #nextId = 1;
   #stderr = "";
   #failure?: Error;
 
   /** `explain` turns what the process said on stderr into the error of the calls it left unanswered. */
-  constructor(child: ChildProcessWithoutNullStreams, explain?: (stderr: string) => Error) {
+  constructor(child: RunnerProcess, explain?: (stderr: string) => Error) {
     this.#child = child;
-    child.on("error", (error) => this.#note(messageOf(error))).unref();
+    if (child instanceof ChildProcess) child.on("error", (error) => this.#note(messageOf(error))).unref();
     child.stdin.on("error", () => {});
     child.stderr.setEncoding("utf8").on("data", (text: string) => this.#note(text));
-    for (const stream of [child.stdin, child.stdout, child.stderr]) (stream as Socket).unref();
+    for (const stream of [child.stdin, child.stdout, child.stderr]) (stream as Partial<Socket>).unref?.();
     this.ended = this.#read().then(() => {
       const said = this.#stderr.trim();
       this.#failure =
@@ -83,12 +91,12 @@ export class Connection {
     if (this.#failure) throw this.#failure;
     const id = this.#nextId++;
     const abort = (): void => this.#waiting.get(id)?.reject(signal?.reason);
-    const output = this.#child.stdout as Socket;
+    const output = this.#child.stdout as Partial<Socket>;
     signal?.addEventListener("abort", abort);
     try {
       return await new Promise<Frame>((resolve, reject) => {
         this.#waiting.set(id, { resolve, reject });
-        output.ref();
+        output.ref?.();
         for (const part of encodeFrame({ header: { id, request: header } satisfies ServedRequest, body })) {
           if (part.length > 0) this.#child.stdin.write(part);
         }
@@ -96,7 +104,7 @@ export class Connection {
     } finally {
       signal?.removeEventListener("abort", abort);
       this.#waiting.delete(id);
-      if (this.idle) output.unref();
+      if (this.idle) output.unref?.();
     }
   }
 

@@ -2,13 +2,13 @@ import { posix } from "node:path";
 import { z } from "zod";
 import { decodeFrame, encodeFrame, NO_BODY } from "../../exporters/format/frame.js";
 import { type AdapterContext, type SandboxAdapter, SandboxRefused } from "../adapter.js";
-import type { SshEnvironment } from "../environments.js";
-import { type Machine, MachineAdapter, NETWORK_NEEDS_ISOLATION, needsBubblewrap } from "../machine-adapter.js";
+import { type Machine, MachineAdapter, NETWORK_NEEDS_ISOLATION, needsBubblewrap } from "../base/machine-adapter.js";
 import { type BubblewrapConfig, type RunnerConfig, runnerArguments } from "../runner/config.js";
 import { Connection } from "../runner/connection.js";
 import type { HostRequest } from "../runner/host.js";
 import { SshClient } from "./client.js";
 import { installRunner } from "./install.js";
+import type { SshEnvironment } from "./provider.js";
 
 const line = z.string().transform((text) => text.slice(0, 500).replace(/\p{C}/gu, " "));
 const probeReply = z.object({ node: line, problem: line.optional() });

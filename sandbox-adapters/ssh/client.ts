@@ -8,8 +8,8 @@ import { join as shellJoin } from "shlex";
 import { HandoffError, messageOf } from "../../exporters/format/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
 import { type AdapterContext, SandboxRefused } from "../adapter.js";
-import type { SshEnvironment } from "../environments.js";
 import { afterGreeting, KEPT_STDERR_LENGTH, untrustedError } from "../runner/connection.js";
+import type { SshEnvironment } from "./provider.js";
 
 /** OpenSSH's server allows ten sessions on one connection unless told otherwise. */
 const SESSIONS_PER_CONNECTION = 8;
@@ -50,7 +50,7 @@ export class SshClient {
   }
 
   /** What a command printed after the runner's greeting. */
-  async run(command: string[], input: Iterable<Buffer> | Readable = []): Promise<Buffer> {
+  async run(command: string[], input: Iterable<Buffer> = []): Promise<Buffer> {
     const child = this.start(command);
     let stderr = "";
     child.stderr.setEncoding("utf8").on("data", (text: string) => {

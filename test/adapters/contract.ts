@@ -186,7 +186,7 @@ export function attachContract(setUp) {
     expect(await driver.read("work", await driver.tree(WHOLE))).toBe("mine");
     expect(await names(adapter, spec.owner)).toEqual([]);
 
-    await expect(adapter.destroy(handle)).rejects.toThrow();
+    await expect(adapter.destroy(handle)).rejects.toMatchObject({ code: "attach_forbidden" });
     await adapter.detach(handle);
     await adapter.detach(handle);
     expect([readdirSync(spec.root), readFileSync(file, "utf8"), stamps()]).toEqual([["work"], "mine", before]);

@@ -95,7 +95,8 @@ describe.runIf(hasPrograms("bwrap"))("Daytona's traps", () => {
   test("Daytona's timers may stop a sandbox but never delete it", async () => {
     const { daytona, adapter, create } = await setUpDaytona();
     const { handle, creation, prepare, fetch } = await create();
-    expect(creation).toMatchObject({ autoDeleteInterval: -1, ttlMinutes: 0 });
+    expect(creation.autoDeleteInterval).toBe(-1);
+    expect(handle).not.toHaveProperty("expiresAt");
     const { launch, watch } = await prepare();
     const sealed = await launch(COUNT);
 

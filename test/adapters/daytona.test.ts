@@ -59,25 +59,26 @@ describe.runIf(hasPrograms("bwrap"))("the Daytona adapter", () => {
     expect(await adapter.inspect(handle)).toBe("running");
   });
 
-  test("waits out a change of state, then starts from the archive", async () => {
+  test("waits out a change of state, when someone else starts it from the archive first", async () => {
     const { daytona, adapter, create } = await setUpDaytona();
     const { handle, id, run, scan } = await create();
     const { tree } = await run("echo kept > a");
     await adapter.stop(handle);
+    await daytona.provider.archive(id);
 
-    // The archiving begins after the adapter has looked, and ends only after it has been refused.
+    // The other start begins after the adapter has looked, and ends only after it has been refused.
     daytona.inject(
       "start",
       (_, proceed) => {
         const refusal = Promise.resolve().then(proceed);
         daytona.provider.transitions = refusal.catch(() => {}) as Promise<void>;
-        void daytona.provider.archive(id);
+        void daytona.provider.start(id);
         return refusal;
       },
       1,
     );
     await adapter.start(handle);
-    expect(daytona.requests.filter(({ route }) => route === "start")).toHaveLength(2);
+    expect(daytona.requests.filter(({ route }) => route === "start")).toHaveLength(1);
     expect((await scan()).digest).toBe(tree.digest);
   });
 

@@ -1,8 +1,9 @@
 import { describe } from "vitest";
 import { adapterFor, scratchFolder } from "../runner/fixtures.js";
+import { isolations } from "../support/servers.js";
 import { attachContract, sandboxContract } from "./contract.js";
 
-describe.each(["none", "bubblewrap"])("local, isolation %s", (isolation) => {
+describe.each(isolations())("local, isolation %s", (isolation) => {
   const setUp = async () => ({
     ...(await adapterFor({ adapter: "local", isolation })),
     folder: async () => {

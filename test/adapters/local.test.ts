@@ -5,6 +5,7 @@ import { describe, expect, test } from "vitest";
 import { SandboxRefused } from "../../sandbox-adapters/adapter.js";
 import { adapterFor, sandboxIn, scratchFolder } from "../runner/fixtures.js";
 import { processesWith } from "../runner/rig.js";
+import { hasPrograms, isolations } from "../support/servers.js";
 import { Driver, exec, sh, until } from "./driver.js";
 
 const local = (settings, context) => adapterFor({ adapter: "local", ...settings }, context);
@@ -14,28 +15,31 @@ function writeTool(file, script) {
   writeFileSync(file, `#!/bin/sh\n${script}\n`, { mode: 0o755 });
 }
 
-describe.each(["none", "bubblewrap"])("isolation %s", (isolation) => {
-  test("an action gets the host's tools and a lasting HOME, and none of the service's variables", async () => {
-    const { adapter } = await local({ isolation }, { env: { ...process.env, AWS_SECRET_ACCESS_KEY: "hush" } });
-    const { driver } = await sandboxIn(adapter);
-    const names = (await driver.run(exec(["env"], { env: { OWN: "1" } }))).stdout.match(/^\w+/gm);
-    const expected = [
-      "PATH",
-      "HOME",
-      "LANG",
-      "TMPDIR",
-      "OWN",
-      "HANDOFF_ACTION",
-      "PWD",
-      "GIT_CEILING_DIRECTORIES",
-      "TAR_OPTIONS",
-    ];
-    expect(names.filter((name) => !expected.includes(name))).toEqual([]);
-    const tools =
-      "node -p 1 && python3 -c 'print(2)' && git init -q ~/repo && mktemp > /dev/null && getent hosts localhost";
-    expect((await driver.run(sh(tools))).exit).toEqual({ kind: "exited", code: 0 });
-    expect(await driver.run(sh("ls ~"))).toMatchObject({ stdout: "repo\n", tree: { count: 0 } });
-  });
+describe.each(isolations())("isolation %s", (isolation) => {
+  test.runIf(hasPrograms("python3", "git"))(
+    "an action gets the host's tools and a lasting HOME, and none of the service's variables",
+    async () => {
+      const { adapter } = await local({ isolation }, { env: { ...process.env, AWS_SECRET_ACCESS_KEY: "hush" } });
+      const { driver } = await sandboxIn(adapter);
+      const names = (await driver.run(exec(["env"], { env: { OWN: "1" } }))).stdout.match(/^\w+/gm);
+      const expected = [
+        "PATH",
+        "HOME",
+        "LANG",
+        "TMPDIR",
+        "OWN",
+        "HANDOFF_ACTION",
+        "PWD",
+        "GIT_CEILING_DIRECTORIES",
+        "TAR_OPTIONS",
+      ];
+      expect(names.filter((name) => !expected.includes(name))).toEqual([]);
+      const tools =
+        "node -p 1 && python3 -c 'print(2)' && git init -q ~/repo && mktemp > /dev/null && getent hosts localhost";
+      expect((await driver.run(sh(tools))).exit).toEqual({ kind: "exited", code: 0 });
+      expect(await driver.run(sh("ls ~"))).toMatchObject({ stdout: "repo\n", tree: { count: 0 } });
+    },
+  );
 
   test("a task's next sandbox has the same path", async () => {
     const { adapter, home } = await local({ isolation });
@@ -47,7 +51,7 @@ describe.each(["none", "bubblewrap"])("isolation %s", (isolation) => {
 
     await adapter.destroy(old.handle);
     expect(await adapter.inspect(old.handle)).toBe("missing");
-    await expect(old.driver.tree()).rejects.toThrow();
+    await expect(old.driver.tree()).rejects.toMatchObject({ code: "sandbox_missing" });
     expect(await next.driver.read("file")).toBe("new\n");
     await adapter.destroy(next.handle);
     expect(readdirSync(home).flatMap((name) => readdirSync(join(home, name)))).toEqual([]);
@@ -65,41 +69,44 @@ test("a path is never taken from a sandbox that has files there, nor given back 
   const third = await sandboxIn(adapter, "abc");
   expect(third.handle.path).toBe(first.handle.path);
   expect(await adapter.inspect(first.handle)).toBe("missing");
-  await expect(adapter.start(first.handle)).rejects.toThrow();
-  await expect(first.driver.tree()).rejects.toThrow();
+  await expect(adapter.start(first.handle)).rejects.toMatchObject({ code: "sandbox_missing" });
+  await expect(first.driver.tree()).rejects.toMatchObject({ code: "sandbox_stopped" });
   await adapter.destroy(first.handle);
   expect(await adapter.inspect(third.handle)).toBe("running");
 });
 
-test("bubblewrap shows tools and mounts read-only, and hides the user's files and Handoff's", async () => {
-  const user = scratchFolder();
-  const home = join(user, "data/handoff");
-  for (const file of [".ssh/key", ".cargo/credentials", ".local/share/keys", "data/shared", "data/handoff/ledger"]) {
-    writeTool(join(user, file), "");
-  }
-  writeTool(join(user, "sdk/lib/real"), "echo sdk");
-  writeTool(join(user, "sdk/bin/sdk"), 'exec "$(dirname "$0")/../lib/real"');
-  for (const name of ["cargo", "local"]) writeTool(join(user, `.${name}/bin/${name}-tool`), `echo ${name}`);
-  const PATH = [
-    ...["sdk/bin", ".cargo/bin", ".local/bin", "bin", ""].map((name) => join(user, name)),
-    process.env.PATH,
-  ].join(":");
-  const { adapter } = await local(
-    { isolation: "bubblewrap", mounts: [join(user, "data")] },
-    { home, env: { PATH, HOME: user } },
-  );
-  const { driver } = await sandboxIn(adapter);
+test.runIf(hasPrograms("bwrap"))(
+  "bubblewrap shows tools and mounts read-only, and hides the user's files and Handoff's",
+  async () => {
+    const user = scratchFolder();
+    const home = join(user, "data/handoff");
+    for (const file of [".ssh/key", ".cargo/credentials", ".local/share/keys", "data/shared", "data/handoff/ledger"]) {
+      writeTool(join(user, file), "");
+    }
+    writeTool(join(user, "sdk/lib/real"), "echo sdk");
+    writeTool(join(user, "sdk/bin/sdk"), 'exec "$(dirname "$0")/../lib/real"');
+    for (const name of ["cargo", "local"]) writeTool(join(user, `.${name}/bin/${name}-tool`), `echo ${name}`);
+    const PATH = [
+      ...["sdk/bin", ".cargo/bin", ".local/bin", "bin", ""].map((name) => join(user, name)),
+      process.env.PATH,
+    ].join(":");
+    const { adapter } = await local(
+      { isolation: "bubblewrap", mounts: [join(user, "data")] },
+      { home, env: { PATH, HOME: user } },
+    );
+    const { driver } = await sandboxIn(adapter);
 
-  const script = [
-    `sdk; cargo-tool; local-tool; cd ${user}; find . -type f | sort`,
-    `for f in data/shared sdk/x /usr/x; do touch $f && echo wrote $f; done`,
-    `test -s /etc/shadow && echo shadow; test -e /proc/${process.pid}/fd && echo service; grep CapEff /proc/self/status`,
-  ].join("\n");
-  expect((await driver.run(sh(script))).stdout.split("\n")).toEqual([
-    ...["sdk", "cargo", "local", "./.cargo/bin/cargo-tool", "./.local/bin/local-tool", "./data/shared"],
-    ...["./sdk/bin/sdk", "./sdk/lib/real", "CapEff:\t0000000000000000", ""],
-  ]);
-});
+    const script = [
+      `sdk; cargo-tool; local-tool; cd ${user}; find . -type f | sort`,
+      `for f in data/shared sdk/x /usr/x; do touch $f && echo wrote $f; done`,
+      `test -s /etc/shadow && echo shadow; test -e /proc/${process.pid}/fd && echo service; grep CapEff /proc/self/status`,
+    ].join("\n");
+    expect((await driver.run(sh(script))).stdout.split("\n")).toEqual([
+      ...["sdk", "cargo", "local", "./.cargo/bin/cargo-tool", "./.local/bin/local-tool", "./data/shared"],
+      ...["./sdk/bin/sdk", "./sdk/lib/real", "CapEff:\t0000000000000000", ""],
+    ]);
+  },
+);
 
 test("without working bubblewrap, auto runs plain processes and says so, and what needs it is refused", async () => {
   const tools = scratchFolder();

@@ -4,6 +4,7 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vit
 import { SandboxRefused } from "../../sandbox-adapters/adapter.js";
 import { liveProcesses } from "../../sandbox-adapters/runner/processes.js";
 import { adapterFor, sandboxIn, scratchFolder } from "../runner/fixtures.js";
+import { hasPrograms } from "../support/servers.js";
 import { startSshd } from "../support/sshd.js";
 import { attachContract, sandboxContract } from "./contract.js";
 import { sh, until } from "./driver.js";
@@ -20,7 +21,7 @@ async function refusalOf(environment) {
   return error;
 }
 
-describe("ssh, with a noisy login and a root that needs quoting", () => {
+describe.runIf(hasPrograms("sshd", "ssh"))("ssh, with a noisy login and a root that needs quoting", () => {
   let sshd: Awaited<ReturnType<typeof startSshd>>;
   let environment: typeof sshd.environment;
   beforeAll(async () => {
@@ -39,7 +40,7 @@ describe("ssh, with a noisy login and a root that needs quoting", () => {
   sandboxContract(setUp);
   attachContract(setUp);
 
-  test("bubblewrap confines actions on the host", async () => {
+  test.runIf(hasPrograms("bwrap"))("bubblewrap confines actions on the host", async () => {
     const { adapter } = await adapterFor({ ...environment, isolation: "bubblewrap", network: false });
     const { driver } = await sandboxIn(adapter);
     const script = `pwd; umask; ls ${sshd.folder}/user; grep -c : /proc/net/dev`;
@@ -70,45 +71,47 @@ describe("ssh, with a noisy login and a root that needs quoting", () => {
   });
 });
 
-test("an unknown or changed host key and a refused login are named, and nothing reaches the host", async () => {
-  const sshd = await ownSshd();
-  const known = readFileSync(sshd.knownHosts, "utf8");
-  writeFileSync(sshd.knownHosts, "");
-  expect((await refusalOf(sshd.environment)).message).toMatch(/host key of box is not known/);
-  writeFileSync(sshd.knownHosts, `${known.split(" ")[0]} ${readFileSync(join(sshd.folder, "user.pub"))}`);
-  expect((await refusalOf(sshd.environment)).message).toMatch(/host key of box has changed/);
-  writeFileSync(sshd.knownHosts, known);
-  writeFileSync(join(sshd.folder, "user.pub"), readFileSync(join(sshd.folder, "host.pub")));
-  expect((await refusalOf(sshd.environment)).message).toMatch(/refused the login/);
-  expect(existsSync(sshd.environment.root)).toBe(false);
-});
+describe.runIf(hasPrograms("sshd", "ssh"))("ssh, with a host of its own", () => {
+  test("an unknown or changed host key and a refused login are named, and nothing reaches the host", async () => {
+    const sshd = await ownSshd();
+    const known = readFileSync(sshd.knownHosts, "utf8");
+    writeFileSync(sshd.knownHosts, "");
+    expect((await refusalOf(sshd.environment)).message).toMatch(/host key of box is not known/);
+    writeFileSync(sshd.knownHosts, `${known.split(" ")[0]} ${readFileSync(join(sshd.folder, "user.pub"))}`);
+    expect((await refusalOf(sshd.environment)).message).toMatch(/host key of box has changed/);
+    writeFileSync(sshd.knownHosts, known);
+    writeFileSync(join(sshd.folder, "user.pub"), readFileSync(join(sshd.folder, "host.pub")));
+    expect((await refusalOf(sshd.environment)).message).toMatch(/refused the login/);
+    expect(existsSync(sshd.environment.root)).toBe(false);
+  });
 
-test("a host without a recent Node is refused, and works once nodeBinary is set", async () => {
-  const path = join(scratchFolder(), "bin");
-  mkdirSync(path);
-  for (const tool of ["sh", "cat", "wc", "mkdir", "chmod", "mv", "rm"]) {
-    symlinkSync(existsSync(`/bin/${tool}`) ? `/bin/${tool}` : `/usr/bin/${tool}`, join(path, tool));
-  }
-  const sshd = await ownSshd({ path });
-  expect(await refusalOf(sshd.environment)).toMatchObject({ code: "node_missing", message: /no Node.*nodeBinary/ });
-  writeFileSync(join(path, "node"), "#!/bin/sh\necho v16.20.2\n", { mode: 0o755 });
-  expect((await refusalOf(sshd.environment)).message).toMatch(/has Node 16/);
-  expect(existsSync(sshd.environment.root)).toBe(false);
+  test("a host without a recent Node is refused, and works once nodeBinary is set", async () => {
+    const path = join(scratchFolder(), "bin");
+    mkdirSync(path);
+    for (const tool of ["sh", "cat", "wc", "mkdir", "chmod", "mv", "rm"]) {
+      symlinkSync(existsSync(`/bin/${tool}`) ? `/bin/${tool}` : `/usr/bin/${tool}`, join(path, tool));
+    }
+    const sshd = await ownSshd({ path });
+    expect(await refusalOf(sshd.environment)).toMatchObject({ code: "node_missing", message: /no Node.*nodeBinary/ });
+    writeFileSync(join(path, "node"), "#!/bin/sh\necho v16.20.2\n", { mode: 0o755 });
+    expect((await refusalOf(sshd.environment)).message).toMatch(/has Node 16/);
+    expect(existsSync(sshd.environment.root)).toBe(false);
 
-  const nodeBinary = join(scratchFolder(), "node");
-  writeFileSync(nodeBinary, `#!/bin/sh\nexec '${process.execPath}' "$@"\n`);
-  const { driver } = await sandboxIn((await adapterFor({ ...sshd.environment, nodeBinary })).adapter);
-  expect((await driver.run(sh("echo works"))).stdout).toBe("works\n");
-  expect(readdirSync(join(sshd.environment.root, "tools"))).toHaveLength(2);
-});
+    const nodeBinary = join(scratchFolder(), "node");
+    writeFileSync(nodeBinary, `#!/bin/sh\nexec '${process.execPath}' "$@"\n`);
+    const { driver } = await sandboxIn((await adapterFor({ ...sshd.environment, nodeBinary })).adapter);
+    expect((await driver.run(sh("echo works"))).stdout).toBe("works\n");
+    expect(readdirSync(join(sshd.environment.root, "tools"))).toHaveLength(2);
+  });
 
-test("a wiped host reports its sandboxes missing, and one that is down reports them unreachable", async () => {
-  const sshd = await ownSshd();
-  const { adapter } = await adapterFor(sshd.environment);
-  const handle = await adapter.create("sb-1", { owner: "owner", tenant: "acme", slot: "a" });
-  rmSync(sshd.environment.root, { recursive: true });
-  await expect.poll(() => adapter.inspect(handle), { timeout: 30_000 }).toBe("missing");
-  await adapter.close();
-  await sshd.close();
-  expect(await adapter.inspect(handle)).toBe("unreachable");
+  test("a wiped host reports its sandboxes missing, and one that is down reports them unreachable", async () => {
+    const sshd = await ownSshd();
+    const { adapter } = await adapterFor(sshd.environment);
+    const handle = await adapter.create("sb-1", { owner: "owner", tenant: "acme", slot: "a" });
+    rmSync(sshd.environment.root, { recursive: true });
+    await expect.poll(() => adapter.inspect(handle), { timeout: 30_000 }).toBe("missing");
+    await adapter.close();
+    await sshd.close();
+    expect(await adapter.inspect(handle)).toBe("unreachable");
+  });
 });

@@ -1,4 +1,4 @@
-// A stand-in for Daytona on loopback, written from its documented routes. It is not the hosted service.
+// A stand-in for Daytona on loopback, written from its documented routes and published server. It is not the hosted service.
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { mkdtemp } from "node:fs/promises";

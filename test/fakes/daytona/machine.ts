@@ -16,6 +16,8 @@ export const run = promisify(execFile);
 export interface Image {
   /** Whether Node is on the PATH. Default: true. */
   node?: boolean;
+  /** Folders that come first on the PATH. */
+  path?: string[];
   /** Makes the disk this small. It is then kept in memory, and does not outlast a stop. */
   diskBytes?: number;
   /** Host folders to show writable at their own paths. */
@@ -126,7 +128,8 @@ export class Machine {
   }
 
   async #path(): Promise<string> {
-    if (this.image.node !== false) return `${NODE_FOLDER}:/usr/local/bin:/usr/bin:/bin`;
+    const { node, path = [] } = this.image;
+    if (node !== false) return [...path, NODE_FOLDER, "/usr/local/bin:/usr/bin:/bin"].join(":");
     const tools = join(this.disk, "home", ".bin");
     if (!existsSync(tools)) {
       await mkdir(tools);

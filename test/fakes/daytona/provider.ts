@@ -32,6 +32,8 @@ export interface FakeSandbox {
   name: string;
   organizationId: string;
   state: string;
+  desiredState: string;
+  errorReason?: string;
   creation: Creation;
   machine: Machine;
   minutes: { alive: number; idle: number; stopped: number };
@@ -46,6 +48,12 @@ export class Provider {
   quota = { total: Infinity, running: Infinity };
   /** The organisation's limit, in minutes. It becomes the time-to-live of every new sandbox. */
   maxSandboxLifespan?: number;
+  /** The states of the snapshots that are not active. */
+  readonly snapshotStates = new Map<string, string>();
+  /** Whether a key's description names its organisation. The published server's does not. */
+  keysNameOrganization = false;
+  /** The organisations that have set up webhooks. */
+  readonly withWebhooks = new Set<string>();
   /** Changes of state do not end before this does. */
   transitions: Promise<void> = Promise.resolve();
 
@@ -66,25 +74,29 @@ export class Provider {
 
   create(organizationId: string, creation: Creation, image = this.images[creation.snapshot ?? "default"]): FakeSandbox {
     if (!image) throw new Refusal(400, `Snapshot ${creation.snapshot} not found`);
+    const snapshotState = this.snapshotStates.get(creation.snapshot ?? "default");
+    if (snapshotState) throw new Refusal(400, `Snapshot ${creation.snapshot} is ${snapshotState}`);
     if (this.sandboxes.size >= this.quota.total) throw new Refusal(400, "Total disk limit exceeded.");
     this.#assertRoomToRun();
     const id = randomUUID();
     const name = creation.name ?? id;
-    const ttlMinutes = creation.ttlMinutes || this.maxSandboxLifespan;
+    if (creation.ttlMinutes === 0 && this.maxSandboxLifespan) throw new Refusal(400, "the TTL cannot be disabled");
+    const ttlMinutes = creation.ttlMinutes ?? this.maxSandboxLifespan;
     if (ttlMinutes) {
       Object.assign(creation, { ttlMinutes, autoDestroyAt: new Date(Date.now() + ttlMinutes * 60_000).toISOString() });
     }
     if (this.find(name)) throw new Refusal(409, `the name ${name} is in use`);
     const machine = new Machine(join(this.folder, id), image, creation.networkBlockAll ?? false);
     const minutes = { alive: 0, idle: 0, stopped: 0 };
-    const sandbox = { id, name, organizationId, state: "", creation, machine, minutes, settled: Promise.resolve() };
+    const states = { state: "", desiredState: "", settled: Promise.resolve() };
+    const sandbox = { id, name, organizationId, creation, machine, minutes, ...states };
     this.sandboxes.set(id, sandbox);
     this.#change(sandbox, "creating", "started", () => machine.boot());
     return sandbox;
   }
 
   start(id: string): Promise<void> {
-    const sandbox = this.#inState(id, "stopped", "archived", "started");
+    const sandbox = this.#inState(id, "stopped", "archiving", "archived", "started");
     if (sandbox.state === "started") return sandbox.settled;
     this.#assertRoomToRun();
     const during = sandbox.state === "archived" ? "restoring" : "starting";
@@ -97,13 +109,25 @@ export class Provider {
     return this.#change(sandbox, "stopping", "stopped", () => sandbox.machine.halt());
   }
 
-  archive(id: string): Promise<void> {
-    return this.#change(this.#inState(id, "stopped"), "archiving", "archived", async () => {});
+  /** It ends when `upload` does, unless a start or a delete comes first. */
+  archive(id: string, upload = Promise.resolve()): Promise<void> {
+    const sandbox = Object.assign(this.#inState(id, "stopped"), { state: "archiving", desiredState: "archived" });
+    return upload.then(() => {
+      if (sandbox.desiredState === "archived") sandbox.state = "archived";
+    });
+  }
+
+  /** Puts a sandbox into the state `error`, as a fault of its host does. */
+  async break(id: string, errorReason: string): Promise<void> {
+    await Object.assign(this.get(id), { state: "error", errorReason }).machine.halt();
   }
 
   destroy(id: string): Promise<void> {
-    const sandbox = this.#inState(id, "started", "stopped", "archived", "error");
-    return this.#change(sandbox, "destroying", "destroyed", async () => {
+    const sandbox = this.#inState(id, "started", "stopped", "archiving", "archived", "error");
+    sandbox.name = `DESTROYED_${sandbox.name}_${Date.now()}`;
+    // Only a started or stopped sandbox reads `destroying` at once. The others keep their state for a while.
+    const during = ["started", "stopped"].includes(sandbox.state) ? "destroying" : sandbox.state;
+    return this.#change(sandbox, during, "destroyed", async () => {
       await sandbox.machine.erase();
       this.sandboxes.delete(sandbox.id);
     });
@@ -147,7 +171,8 @@ export class Provider {
 
   #inState(id: string, ...states: string[]): FakeSandbox {
     const sandbox = this.get(id);
-    if (sandbox.state.endsWith("ing")) throw new Refusal(409, "a change of state is in progress");
+    const changing = sandbox.state !== sandbox.desiredState && sandbox.state !== "error";
+    if (changing && sandbox.desiredState !== "archived") throw new Refusal(409, "a change of state is in progress");
     if (!states.includes(sandbox.state)) throw new Refusal(400, `the sandbox is ${sandbox.state}`);
     return sandbox;
   }
@@ -158,7 +183,7 @@ export class Provider {
   }
 
   #change(sandbox: FakeSandbox, during: string, after: string, work: () => Promise<void>): Promise<void> {
-    sandbox.state = during;
+    Object.assign(sandbox, { state: during, desiredState: after });
     sandbox.settled = this.transitions
       .then(work)
       .then(

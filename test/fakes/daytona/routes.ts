@@ -16,6 +16,8 @@ const ROUTES = {
   archive: /^POST \/api\/sandbox\/([^/]+)\/archive$/,
   activity: /^POST \/api\/sandbox\/([^/]+)\/last-activity$/,
   key: /^GET \/api\/api-keys\/current$/,
+  webhooks: /^GET \/api\/webhooks\/organizations\/([^/]+)\/initialization-status$/,
+  snapshot: /^GET \/api\/snapshots\/([^/]+)$/,
   execute: /^POST \/toolbox\/([^/]+)\/process\/execute$/,
   upload: /^POST \/toolbox\/([^/]+)\/files\/bulk-upload$/,
   download: /^GET \/toolbox\/([^/]+)\/files\/download$/,
@@ -79,11 +81,22 @@ function readFiles(message: IncomingMessage): Promise<FakeRequest["files"]> {
 export async function answer(provider: Provider, url: string, request: FakeRequest): Promise<Answer> {
   const { route, organization, query } = request;
   if (!organization) throw new Refusal(401, "Invalid credentials");
-  const describe = ({ id, name, state, organizationId, creation }: FakeSandbox) => ({
+  const describe = ({ id, name, state, desiredState, errorReason, organizationId, creation }: FakeSandbox) => ({
     ...{ labels: {}, ...creation },
-    ...{ id, name, state, organizationId, toolboxProxyUrl: `${url}/toolbox` },
+    ...{ id, name, state, desiredState, errorReason, organizationId, toolboxProxyUrl: `${url}/toolbox` },
   });
-  if (route === "key") return ok({ organizationId: organization });
+  if (route === "key")
+    return ok({ name: "key", ...(provider.keysNameOrganization && { organizationId: organization }) });
+  if (route === "webhooks") {
+    if (request.sandbox !== organization) throw new Refusal(403, "Invalid authentication context");
+    if (!provider.withWebhooks.has(organization)) throw new Refusal(404, "Webhook initialization status not found");
+    return ok({ organizationId: organization });
+  }
+  if (route === "snapshot") {
+    const name = request.sandbox;
+    if (!provider.images[name]) throw new Refusal(404, `no snapshot ${name}`);
+    return ok({ name, state: provider.snapshotStates.get(name) ?? "active" });
+  }
   if (route === "create") return ok(describe(provider.create(organization, request.body)));
   if (route === "list") {
     const labels = Object.entries(JSON.parse(query.get("labels") ?? "{}"));

@@ -6,21 +6,22 @@ import { HandoffError, hasCode, messageOf } from "../../exporters/format/errors.
 import { decodeFrame, encodeFrame, type Frame } from "../../exporters/format/frame.js";
 import { MAX_FRAME_BYTES } from "../../exporters/format/limits.js";
 import { type Delivery, isWhole, type Parcel, RELAY_MARK, spoolFolder } from "../runner/relay-protocol.js";
-import { install, runnerWords } from "./install.js";
-import { type Layout, runnerConfig, unexpected } from "./layout.js";
-import type { Toolbox } from "./toolbox.js";
+import { install, uploadRunner } from "./install.js";
+import { installationOf, type Layout, nodeOf, runnerConfig, runnerWords } from "./layout.js";
+import { type TextShell, unexpected } from "./shell.js";
 
 /** A shell reads its piped command a byte at a time, so past this an upload's extra round trip is cheaper. */
 const MAX_INLINE_BYTES = 64 * 1024;
 /** Tries for one call whose frames arrive damaged. Other faults go straight to the service. */
 const MAX_DELIVERIES = 4;
-const NOT_INSTALLED = "handoff-not-installed";
+const NO_NODE = "handoff-no-node";
+const NO_RUNNER = "handoff-no-runner";
 
 const proof = { size: z.int().nonnegative().max(MAX_FRAME_BYTES), digest: z.string() };
 const parcelSchema = z.union([z.object({ ...proof, base64: z.string() }), z.object({ ...proof, file: z.uuid() })]);
 
-/** Carries frames to one sandbox's runner and back, checked by length and hash both ways. */
-export class Channel {
+/** Carries frames to one sandbox's runner and back as text and files, checked by length and hash both ways. */
+export class RelayChannel {
   readonly #layout: Layout;
   readonly #nodeBinary: string | undefined;
   readonly #spool: string;
@@ -33,31 +34,31 @@ export class Channel {
     this.#spool = spoolFolder(runnerConfig(layout).state);
   }
 
-  async call(toolbox: Toolbox, request: Frame, signal: AbortSignal): Promise<Frame> {
+  async call(shell: TextShell, request: Frame, signal: AbortSignal): Promise<Frame> {
     const bytes = Buffer.concat(encodeFrame(request));
     const secret = Object.keys((request.header as { secrets?: object } | null)?.secrets ?? {}).length > 0;
     let output = "";
     for (let delivery = 0; delivery < MAX_DELIVERIES; delivery++) {
-      output = await this.#deliver(toolbox, bytes, secret, signal);
-      const line = output.split("\n").findLast((text) => text === NOT_INSTALLED || text.startsWith(RELAY_MARK));
+      output = await this.#deliver(shell, bytes, secret, signal);
+      const line = output.split("\n").findLast((text) => isAbsence(text) || text.startsWith(RELAY_MARK));
       // A shell that fails may quote its command.
-      if (!line) throw unexpected(toolbox, "a call", secret ? "(withheld: the call carried secrets)" : output);
-      if (line === NOT_INSTALLED) await this.#install(toolbox);
+      if (!line) throw unexpected(shell, "a call", secret ? "(withheld: the call carried secrets)" : output);
+      if (isAbsence(line)) await this.#install(shell, line === NO_NODE ? install : uploadRunner);
       else {
-        const reply = await this.#collect(toolbox, line.slice(RELAY_MARK.length), signal);
+        const reply = await this.#collect(shell, line.slice(RELAY_MARK.length), signal);
         if (reply) return decodeFrame(reply);
       }
     }
-    if (output.includes(NOT_INSTALLED)) throw unexpected(toolbox, `starting ${this.#layout.node}`, "");
-    const message = `a call to sandbox ${toolbox.id} or its reply arrived damaged ${MAX_DELIVERIES} times`;
+    if (output.split("\n").some(isAbsence)) throw unexpected(shell, `starting ${nodeOf(this.#layout)}`, "");
+    const message = `a call to ${shell.name} or its reply arrived damaged ${MAX_DELIVERIES} times`;
     throw new HandoffError("invalid_frame", message);
   }
 
-  async #deliver(toolbox: Toolbox, bytes: Buffer, secret: boolean, signal: AbortSignal): Promise<string> {
+  async #deliver(shell: TextShell, bytes: Buffer, secret: boolean, signal: AbortSignal): Promise<string> {
     // A new name each time, so that a late replay of an upload cannot overwrite a request that is being read.
     const file = !secret && bytes.length > MAX_INLINE_BYTES ? randomUUID() : undefined;
     try {
-      const uploaded = file !== undefined && (await this.#upload(toolbox, file, bytes, signal));
+      const uploaded = file !== undefined && (await this.#upload(shell, file, bytes, signal));
       const request: Parcel = {
         size: bytes.length,
         digest: sha256(bytes),
@@ -65,11 +66,12 @@ export class Channel {
       };
       const delivery: Delivery = { request, discard: [...this.#spent, ...(file && !uploaded ? [file] : [])] };
       const words = await runnerWords(this.#layout, "relay");
-      const installed = `[ -x ${quote(words[0])} ] && [ -f ${quote(words[1])} ]`;
       // printf is built into the shell and a pipe needs no file, so the request is in no argument list, on no disk.
       const relay = `printf %s '${JSON.stringify(delivery)}' | ${shellWords(words)}`;
-      const command = `if ${installed}; then ${relay}; else echo; echo ${NOT_INSTALLED}; fi`;
-      const output = await toolbox.execute(command, signal);
+      const command =
+        `if [ ! -x ${quote(words[0])} ]; then echo; echo ${NO_NODE}; ` +
+        `elif [ ! -f ${quote(words[1])} ]; then echo; echo ${NO_RUNNER}; else ${relay}; fi`;
+      const output = await shell.execute(command, signal);
       if (output.includes(RELAY_MARK)) for (const name of delivery.discard) this.#spent.delete(name);
       else if (file) this.#spent.add(file);
       return output;
@@ -80,9 +82,9 @@ export class Channel {
   }
 
   /** False if the disk may be full. The request then travels in the command, which is slow but gets the work out. */
-  async #upload(toolbox: Toolbox, file: string, bytes: Buffer, signal: AbortSignal): Promise<boolean> {
+  async #upload(shell: TextShell, file: string, bytes: Buffer, signal: AbortSignal): Promise<boolean> {
     try {
-      await toolbox.upload(`${this.#spool}/${file}`, bytes, signal);
+      await shell.upload(`${this.#spool}/${file}`, bytes, signal);
       return true;
     } catch (error) {
       // Only words tell a full disk from other faults. Exports, which send no body, must not depend on them.
@@ -93,24 +95,29 @@ export class Channel {
   }
 
   /** Undefined if the request or the reply was damaged on its way. */
-  async #collect(toolbox: Toolbox, printed: string, signal: AbortSignal): Promise<Buffer | undefined> {
+  async #collect(shell: TextShell, printed: string, signal: AbortSignal): Promise<Buffer | undefined> {
     const parcel = parseParcel(printed);
     if (!parcel) return undefined;
     let bytes: Buffer;
     if ("base64" in parcel) bytes = Buffer.from(parcel.base64, "base64");
     else {
-      const download = toolbox.download(`${this.#spool}/${parcel.file}`, parcel.size, signal);
+      const download = shell.download(`${this.#spool}/${parcel.file}`, parcel.size, signal);
       bytes = await download.finally(() => this.#spent.add(parcel.file));
     }
     return isWhole(parcel, bytes) ? bytes : undefined;
   }
 
-  #install(toolbox: Toolbox): Promise<void> {
-    this.#installing ??= install(toolbox, this.#layout, this.#nodeBinary).finally(() => {
+  async #install(shell: TextShell, put: typeof install): Promise<void> {
+    const installation = await installationOf(this.#layout, this.#nodeBinary);
+    this.#installing ??= put(shell, installation).finally(() => {
       this.#installing = undefined;
     });
     return this.#installing;
   }
+}
+
+function isAbsence(line: string): boolean {
+  return line === NO_NODE || line === NO_RUNNER;
 }
 
 function parseParcel(printed: string): Parcel | undefined {

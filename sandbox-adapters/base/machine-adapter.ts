@@ -1,18 +1,17 @@
 import { z } from "zod";
-import { HandoffError } from "../exporters/format/errors.js";
-import type { Frame } from "../exporters/format/frame.js";
+import { HandoffError } from "../../exporters/format/errors.js";
+import type { Frame } from "../../exporters/format/frame.js";
 import {
   type AttachSpec,
-  type SandboxAdapter,
   type SandboxHandle,
   type SandboxPresence,
   SandboxRefused,
   type SandboxSpec,
-} from "./adapter.js";
-import { ConnectionPool } from "./connection-pool.js";
-import type { BubblewrapConfig, RunnerConfig } from "./runner/config.js";
-import { type Connection, untrustedError } from "./runner/connection.js";
-import { type HostCalls, type HostRequest, stateFolder } from "./runner/host.js";
+} from "../adapter.js";
+import type { BubblewrapConfig, RunnerConfig } from "../runner/config.js";
+import { type Connection, untrustedError } from "../runner/connection.js";
+import { type HostCalls, type HostRequest, stateFolder } from "../runner/host.js";
+import { BaseAdapter } from "./base-adapter.js";
 
 /** A machine that keeps sandboxes as folders under one root. */
 export interface Machine {
@@ -46,14 +45,14 @@ const REPLIES = {
 const refusal = z.object({ error: z.object({ code: z.string(), message: z.string() }) });
 const FINAL_CODES = ["attach_forbidden", "invalid_name", "environment_invalid"];
 
-/** The adapter behind `local` and `ssh`, which differ only in how they reach their machine. */
-export class MachineAdapter implements SandboxAdapter {
+/** The adapter of a provider whose sandboxes are folders on one machine, such as `local` and `ssh`. */
+export class MachineAdapter extends BaseAdapter {
   readonly isolation: string;
   readonly missingSpacingMs: number;
   readonly #machine: Machine;
-  readonly #pool = new ConnectionPool();
 
   constructor(machine: Machine) {
+    super();
     this.#machine = machine;
     this.isolation = machine.bubblewrap ? "bubblewrap" : "none";
     this.missingSpacingMs = machine.missingSpacingMs;
@@ -85,14 +84,10 @@ export class MachineAdapter implements SandboxAdapter {
     return this.#remove(sandbox, true);
   }
 
-  async inspect(sandbox: SandboxHandle): Promise<SandboxPresence> {
-    try {
-      const { presence } = await this.#manage("inspect", { name: sandbox.name });
-      // A folder that is here proves more than an id: host names change, and volumes move between containers.
-      return presence === "missing" && this.#isForeign(sandbox) ? "unreachable" : presence;
-    } catch {
-      return "unreachable";
-    }
+  protected async presenceOf(sandbox: SandboxHandle): Promise<SandboxPresence> {
+    const { presence } = await this.#manage("inspect", { name: sandbox.name });
+    // A folder that is here proves more than an id: host names change, and volumes move between containers.
+    return presence === "missing" && this.#isForeign(sandbox) ? "unreachable" : presence;
   }
 
   async start({ name }: SandboxHandle): Promise<void> {
@@ -101,15 +96,12 @@ export class MachineAdapter implements SandboxAdapter {
 
   async stop(sandbox: SandboxHandle): Promise<void> {
     await this.#assertHere(sandbox);
-    await this.#pool.drop(sandbox.name);
+    await this.connections.drop(sandbox.name);
     await this.#manage("stop", { name: sandbox.name });
   }
 
-  async destroy(sandbox: SandboxHandle): Promise<void> {
-    if (sandbox.data?.attached) {
-      throw new SandboxRefused("attach_forbidden", `sandbox ${sandbox.name} is attached: it can only be detached`);
-    }
-    await this.#remove(sandbox, false);
+  protected destroyCreated(sandbox: SandboxHandle): Promise<void> {
+    return this.#remove(sandbox, false);
   }
 
   async *list(owner: string): AsyncIterable<SandboxHandle> {
@@ -122,15 +114,15 @@ export class MachineAdapter implements SandboxAdapter {
     const workspace = path.parse(data?.workspace);
     const config = { workspace, state: stateFolder(root, name), attached: data?.attached === true, bubblewrap };
     const connect = await this.#machine.connector();
-    return this.#pool.call(name, () => connect(config), request, signal);
+    return this.connections.call(name, () => connect(config), request, signal);
   }
 
   check(): Promise<string> {
     return this.#machine.check();
   }
 
-  async close(): Promise<void> {
-    await this.#pool.close();
+  override async close(): Promise<void> {
+    await super.close();
     await this.#machine.close();
   }
 
@@ -152,7 +144,7 @@ export class MachineAdapter implements SandboxAdapter {
 
   async #remove(sandbox: SandboxHandle, attached: boolean): Promise<void> {
     await this.#assertHere(sandbox);
-    await this.#pool.drop(sandbox.name);
+    await this.connections.drop(sandbox.name);
     await this.#manage("remove", { name: sandbox.name, attached });
   }
 

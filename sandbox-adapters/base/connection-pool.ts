@@ -1,19 +1,27 @@
-import type { Frame } from "../exporters/format/frame.js";
-import type { Connection } from "./runner/connection.js";
+import type { Frame } from "../../exporters/format/frame.js";
+import type { Connection } from "../runner/connection.js";
 
 /** Each idle runner holds some 50 MB. Closing one costs the sandbox's next turn a Node start-up. */
 const MAX_IDLE = 16;
 const IDLE_MS = 5 * 60_000;
 
+type Connect = () => Connection | Promise<Connection>;
+
+interface Entry {
+  connection: Connection;
+  timer: NodeJS.Timeout;
+}
+
 /** Keeps the runners of recently used sandboxes warm. */
 export class ConnectionPool {
   /** Least recently used first. */
-  readonly #open = new Map<string, { connection: Connection; timer: NodeJS.Timeout }>();
+  readonly #open = new Map<string, Entry>();
+  readonly #opening = new Map<string, Promise<Entry>>();
   readonly #closing = new Set<Promise<void>>();
 
-  async call(name: string, connect: () => Connection, request: Frame, signal: AbortSignal): Promise<Frame> {
+  async call(name: string, connect: Connect, request: Frame, signal: AbortSignal): Promise<Frame> {
     signal.throwIfAborted();
-    const entry = this.#open.get(name) ?? this.#add(name, connect());
+    const entry = this.#open.get(name) ?? (await this.#connect(name, connect));
     this.#open.delete(name);
     this.#open.set(name, entry);
     try {
@@ -29,6 +37,8 @@ export class ConnectionPool {
 
   /** An action that the runner supervises goes on. */
   async drop(name: string): Promise<void> {
+    const opening = this.#opening.get(name);
+    if (opening) await opening.catch(() => {});
     const entry = this.#open.get(name);
     if (!entry) return;
     this.#open.delete(name);
@@ -40,15 +50,26 @@ export class ConnectionPool {
   }
 
   async close(): Promise<void> {
+    await Promise.allSettled(this.#opening.values());
     await Promise.all([...this.#closing, ...[...this.#open.keys()].map((name) => this.drop(name))]);
   }
 
-  #add(name: string, connection: Connection): { connection: Connection; timer: NodeJS.Timeout } {
+  /** Calls that overlap share one new connection. */
+  #connect(name: string, connect: Connect): Promise<Entry> {
+    const open = async (): Promise<Entry> => this.#add(name, await connect());
+    const opening = this.#opening.get(name) ?? open().finally(() => this.#opening.delete(name));
+    this.#opening.set(name, opening);
+    return opening;
+  }
+
+  #add(name: string, connection: Connection): Entry {
     const timer = setTimeout(() => connection.idle && this.drop(name), IDLE_MS).unref();
     void connection.ended.then(() => {
       clearTimeout(timer);
       if (this.#open.get(name)?.connection === connection) this.#open.delete(name);
     });
-    return { connection, timer };
+    const entry = { connection, timer };
+    this.#open.set(name, entry);
+    return entry;
   }
 }
