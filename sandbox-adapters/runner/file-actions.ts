@@ -1,5 +1,6 @@
-import { constants, lstatSync, type Stats } from "node:fs";
+import { lstatSync, type Stats } from "node:fs";
 import * as fs from "node:fs/promises";
+import { copyKeepingHoles } from "../../exporters/directory/holes.js";
 import { eachAhead } from "../../exporters/format/ahead.js";
 import { codeOf, HandoffError, hasCode } from "../../exporters/format/errors.js";
 import { isWithin, parsePath } from "../../exporters/format/names.js";
@@ -165,7 +166,7 @@ async function linkOrCopy(from: Buffer, to: Buffer): Promise<void> {
     await fs.link(from, to);
   } catch (error) {
     if (!hasCode(error, "EPERM", "ENOTSUP", "ENOSYS", "EMLINK")) throw error;
-    await fs.copyFile(from, to, constants.COPYFILE_EXCL);
+    await copyKeepingHoles(from, to);
   }
 }
 
@@ -194,7 +195,7 @@ function isKept(stats: Stats): boolean {
 async function copyEntry(from: Buffer, to: Buffer): Promise<void> {
   const stats = await fs.lstat(from);
   if (stats.isSymbolicLink()) return fs.symlink(await fs.readlink(from, "buffer"), to);
-  if (stats.isFile()) return fs.copyFile(from, to, constants.COPYFILE_EXCL | constants.COPYFILE_FICLONE);
+  if (stats.isFile()) return copyKeepingHoles(from, to);
   if (!stats.isDirectory()) return;
   await fs.mkdir(to, 0o700);
   const folders: Buffer[] = [];

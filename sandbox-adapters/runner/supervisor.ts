@@ -151,7 +151,7 @@ export class Supervisor {
     const { config, records, trees } = this.#parts;
     const include = outputs.map(({ path }) => parsePath(path));
     for (const { path, clean } of outputs) if (clean) await cleanOutput(config.workspace, path);
-    const { tree, nodes } = await trees.scan({ exclude: ["*"], include });
+    const { tree, nodes } = await trees.scan({ exclude: [], omit: ["*"], include });
     records.writeBytes(`${key}.before`, encodeNodes(nodes));
     records.write(`${key}.snapshot`, tree);
   }

@@ -73,10 +73,11 @@ export class Trees {
   }
 
   /** Needs the lock, as a scan may open up an unreadable folder for a moment. */
-  async scan({ exclude, include, partial }: Scope): Promise<Scan> {
+  async scan({ exclude, omit, include, partial }: Scope & { omit?: string[] }): Promise<Scan> {
     return scanDirectory(this.#config.workspace, {
       cache: await this.cache(),
       exclude,
+      omit,
       include,
       partial,
       untouched: this.#config.attached,

@@ -1,8 +1,9 @@
 import { execFileSync } from "node:child_process";
-import { mkdirSync, readdirSync, renameSync, symlinkSync } from "node:fs";
+import { mkdirSync, readdirSync, renameSync, statSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { sameContent } from "../../exporters/format/tree.js";
+import { sh } from "../adapters/driver.js";
 import { rig } from "./rig.js";
 
 const body = Buffer.from("written");
@@ -127,4 +128,13 @@ test("a path that is excluded, or is not UTF-8, is sealed when an action names i
   );
   expect(await driver.read(path, tree)).toBe("written");
   expect((await driver.run({ kind: "delete", path: "dist/\uFFFDff", recursive: true })).tree.count).toBe(1);
+});
+
+test("a copy keeps a file's holes", async () => {
+  const { driver, path } = rig();
+  await driver.run(sh("truncate -s 40M f; echo end >> f"));
+  const { tree } = await driver.run({ kind: "copy", source: "f", destination: "g", overwrite: false });
+  const [original, copy] = await Promise.all(["f", "g"].map((name) => driver.reader.lookup(tree, name)));
+  expect(sameContent(original, copy)).toBe(true);
+  expect(statSync(path("g")).blocks).toBeLessThan(1024);
 });
