@@ -1,11 +1,13 @@
 // A family is a set of files that only make sense together, such as a database and its write-ahead log. Half of one
 // version beside half of another loses data, so whatever combines or filters trees treats a family as one thing.
-// Families are recognised by names alone, which lets a scan, a merge and a client agree without reading any file.
+// Families are recognised by names and sizes, which lets a scan, a merge and a client agree without reading any file.
 
 /** One entry of a folder. Only the types "file" and "folder" are told from the rest. */
 export interface Listed {
   name: string;
   type: string;
+  /** A file's bytes, where they are known. */
+  size?: number;
 }
 
 /** Files of one folder that belong together. */
@@ -28,6 +30,7 @@ interface FileRule {
 }
 
 export const SQLITE = "SQLite database";
+export const LEVELDB = "LevelDB or RocksDB database";
 
 const FILE_RULES: FileRule[] = [
   { kind: SQLITE, companion: /^(.+)-(?:wal|shm|journal)$/s },
@@ -35,7 +38,7 @@ const FILE_RULES: FileRule[] = [
   { kind: "LMDB database", companion: /^(.+\.mdb)-lock$/s },
   { kind: "LMDB database", companion: /^lock\.mdb$/, main: "data.mdb" },
   {
-    kind: "LevelDB or RocksDB database",
+    kind: LEVELDB,
     companion: /^(?:\d{6,}\.(?:log|ldb|sst|blob)|(?:MANIFEST|OPTIONS)-\d{6,}|IDENTITY|LOCK|LOG(?:\.old(?:\.\d+)?)?)$/,
     main: "CURRENT",
     proof: /^MANIFEST-/,
@@ -60,19 +63,36 @@ const MARKS = new Set(FOLDER_RULES.flatMap(([, marks]) => marks.map((mark) => ma
  */
 export function familiesIn(entries: Iterable<Listed>): Family[] {
   const files = new Set<string>();
-  for (const { name, type } of entries) if (type === "file") files.add(name);
+  const paged = new Set<string>();
+  for (const { name, type, size } of entries) {
+    if (type !== "file") continue;
+    files.add(name);
+    if (size === undefined || isWholePages(size)) paged.add(name);
+  }
   const families = new Map<string, Family>();
   const taken = new Set<string>();
   // In name order a main file comes before the companions that are named after it.
   const claims = FILE_RULES.flatMap((rule) => claimsOf(rule, files)).sort((a, b) => (a.name < b.name ? -1 : 1));
   for (const { kind, main, name } of claims) {
     if (taken.has(main) || taken.has(name) || families.has(name)) continue;
+    // "travel" and "travel-journal" may be two notes, unless the first has the size of a database.
+    if (name === `${main}-journal` && !main.includes(".") && !paged.has(main)) continue;
     const family = families.get(main) ?? { kind, main, members: [main] };
     family.members.push(name);
     families.set(main, family);
     taken.add(name);
   }
   return [...families.values()];
+}
+
+/** Every page size of SQLite and DuckDB is a multiple of 512 bytes. */
+function isWholePages(size: number): boolean {
+  return size > 0 && size % 512 === 0;
+}
+
+/** Where a file would have its logs, if by its size it can be a database. */
+export function logsOf(path: string, size: number): string[] {
+  return isWholePages(size) ? [`${path}-wal`, `${path}-journal`, `${path}.wal`] : [];
 }
 
 function claimsOf({ kind, companion, main, proof }: FileRule, files: ReadonlySet<string>) {

@@ -1,4 +1,4 @@
-import { exclusionsOf } from "../../exporters/directory/exclusions.js";
+import { exclusionsSparingGit } from "../../exporters/directory/exclusions.js";
 import { type Family, familiesIn, folderFamily, REPOSITORY } from "../../exporters/directory/families.js";
 import type { Contents } from "../../exporters/directory/family-data.js";
 import { byMember, FamilyFinder, sameData, type Unit } from "../../exporters/directory/family-finder.js";
@@ -62,7 +62,7 @@ class Merge {
     private readonly trees: Sides<TreeRef>,
     private readonly rules: MergeRules,
   ) {
-    this.#isCache = exclusionsOf(rules.cache);
+    this.#isCache = exclusionsSparingGit(rules.cache);
     this.#contents = { reader: editor.reader, read: rules.read };
     this.#finder = new FamilyFinder(editor.reader, Object.values(trees));
   }

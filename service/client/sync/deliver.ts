@@ -1,6 +1,7 @@
 import { lstatSync, type Stats } from "node:fs";
 import { applyBatch, applyOpened, type OpenBatch, openBatch, stagedPath } from "../../../exporters/directory/apply.js";
 import { listNames } from "../../../exporters/directory/disk.js";
+import { logsOf } from "../../../exporters/directory/families.js";
 import { batchesFor } from "../../../exporters/directory/plan.js";
 import type { Step } from "../../../exporters/directory/steps.js";
 import { HandoffError } from "../../../exporters/format/errors.js";
@@ -37,7 +38,10 @@ export async function deliver(
       const coming = openNext();
       // The rejection is delivered when its turn comes.
       coming.catch(() => {});
-      if (scannedAt !== undefined) refuseLateEdits(folder.root, batch.steps, scanned, scannedAt);
+      if (scannedAt !== undefined) {
+        refuseLateEdits(folder.root, batch.steps, scanned, scannedAt);
+        refuseLateLogs(folder.root, batch.steps, scanned, scannedAt);
+      }
       await applyOpened(folder.root, batch, { cache: folder.cache });
       discard(batch.pack);
       for (const step of batch.steps) if ("size" in step && step.op !== "finish") bytes += step.size;
@@ -80,9 +84,25 @@ function refuseLateEdits(
           : stats.ctimeMs < scannedAt;
       if (same) continue;
     }
-    const message = `${path} was edited during the pull, which stopped there; pull again to see what is left`;
-    throw new HandoffError("local_changes", message, { details: { paths: [path] } });
+    throw editedLate(path);
   }
+}
+
+/** A database can gain rows while its main file stays as it was. A log that the pull changes is checked as any file is. */
+function refuseLateLogs(root: string, steps: Step[], scanned: Map<string, Entry | undefined>, scannedAt: number): void {
+  for (const { path } of steps) {
+    const before = scanned.get(path);
+    if (before?.type !== "file") continue;
+    for (const log of logsOf(path, before.size)) {
+      const stats = scanned.has(log) ? undefined : statsAt(root, log);
+      if (stats?.isFile() && stats.size > 0 && stats.ctimeMs >= scannedAt) throw editedLate(path);
+    }
+  }
+}
+
+function editedLate(path: string): HandoffError {
+  const message = `${path} was edited during the pull, which stopped there; pull again to see what is left`;
+  return new HandoffError("local_changes", message, { details: { paths: [path] } });
 }
 
 /** For a folder that is about to go with all that it holds. */

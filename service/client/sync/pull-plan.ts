@@ -1,9 +1,11 @@
-import { exclusionsOf } from "../../../exporters/directory/exclusions.js";
+import { exclusionsInRepository, exclusionsOf, exclusionsSparingGit } from "../../../exporters/directory/exclusions.js";
+import type { Contents } from "../../../exporters/directory/family-data.js";
 import { isWithin } from "../../../exporters/format/names.js";
 import { type Entry, type FolderEntry, sameContent, type TreeRef } from "../../../exporters/format/tree.js";
 import { type Change, contentOf } from "../../../exporters/format/tree-diff.js";
 import { childPath, findEntry, rootEntry, type TreeReader } from "../../../exporters/format/tree-reader.js";
 import { HALF_WRITTEN } from "./folder.js";
+import { FamilyJudge, type Listings, type Verdict } from "./pull-families.js";
 
 export interface PullSides {
   local: TreeRef;
@@ -17,6 +19,8 @@ export interface PullSides {
   overwrite: boolean;
   /** Whether a missing file was deleted on purpose. */
   keepDeletions: boolean;
+  /** The workspace's patterns. A local change to a cache is not work, and neither is what a push would leave out. */
+  settings: { cache: string[]; exclude: string[] };
 }
 
 export interface PullPlan {
@@ -34,9 +38,9 @@ type Side = Entry | undefined;
 
 const isHalfWritten = exclusionsOf([HALF_WRITTEN]);
 
-/** The three-way comparison. It reads trees only; nothing on the disk changes. */
-export async function planPull(reader: TreeReader, sides: PullSides): Promise<PullPlan> {
-  const planner = new Planner(reader, sides);
+/** The three-way comparison. It only reads; nothing on the disk changes. */
+export async function planPull(contents: Contents, sides: PullSides): Promise<PullPlan> {
+  const planner = new Planner(contents, sides);
   const inside = await planner.children(
     "",
     rootEntry(sides.local),
@@ -49,21 +53,39 @@ export async function planPull(reader: TreeReader, sides: PullSides): Promise<Pu
     changes[depth] ??= [];
     changes[depth].push(change);
   }
-  return { changes, conflicts: planner.conflicts.sort(), kept: planner.kept.sort(), collisions: planner.collisions };
+  return {
+    changes,
+    conflicts: [...planner.conflicts].sort(),
+    kept: planner.kept.sort(),
+    collisions: planner.collisions,
+  };
 }
 
 class Planner {
-  readonly conflicts: string[] = [];
+  readonly conflicts = new Set<string>();
   readonly kept: string[] = [];
   readonly collisions: string[][] = [];
   readonly #reader: TreeReader;
   readonly #sides: PullSides;
   readonly #resuming: boolean;
+  readonly #isCache: (path: string, isFolder: boolean) => boolean;
+  readonly #isExcluded: (path: string, isFolder: boolean) => boolean;
+  readonly #judge: FamilyJudge;
+  /** Folders in a family that becomes the target's, whatever the folder has there. */
+  readonly #taken = new Set<string>();
 
-  constructor(reader: TreeReader, sides: PullSides) {
-    this.#reader = reader;
+  constructor(contents: Contents, sides: PullSides) {
+    this.#reader = contents.reader;
     this.#sides = sides;
     this.#resuming = sides.bases.length > 1;
+    this.#isCache = exclusionsSparingGit(sides.settings.cache);
+    this.#isExcluded = exclusionsInRepository(sides.settings.exclude);
+    this.#judge = new FamilyJudge(contents, {
+      overwrite: sides.overwrite,
+      wasDeleted: (path) => sides.keepDeletions && !sides.absent.has(path),
+      isLeftOut: (path, isFolder) => this.#isExcluded(path, isFolder) || (this.#resuming && isHalfWritten(path, false)),
+      isCache: this.#isCache,
+    });
   }
 
   /** Siblings are visited together, so each level costs one round of loading. */
@@ -72,12 +94,17 @@ class Planner {
       [local, target, ...bases].map((side) => this.#reader.entries(contentOf(side))),
     );
     const names = [...new Set([...there, ...here].map(({ name }) => name))];
+    const { absent } = this.#sides;
+    if (absent.size > 0) before[0] = (before[0] ?? []).filter(({ name }) => !absent.has(childPath(folder, name)));
+    const actionOf = await this.#judgeFamilies(folder, { local: here, target: there, bases: before });
     const changes = await Promise.all(
       names.map((name) => {
         const path = childPath(folder, name);
+        const [own, wanted] = [findEntry(here, name), findEntry(there, name)];
         const known = before.map((entries) => findEntry(entries, name));
-        if (this.#sides.absent.has(path)) known[0] = undefined;
-        return this.#visit(path, findEntry(here, name), findEntry(there, name), known);
+        const action = actionOf(name);
+        if (action === undefined) return this.#visit(path, own, wanted, known);
+        return action === "take" ? this.#take(path, own, wanted, known) : [];
       }),
     );
     const staying = names.filter((name, at) => !isRemoval(changes[at]?.[0]) || findEntry(there, name));
@@ -85,6 +112,28 @@ class Planner {
       if (group.some((name) => findEntry(there, name))) this.collisions.push(group.map((n) => childPath(folder, n)));
     }
     return changes.flat();
+  }
+
+  /** Says what becomes of each name that is in a family. */
+  async #judgeFamilies(folder: string, listings: Listings): Promise<(name: string) => Verdict["action"] | undefined> {
+    if (this.#taken.has(folder)) return () => "take";
+    const actions = new Map<string, Verdict["action"]>();
+    for (const { path, names, action } of await this.#judge.verdicts(folder, listings)) {
+      if (action === "conflict") this.#conflict(path);
+      if (action === "keep") this.kept.push(path);
+      for (const name of names) actions.set(name, action);
+    }
+    return (name) => actions.get(name);
+  }
+
+  /** Makes a member of a family the target's. One that only the folder has goes, or it would spoil the rest. */
+  #take(path: string, local: Side, target: Side, bases: Side[]): Change[] | Promise<Change[]> {
+    if (local?.type === "folder") this.#taken.add(path);
+    if (local?.type === "folder" && target?.type === "folder") return this.#merge(path, local, target, bases);
+    if (sameContent(local, target)) return [];
+    if (target) return this.#write(path, local, target);
+    if (!bases.some(Boolean) && this.#isExcluded(path, local?.type === "folder")) return [];
+    return [{ path, before: local }];
   }
 
   /** The changes at and below one path, its own first. */
@@ -117,7 +166,9 @@ class Planner {
   async #remove(path: string, local: Entry, bases: Side[]): Promise<Change[]> {
     const whole = [{ path, before: local }];
     const known = bases.some((base) => sameContent(base, local));
-    if (local.type !== "folder") return known || this.#sides.overwrite ? whole : this.#conflict(path);
+    if (local.type !== "folder") {
+      return known || this.#sides.overwrite || this.#isCache(path, false) ? whole : this.#conflict(path);
+    }
     if (!bases.some((base) => base?.type === "folder")) return [];
     const shelters = this.#sides.unscanned.some((hidden) => isWithin(hidden, path));
     if (known && !shelters) return whole;
@@ -140,7 +191,7 @@ class Planner {
   }
 
   #conflict(path: string): Change[] {
-    this.conflicts.push(path);
+    this.conflicts.add(path);
     return [];
   }
 }

@@ -1,12 +1,15 @@
-import { existsSync } from "node:fs";
+import { createReadStream, existsSync } from "node:fs";
 import { mkdir, mkdtemp, rmdir } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { listNames } from "../../../exporters/directory/disk.js";
+import { familiesIn } from "../../../exporters/directory/families.js";
+import type { Contents } from "../../../exporters/directory/family-data.js";
+import type { Scan } from "../../../exporters/directory/scan.js";
 import { labelled } from "../../../exporters/format/digest.js";
 import { HandoffError } from "../../../exporters/format/errors.js";
-import { isWithin } from "../../../exporters/format/names.js";
+import { diskPath, isWithin } from "../../../exporters/format/names.js";
 import type { ObjectSource } from "../../../exporters/format/pack.js";
-import { EMPTY_TREE, type TreeRef } from "../../../exporters/format/tree.js";
+import { EMPTY_TREE, sameContent, type TreeRef } from "../../../exporters/format/tree.js";
 import type { Abortable } from "../connection.js";
 import type { Source } from "../files.js";
 import { deliver } from "./deliver.js";
@@ -57,7 +60,7 @@ async function bring(
   { workspace, treeNode, ...bases }: Target,
   options: PullOptions,
 ): Promise<PullResult> {
-  const [{ id }, target] = await Promise.all([peer.workspaces.get(workspace), remote.tree({ treeNode })]);
+  const [{ id, settings }, target] = await Promise.all([peer.workspaces.get(workspace), remote.tree({ treeNode })]);
   const exists = await folder.exists();
   const { synced, pulling = [] } = exists ? await folder.recall(peer, id) : {};
   const treeOf = async (base: Base | undefined): Promise<TreeRef> => {
@@ -68,7 +71,7 @@ async function bring(
   const scannedAt = Date.now();
   const scan = exists ? await folder.scan(await scopeOf(folder, remote, [target, ...known]), options) : undefined;
   const local = scan?.tree ?? EMPTY_TREE;
-  const plan = await planPull(scan ? remote.reader.including(scan.nodes) : remote.reader, {
+  const plan = await planPull(contentsOf(folder, remote, scan), {
     local,
     target,
     bases: known,
@@ -76,6 +79,7 @@ async function bring(
     unscanned: [...(scan?.skipped.map(({ path }) => path) ?? []), ...(folder.homeInside ? [folder.homeInside] : [])],
     overwrite: options.overwrite ?? false,
     keepDeletions: local.count > 0 && synced?.identity === (await folder.identity()),
+    settings,
   });
   await refuseHarm(folder, plan);
 
@@ -100,6 +104,18 @@ async function bring(
   };
 }
 
+/** Reads from the disk what the folder has, and the rest from the service. */
+function contentsOf({ root }: Folder, remote: Remote, scan: Scan | undefined): Contents {
+  const reader = scan ? remote.reader.including(scan.nodes) : remote.reader;
+  return {
+    reader,
+    async *read(file, path) {
+      const isLocal = scan && sameContent(file, await reader.lookup(scan.tree, path));
+      yield* isLocal ? createReadStream(diskPath(root, path)) : remote.read(file);
+    },
+  };
+}
+
 async function targetOf(peer: Peer, remote: Remote, source: Source): Promise<Target> {
   if ("workspace" in source) {
     const { workspace, version, treeNode, treeDigest } = await peer.workspaces.version(
@@ -119,12 +135,17 @@ async function targetOf(peer: Peer, remote: Remote, source: Source): Promise<Tar
 
 /**
  * Leaves out whatever no tree names at the top, so a pull into a large folder does not read it all. A name that differs
- * only in case stays in, because on some file systems it is the file that the pull would replace.
+ * only in case stays in, because on some file systems it is the file that the pull would replace. So does the log of a
+ * database that a tree names.
  */
 async function scopeOf({ root, homeInside }: Folder, remote: Remote, trees: TreeRef[]) {
   const tops = await Promise.all(trees.map((tree) => remote.reader.entries(tree)));
   const named = new Set(tops.flat().map(({ name }) => folded(name)));
-  const wanted = listNames(root).filter((name) => named.has(folded(name)));
+  const present = listNames(root);
+  for (const { main, members } of familiesIn([...tops.flat(), ...present.map((name) => ({ name, type: "file" }))])) {
+    if (named.has(folded(main))) for (const member of members) named.add(folded(member));
+  }
+  const wanted = present.filter((name) => named.has(folded(name)));
   // What is included is scanned whole, so the way to Handoff's home is let in by a pattern.
   const aboveHome = wanted.find((name) => isWithin(homeInside ?? "", name));
   return {

@@ -3,7 +3,7 @@ import { type Digest, unlabelled } from "../../../exporters/format/digest.js";
 import { type Failure, HandoffError, hasCode } from "../../../exporters/format/errors.js";
 import { readFrames } from "../../../exporters/format/frame.js";
 import { fetchObjects, type ObjectSource, parsePack } from "../../../exporters/format/pack.js";
-import type { TreeRef } from "../../../exporters/format/tree.js";
+import { chunksOf, type FileEntry, type TreeRef } from "../../../exporters/format/tree.js";
 import { TreeReader } from "../../../exporters/format/tree-reader.js";
 import type { MissingObjects } from "../../api/files.js";
 import type { Connection } from "../connection.js";
@@ -67,6 +67,13 @@ export class Remote {
 
   async tree({ treeNode }: { treeNode: string }, reader = this.reader): Promise<TreeRef> {
     return (await reader.node(unlabelled(treeNode))).ref;
+  }
+
+  /** Each chunk is verified before it is yielded. */
+  async *read(file: FileEntry): AsyncGenerator<Buffer> {
+    for (const { digest } of chunksOf(file)) {
+      yield (await this.carefully((source) => fetchObjects(source, [digest]))).get(digest) as Buffer;
+    }
   }
 
   /** Undefined once retention has removed it. */
