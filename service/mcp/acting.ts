@@ -1,11 +1,11 @@
 import { z } from "zod";
-import { type HandoffClient, hasEnded, needsPerson, type Operation, type OperationInput } from "../client/index.js";
-import { Excerpt } from "./excerpt.js";
-import { ANSWER_CHARACTERS, type Answer, type Tools } from "./tools.js";
+import type { HandoffClient, Operation, OperationInput } from "../client/index.js";
+import { type Call, TIMING } from "./call.js";
+import { answerOf } from "./outcome.js";
+import { carryOut } from "./submitting.js";
+import type { Tools } from "./tools.js";
 
-/** Under the minute after which most MCP clients give up on a call. */
-const WAIT_SECONDS = 50;
-const LISTED_ITEMS = 20;
+const WAIT_SECONDS = TIMING.waitMs / 1000;
 
 const operationId = z.string().describe("The operation's id");
 const waitSeconds = z
@@ -13,20 +13,21 @@ const waitSeconds = z
   .min(0)
   .max(3600)
   .default(WAIT_SECONDS)
-  .describe("How long this call waits. The operation goes on after that; follow it with check");
+  .describe(
+    `How long this call waits; more than ${WAIT_SECONDS} counts as ${WAIT_SECONDS}. The operation goes on after that; follow it with check`,
+  );
 
 export function addActingTools(tools: Tools, client: HandoffClient): void {
   const { operations, holds } = client;
 
-  async function carryOut(workspace: string, request: OperationInput, seconds: number, signal: AbortSignal) {
-    const { id } = await operations.submit(workspace, { ...request, task: tools.scope.task });
-    try {
-      return await answerOf(client, await operations.wait(id, { timeoutSeconds: seconds, signal }));
-    } catch (error) {
-      if (signal.aborted) await operations.cancel(id);
-      // The id must reach the agent whatever happened, or it would run the command again.
-      return { facts: { operation: id, next: `The wait failed (${error}). Call check.` }, isError: true };
-    }
+  async function follow(call: Call, id: string): Promise<void> {
+    call.follow(tools.confine(await operations.get(id)).id);
+  }
+
+  async function wait(call: Call, id: string, seconds?: number): Promise<Operation> {
+    const operation = await operations.wait(id, { timeoutSeconds: call.waitSeconds(seconds), signal: call.signal });
+    tools.files.observed(operation);
+    return operation;
   }
 
   tools.add("run", {
@@ -43,7 +44,8 @@ export function addActingTools(tools: Tools, client: HandoffClient): void {
       waitSeconds,
     },
     annotations: { destructiveHint: true, idempotentHint: false, openWorldHint: true },
-    async call({ command, cwd, env, secrets, outputs, timeoutSeconds, ...input }, signal) {
+    waits: true,
+    async call({ command, cwd, env, secrets, outputs, timeoutSeconds, ...input }, call) {
       const request: OperationInput = {
         kind: "exec",
         command: typeof command === "string" ? ["sh", "-c", command] : command,
@@ -54,21 +56,37 @@ export function addActingTools(tools: Tools, client: HandoffClient): void {
         secrets,
         timeoutSeconds,
       };
-      return carryOut(tools.workspace(input), request, input.waitSeconds, signal);
+      return carryOut(tools, client, call, {
+        workspace: tools.workspace(input),
+        request,
+        waitSeconds: input.waitSeconds,
+      });
     },
   });
 
   tools.add("write", {
-    description: "Write one file, making its folders. It refuses to replace a file unless overwrite is true.",
+    description:
+      "Write one file, making its folders. It refuses to replace a file unless overwrite is true, " +
+      "and even then if the file has changed since you last read or wrote it.",
     input: {
       path: z.string(),
       content: z.string(),
       encoding: z.enum(["utf8", "base64"]).optional(),
       overwrite: z.boolean().optional(),
+      ifDigest: z.string().optional().describe("Replace only a file with this digest. Default: the one you last saw"),
     },
     annotations: { destructiveHint: true, openWorldHint: false },
-    call: async ({ path, content, encoding, overwrite, ...input }, signal) =>
-      carryOut(tools.workspace(input), { kind: "write", path, content, encoding, overwrite }, WAIT_SECONDS, signal),
+    waits: true,
+    async call({ path, content, encoding, overwrite, ifDigest, ...input }, call) {
+      const workspace = tools.workspace(input);
+      const expected = ifDigest ?? (overwrite ? tools.files.get(workspace, path) : undefined);
+      // A file that it saw to be absent and that is there now is someone else's.
+      const guard = expected === null ? { overwrite: false } : { overwrite, ifDigest: expected };
+      return carryOut(tools, client, call, {
+        workspace,
+        request: { kind: "write", path, content, encoding, ...guard },
+      });
+    },
   });
 
   tools.add("check", {
@@ -77,10 +95,30 @@ export function addActingTools(tools: Tools, client: HandoffClient): void {
       "If it has stored files, read them back to confirm that they can be delivered now.",
     input: { operation: operationId, waitSeconds },
     annotations: { readOnlyHint: true, openWorldHint: false },
-    async call({ operation: id, waitSeconds }, signal) {
-      tools.confine(await operations.get(id));
-      const operation = await operations.wait(id, { timeoutSeconds: waitSeconds, signal });
-      return answerOf(client, operation.handoff || operation.salvage ? await operations.check(id) : operation);
+    waits: true,
+    async call({ operation: id, waitSeconds }, call) {
+      await follow(call, id);
+      const operation = await wait(call, id, waitSeconds);
+      if (!operation.handoff && !operation.salvage) return answerOf(client, operation);
+      const checked = await call.within("waitMs", operations.check(id));
+      if (checked) return answerOf(client, checked);
+      // An earlier check's finding must not pass for this one's.
+      const answer = await answerOf(client, { ...operation, availability: null });
+      return { ...answer, facts: { ...answer.facts, availability: "unconfirmed" } };
+    },
+  });
+
+  tools.add("cancel", {
+    description: "Stop an operation. What a running command has written is still stored.",
+    input: { operation: operationId },
+    annotations: { destructiveHint: true, idempotentHint: true, openWorldHint: false },
+    waits: true,
+    async call({ operation: id }, call) {
+      await follow(call, id);
+      await operations.cancel(id);
+      const operation = await wait(call, id);
+      const answer = await answerOf(client, operation);
+      return operation.state === "cancelled" ? { ...answer, isError: false } : answer;
     },
   });
 
@@ -88,45 +126,12 @@ export function addActingTools(tools: Tools, client: HandoffClient): void {
     description: "Look again for the result of a held operation and store it. This never runs the command again.",
     input: { operation: operationId },
     annotations: { destructiveHint: false, idempotentHint: true, openWorldHint: false },
-    async call({ operation: id }) {
-      tools.confine(await operations.get(id));
-      return answerOf(client, await holds.recover(id));
+    waits: true,
+    async call({ operation: id }, call) {
+      await follow(call, id);
+      const operation = (await call.within("waitMs", holds.recover(id))) ?? (await operations.get(id));
+      tools.files.observed(operation);
+      return answerOf(client, operation);
     },
   });
-}
-
-async function answerOf(client: HandoffClient, operation: Operation): Promise<Answer> {
-  const { id, state, effect, error, execution, handoff, hold, availability } = operation;
-  const streams = { stdout: new Excerpt(ANSWER_CHARACTERS / 2), stderr: new Excerpt(ANSWER_CHARACTERS / 2) };
-  if (operation.request.kind === "exec") {
-    for await (const { stream, text } of client.operations.logs(id)) streams[stream].add(text);
-  }
-  const facts = {
-    operation: id,
-    state,
-    effect,
-    error: error ?? undefined,
-    exitCode: execution?.exitCode ?? undefined,
-    version: handoff?.version,
-    availability: availability?.status,
-    hold: hold ? { kind: hold.kind, cause: hold.cause, conflicts: hold.conflicts.slice(0, LISTED_ITEMS) } : undefined,
-    next: adviceFor(operation),
-  };
-  const printed = Object.entries(streams).filter(([, excerpt]) => String(excerpt) !== "");
-  const failed = state === "held" || (hasEnded(operation) && state !== "completed");
-  return {
-    facts,
-    text: printed.map(([stream, excerpt]) => `${stream}:\n${excerpt}`).join("\n"),
-    isError: failed || (availability !== null && availability.status !== "available"),
-  };
-}
-
-function adviceFor(operation: Operation): string | undefined {
-  if (hasEnded(operation)) return undefined;
-  if (!needsPerson(operation)) return "It is still going. Call check; do not run it again.";
-  if (operation.hold?.allowed.includes("recover")) return "Call recover. If it stays held, ask a person.";
-  if (operation.blockedBy.length > 0) {
-    return `It is queued behind held ${operation.blockedBy.join(", ")}. Call recover on that or ask a person, then check.`;
-  }
-  return `A person must decide (handoff show ${operation.id}). Then call check; do not run it again.`;
 }

@@ -4,6 +4,7 @@ import { StdioServerTransport } from "@modelcontextprotocol/sdk/server/stdio.js"
 import manifest from "../../package.json" with { type: "json" };
 import type { HandoffClient } from "../client/index.js";
 import { addActingTools } from "./acting.js";
+import { TIMING, type Timing } from "./call.js";
 import { addReadingTools } from "./reading.js";
 import { type Scope, Tools } from "./tools.js";
 
@@ -12,12 +13,17 @@ const INSTRUCTIONS =
   "the workspace always survive, background processes and files elsewhere do not. Never repeat a command because " +
   "its answer was slow or unclear: call check with its operation id.";
 
-/** Serves until the client closes stdin. */
-export async function serveMcp(client: HandoffClient, scope: Scope): Promise<void> {
+/** A server for one MCP client. */
+export function createMcpServer(client: HandoffClient, scope: Scope, timing: Timing = TIMING): McpServer {
   const server = new McpServer({ name: "handoff", version: manifest.version }, { instructions: INSTRUCTIONS });
-  const tools = new Tools(server, scope);
+  const tools = new Tools(server, scope, timing);
   addActingTools(tools, client);
   addReadingTools(tools, client);
-  await server.connect(new StdioServerTransport());
+  return server;
+}
+
+/** Serves until the client closes stdin. */
+export async function serveMcp(client: HandoffClient, scope: Scope): Promise<void> {
+  await createMcpServer(client, scope).connect(new StdioServerTransport());
   await once(process.stdin, "end");
 }

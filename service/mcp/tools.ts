@@ -2,6 +2,9 @@ import type { McpServer } from "@modelcontextprotocol/sdk/server/mcp.js";
 import type { CallToolResult, ToolAnnotations } from "@modelcontextprotocol/sdk/types.js";
 import { z } from "zod";
 import { failureOf, HandoffError } from "../../exporters/format/errors.js";
+import { Call, type Timing } from "./call.js";
+import { KnownFiles } from "./known-files.js";
+import { Unanswered } from "./unanswered.js";
 
 export interface Scope {
   /** If given, the only workspace that the tools reach. */
@@ -20,32 +23,42 @@ interface Tool<Shape extends z.ZodRawShape> {
   description: string;
   input: Shape;
   annotations: ToolAnnotations;
-  call(input: z.output<z.ZodObject<Shape>> & { workspace?: string }, signal: AbortSignal): Promise<Answer>;
+  /** It follows an operation, so it must answer before the client gives up. */
+  waits?: boolean;
+  call(input: z.output<z.ZodObject<Shape>> & { workspace?: string }, call: Call): Promise<Answer>;
 }
 
 /** The most text in one answer: about 10,000 tokens. */
 export const ANSWER_CHARACTERS = 40_000;
 
+const UNANSWERED = "Earlier calls submitted these and got no answer. Call check on each; do not run them again.";
+
+/** The tools of one client, and what they remember about it. */
 export class Tools {
   readonly scope: Scope;
+  readonly files = new KnownFiles();
+  readonly unanswered = new Unanswered();
   readonly #server: McpServer;
+  readonly #timing: Timing;
 
-  constructor(server: McpServer, scope: Scope) {
+  constructor(server: McpServer, scope: Scope, timing: Timing) {
+    this.#timing = timing;
     this.#server = server;
     this.scope = scope;
   }
 
-  add<Shape extends z.ZodRawShape>(name: string, { input, call, ...about }: Tool<Shape>): void {
+  add<Shape extends z.ZodRawShape>(name: string, { input, call: act, waits, ...about }: Tool<Shape>): void {
     const workspace = z.string().optional().describe("The workspace. Needed unless an operation is named");
     const inputSchema: z.ZodType = z.strictObject(this.scope.workspace ? input : { workspace, ...input });
-    this.#server.registerTool(name, { ...about, inputSchema }, async (given, { signal }) =>
-      resultOf(
-        await call(given as Parameters<typeof call>[0], signal).catch((error) => ({
-          facts: { error: failureOf(error, "internal_error") },
-          isError: true,
-        })),
-      ),
-    );
+    this.#server.registerTool(name, { ...about, inputSchema }, async (given, extra) => {
+      const call = new Call(extra, this.#timing);
+      const work = act(given as Parameters<typeof act>[0], call).catch(refusal);
+      const answer = (await (waits ? call.within("answerMs", work) : work)) ?? overdue(call);
+      call.end();
+      const operations = call.signal.aborted ? [] : this.unanswered.take();
+      const unanswered = operations.length > 0 ? { operations, next: UNANSWERED } : undefined;
+      return resultOf({ ...answer, facts: { ...call.facts, ...answer.facts, unanswered } });
+    });
   }
 
   workspace({ workspace = this.scope.workspace }: { workspace?: string }): string {
@@ -58,6 +71,16 @@ export class Tools {
     if (!this.scope.workspace || operation.workspace === this.scope.workspace) return operation;
     throw new HandoffError("operation_not_found", `${this.scope.workspace} has no operation ${operation.id}`);
   }
+}
+
+function refusal(error: unknown): Answer {
+  return { facts: { error: failureOf(error, "internal_error") }, isError: true };
+}
+
+function overdue({ facts }: Call): Answer {
+  if (facts.operation) return { facts: { next: "Handoff is slow to answer. Call check; do not run it again." } };
+  const message = "Handoff has not answered yet. Make exactly this call again: it continues this one, and runs once.";
+  return refusal(new HandoffError("service_unreachable", message));
 }
 
 function resultOf({ facts, text, isError = false }: Answer): CallToolResult {

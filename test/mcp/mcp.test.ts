@@ -1,25 +1,22 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { Client } from "@modelcontextprotocol/sdk/client/index.js";
-import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
-import { expect, onTestFinished, test } from "vitest";
-import { CLI, type Cli, installCli, tempFolder, UNISOLATED } from "../support/cli.js";
-
-async function connect({ env }: Cli, ...flags: string[]) {
-  const client = new Client({ name: "test", version: "1" });
-  await client.connect(new StdioClientTransport({ command: process.execPath, args: [CLI, "mcp", ...flags], env }));
-  onTestFinished(() => client.close());
-  async function call(name: string, input: Record<string, unknown>, signal?: AbortSignal) {
-    const { content, isError } = await client.callTool({ name, arguments: input }, undefined, { signal });
-    return { ...JSON.parse(content[0].text), text: content[1]?.text ?? "", isError };
-  }
-  return { client, call };
-}
+import { expect, test } from "vitest";
+import { installCli, tempFolder, UNISOLATED } from "../support/cli.js";
+import { connect } from "./agent.js";
 
 test("an agent writes, runs, fails, and reads what the failure left", async () => {
   const { client, call } = await connect(installCli(), "-w", "w");
   const { tools } = await client.listTools();
-  expect(tools.map(({ name }) => name).sort()).toEqual(["check", "diff", "list", "read", "recover", "run", "write"]);
+  expect(tools.map(({ name }) => name).sort()).toEqual([
+    "cancel",
+    "check",
+    "diff",
+    "list",
+    "read",
+    "recover",
+    "run",
+    "write",
+  ]);
   expect(tools.find(({ name }) => name === "run").inputSchema).toMatchObject({
     required: ["command"],
     properties: { cwd: { description: expect.any(String) } },
@@ -61,7 +58,9 @@ test("a long command is followed with check, and cancelling the call cancels the
 
   const events = cli.start(["events", "--follow", "-w", "other"]);
   const aborter = new AbortController();
-  const cancelled = call("run", { workspace: "other", command: waitFor("never") }, aborter.signal).catch(() => {});
+  const cancelled = call("run", { workspace: "other", command: waitFor("never") }, { signal: aborter.signal }).catch(
+    () => {},
+  );
   await events.printed("stdout", /operation\.running/);
   aborter.abort();
   await Promise.all([cancelled, events.printed("stdout", /operation\.cancelled/)]);
