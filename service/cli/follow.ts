@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { InvalidArgumentError, type Option } from "commander";
 import { messageOf } from "../../exporters/format/errors.js";
 import type { Operation } from "../api/operation.js";
@@ -36,6 +37,9 @@ const NO_ISOLATION =
   "On Linux, install bubblewrap to confine it.";
 /** How often a silent wait looks for a reason to give. */
 const EXPLAIN_EVERY_MS = 3000;
+/** Too short leaves a person to ask again where the files are; too long hangs on a sandbox that does not answer. */
+const SALVAGE_WAIT_SECONDS = 30;
+const SALVAGE_POLL_MS = 200;
 
 export async function submit(
   session: Session,
@@ -89,6 +93,22 @@ export async function settle(client: HandoffClient, operation: Operation): Promi
   return isSettled(operation)
     ? operation
     : explaining(client, operation.id, () => client.operations.wait(operation.id));
+}
+
+/** Gives the sandbox of an operation that was given up a short time to be stored, so as to say where its files are. */
+export async function withSalvage(
+  session: Session,
+  operation: Operation,
+  seconds = SALVAGE_WAIT_SECONDS,
+): Promise<Operation> {
+  const deadline = Date.now() + Math.min(seconds, SALVAGE_WAIT_SECONDS) * 1000;
+  let latest = operation;
+  while (latest.salvagedAs?.state === "pending" && Date.now() < deadline) {
+    const { operations } = await session.workingClient();
+    await sleep(SALVAGE_POLL_MS);
+    latest = await operations.get(operation.id);
+  }
+  return latest;
 }
 
 /** Prints how an operation stands. `goal` is a state besides `completed` that the command set out to reach. */

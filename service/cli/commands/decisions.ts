@@ -3,7 +3,7 @@ import { HandoffError } from "../../../exporters/format/errors.js";
 import { isSettled } from "../../api/states.js";
 import type { Paging } from "../../client/connection.js";
 import { type Commands, option, pagingOptions, printList, repeatable, wholeNumber } from "../define.js";
-import { conclude, follow, settle } from "../follow.js";
+import { conclude, follow, settle, withSalvage } from "../follow.js";
 import { EXIT, usageError } from "../status.js";
 import { holdLines } from "../views/holds.js";
 import { availabilityLines } from "../views/operation.js";
@@ -140,7 +140,8 @@ function addResolutions(commands: Commands): void {
     options: [holdOption()],
     async action(session, [id], { hold }) {
       const client = await session.client();
-      return conclude(session, await client.holds.abandon(id, { hold }), "abandoned");
+      const abandoned = await client.holds.abandon(id, { hold });
+      return conclude(session, await withSalvage(session, abandoned), "abandoned");
     },
   });
 

@@ -21,19 +21,24 @@ const overwriteOption = () => option("--overwrite", "replace what is already the
 const baseOption = () => option("--base-version <n>", "merge from this version instead of the head", wholeNumber);
 
 export function addFileOperations(commands: Commands): void {
-  commands.add<[string], FileFlags>({
+  commands.add<[string], FileFlags & { ifDigest?: string }>({
     usage: "write <path>",
     summary: "write one file from stdin, in the sandbox",
-    examples: ["write notes.txt -w site < notes.txt"],
+    examples: ["write notes.txt -w site < notes.txt", "write notes.txt -w site --if-digest sha256:… < notes.txt"],
     workspace: true,
-    options: [overwriteOption(), environmentOption(), ...submitOptions()],
+    options: [
+      overwriteOption(),
+      option("--if-digest <digest>", "replace the file only if it still has this digest, from `handoff digest`"),
+      environmentOption(),
+      ...submitOptions(),
+    ],
     async action(session, [path], flags) {
-      const { overwrite, environment } = flags;
+      const { ifDigest, overwrite, environment } = flags;
       if (process.stdin.isTTY) note(`Type the content of ${path} for ${session.workspace}, then Ctrl-D.`);
       const bytes = await readStdin();
       const encoding = bytes.length <= MAX_TEXT_WRITE_BYTES && isUtf8(bytes) ? "utf8" : "base64";
       const content = bytes.toString(encoding);
-      return carryOut(session, { kind: "write", path, content, encoding, overwrite, environment }, flags);
+      return carryOut(session, { kind: "write", path, content, encoding, overwrite, ifDigest, environment }, flags);
     },
   });
 

@@ -5,7 +5,7 @@ import type { HandoffClient } from "../../client/client.js";
 import type { Paging } from "../../client/connection.js";
 import type { WaitOptions } from "../../client/operations.js";
 import { type Commands, decimal, limitOption, option, pagingOptions, printList } from "../define.js";
-import { conclude, explaining } from "../follow.js";
+import { conclude, explaining, withSalvage } from "../follow.js";
 import { printableLog } from "../log.js";
 import { usageError } from "../status.js";
 import { jsonLine, note, textOf, write } from "../terminal.js";
@@ -61,8 +61,11 @@ export function addOperations(commands: Commands): void {
     ],
     async action(session, [id], { until, timeout }) {
       const client = await session.workingClient();
+      const startedAt = Date.now();
       const waiting = () => client.operations.wait(id, { until, timeoutSeconds: timeout });
-      return conclude(session, await explaining(client, id, waiting));
+      const operation = await explaining(client, id, waiting);
+      const secondsLeft = timeout && timeout - (Date.now() - startedAt) / 1000;
+      return conclude(session, await withSalvage(session, operation, secondsLeft));
     },
   });
 

@@ -1,3 +1,5 @@
+import { HandoffError } from "../../../exporters/format/errors.js";
+import { parsePath } from "../../../exporters/format/names.js";
 import type { Paging } from "../../client/connection.js";
 import {
   type Commands,
@@ -39,6 +41,23 @@ export function addReading(commands: Commands): void {
       const source = sourceOf(session, options);
       const { cat } = await import("../cat.js");
       await cat(await session.client(), source, path, session.json);
+    },
+  });
+
+  commands.add<[string], SourceOptions>({
+    usage: "digest <path>",
+    summary: "print a stored file's digest, for `write --if-digest`",
+    examples: ["digest notes.txt -w site"],
+    workspace: true,
+    options: sourceOptions(),
+    async action(session, [path], options) {
+      const source = sourceOf(session, options);
+      const [entry] = (await (await session.client()).files.list(source, { path, limit: 1 })).items;
+      // A folder lists what is in it.
+      if (entry?.type !== "file" || entry.path !== parsePath(path)) {
+        throw new HandoffError("not_a_file", `${JSON.stringify(path)} is not a file`);
+      }
+      await session.print(entry, () => [entry.digest]);
     },
   });
 

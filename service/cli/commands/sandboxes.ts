@@ -127,10 +127,32 @@ function stateOf({ state, held, attached, retiring }: Sandbox): string {
 }
 
 function sandboxTable(sandboxes: Sandbox[]): string[] {
-  const heading = ["SANDBOX", "STATE", "WORKSPACE", "TASK", "ENVIRONMENT", "VERSION", "IDLE", "PATH"];
+  const expiring = sandboxes.some(({ expiresAt }) => expiresAt);
+  const heading = [
+    "SANDBOX",
+    "STATE",
+    "WORKSPACE",
+    "TASK",
+    "ENVIRONMENT",
+    "VERSION",
+    "IDLE",
+    ...(expiring ? ["EXPIRES"] : []),
+    "PATH",
+  ];
   const rows = sandboxes.map((sandbox) => {
     const { id, workspace, task, environment, version, lastUsedAt, path, externalId } = sandbox;
-    return [id, stateOf(sandbox), workspace, task, environment, version, age(lastUsedAt), path ?? externalId];
+    const expiry = expiring ? [sandbox.expiresAt] : [];
+    return [
+      id,
+      stateOf(sandbox),
+      workspace,
+      task,
+      environment,
+      version,
+      age(lastUsedAt),
+      ...expiry,
+      path ?? externalId,
+    ];
   });
   return table(heading, rows, "No sandboxes.");
 }
@@ -145,6 +167,7 @@ function sandboxLines(sandbox: Sandbox): string[] {
     Version: sandbox.version,
     Path: sandbox.path,
     "External id": sandbox.externalId,
+    Expires: sandbox.expiresAt && `${sandbox.expiresAt}, when its provider destroys it`,
     Operation: sandbox.operation,
     Waiting: sandbox.waiting && `${sandbox.waiting.message} [${sandbox.waiting.code}]`,
     Salvage: sandbox.salvage && `handoff pull DIR --operation ${sandbox.salvage}`,

@@ -34,6 +34,10 @@ export function holdLines(hold: Hold): string[] {
     ],
     Blocks: !resolution && stopped + (hold.blocks.length > 0 ? `; waiting: ${some(hold.blocks)}` : ""),
     Sandbox: hold.sandbox,
+    Deadline:
+      !resolution &&
+      hold.deadline &&
+      `${hold.deadline}, when the provider destroys the sandbox and whatever only it has`,
     Digest: hold.digest,
     Resolved: resolution && `${resolution.action} by ${resolution.by}, ${age(resolution.at)} ago`,
     Next: resolution ? [] : resolutions(hold),

@@ -1,4 +1,5 @@
 import { join as shellWords } from "shlex";
+import { writersFirst } from "../../api/killed.js";
 import type { Binding, Execution, Operation } from "../../api/operation.js";
 import type { OperationRequest } from "../../api/requests.js";
 import { hasEnded } from "../../api/states.js";
@@ -9,6 +10,12 @@ const EFFECTS = {
   none: "none: nothing ran",
   possible: "possible: it may have run",
   occurred: "occurred",
+};
+
+const SALVAGE_STATES = {
+  pending: "What its sandbox holds is still to be stored as salvage.",
+  stored: "What its sandbox held is kept as salvage.",
+  none: "There is no salvage: nothing was stored from its sandbox.",
 };
 
 function requestLine(request: OperationRequest): string {
@@ -31,28 +38,43 @@ function requestLine(request: OperationRequest): string {
 }
 
 export function operationTable(operations: Operation[]): string[] {
-  const rows = operations.map(({ id, state, blockedBy, workspace, task, handoff, salvage, createdAt, request }) => [
-    id,
-    blockedBy.length > 0 ? "blocked" : state,
-    workspace,
-    task,
-    handoff?.version ?? (salvage && "salvage"),
-    age(createdAt),
-    clipped(requestLine(request), 60),
+  const rows = operations.map((operation) => [
+    operation.id,
+    operation.blockedBy.length > 0 ? "blocked" : operation.state + (operation.approval?.stale ? ", stale" : ""),
+    operation.workspace,
+    operation.task,
+    operation.handoff?.version ?? (operation.salvage || operation.salvagedAs?.operation ? "salvage" : null),
+    age(operation.createdAt),
+    clipped(requestLine(operation.request), 60),
   ]);
   return table(["OPERATION", "STATE", "WORKSPACE", "TASK", "VERSION", "AGE", "REQUEST"], rows, "No operations.");
 }
 
 /** How it stands, and the command to run next. */
 export function outcomeLines(operation: Operation): string[] {
-  if (operation.hold && operation.state === "held") return holdLines(operation.hold);
-  const next = nextCommands(operation);
-  return [headline(operation), ...(next.length > 0 ? fields({ "Next:": next }) : [])];
+  const omissions = operation.execution ? omissionLines(operation.execution).map((line) => `Warning: ${line}`) : [];
+  if (operation.hold && operation.state === "held") return [...omissions, ...holdLines(operation.hold)];
+  return [...omissions, headline(operation), ...fields({ "Next:": nextCommands(operation) })];
+}
+
+/** What the action started or made that its result lacks. */
+function omissionLines({ killed, skipped }: Execution): string[] {
+  const processes = writersFirst(killed).map(
+    ({ command, writing = [] }) =>
+      clipped(command, 200) + (writing.length > 0 ? ` (still writing ${some(writing)})` : ""),
+  );
+  return [
+    ...(killed.length > 0
+      ? [`killed ${count(killed.length, "leftover process", "leftover processes")}: ${some(processes)}`]
+      : []),
+    ...(skipped.length > 0 ? [`skipped ${some(skipped.map(({ path, type }) => `${path} (${type})`))}`] : []),
+  ];
 }
 
 function headline(operation: Operation): string {
   const { id, workspace, state, handoff, error, blockedBy, salvage, effect } = operation;
   if (blockedBy.length > 0) return `${id} has not started: ${workspace} is held by ${some(blockedBy)}.`;
+  if (operation.approval?.stale) return `${id} can no longer be approved: ${operation.approval.staleReason}.`;
   if (state === "awaiting_approval")
     return `${id} is awaiting approval by someone other than ${operation.submittedBy}.`;
   if (!hasEnded(operation)) return `${id} is ${state}.`;
@@ -61,26 +83,38 @@ function headline(operation: Operation): string {
     ? ` ${workspace} ${changed ? "has" : "stays at"} version ${handoff.version}, verified (${size(handoff.bytesUploaded)} uploaded).`
     : salvage && " Its files are kept as salvage; the head did not move.";
   const why = error ? `: ${error.message} [${error.code}]` : "";
+  if (operation.salvagedAs) return `${id} ${state}${why}. ${SALVAGE_STATES[operation.salvagedAs.state]}`;
   return `${id} ${state}${why}.${result || (effect === "none" ? " It had no effect." : "")}`;
 }
 
 function nextCommands(operation: Operation): string[] {
   const { id, workspace, state, request } = operation;
   if (operation.blockedBy.length > 0) return [`handoff holds -w ${workspace}`, `handoff wait ${id}`];
+  if (operation.approval?.stale) return [`handoff cancel ${id}  # or reject it; then submit it again`];
   if (state === "awaiting_approval") return [`handoff show ${id}`];
   if (!hasEnded(operation)) return [`handoff wait ${id}`];
-  if (operation.supersededBy) return [`handoff show ${operation.supersededBy}`];
+  if (operation.supersededBy) return [`handoff show ${operation.supersededBy}`, ...salvageCommands(operation)];
   if (operation.error?.code === "target_exists") return ["the same command with --overwrite, to replace what is there"];
-  if (operation.salvage && request.kind === "exec") {
-    return [`handoff diff --operation ${id}`, `handoff pull DIR --operation ${id}`];
+  if (operation.error?.code === "target_changed" && request.kind === "write") {
+    const file = `${shellWords([request.path])} -w ${workspace}`;
+    return [`handoff digest ${file}`, `handoff cat ${file}  # make your change to what it holds now`];
+  }
+  if (operation.salvagedAs || (operation.salvage && (request.kind === "exec" || state === "abandoned"))) {
+    return salvageCommands(operation);
   }
   const made = request.kind === "exec" && operation.handoff && operation.handoff.version !== operation.baseVersion;
   return made ? [`handoff pull DIR -w ${workspace}`] : [];
 }
 
+function salvageCommands({ id, salvage, salvagedAs }: Operation): string[] {
+  if (salvagedAs?.state === "pending") return [`handoff wait ${id}`];
+  const holder = salvage ? id : salvagedAs?.operation;
+  return holder ? [`handoff diff --operation ${holder}`, `handoff pull DIR --operation ${holder}`] : [];
+}
+
 /** Everything about one operation. `proposal` is the change that an approver is asked to allow. */
 export function operationDetails(operation: Operation, proposal: string[]): string[] {
-  const { id, error, waiting, approval, execution, handoff, salvage, review, hold, binding } = operation;
+  const { id, error, waiting, approval, execution, handoff, salvage, salvagedAs, review, hold, binding } = operation;
   const summary = fields({
     Operation: id,
     Request: requestLine(operation.request),
@@ -94,6 +128,7 @@ export function operationDetails(operation: Operation, proposal: string[]): stri
     Base: operation.baseVersion !== null && `version ${operation.baseVersion}`,
     Digest: operation.operationDigest,
     Approval: approval && (approval.by ? `${approval.at} by ${approval.by}` : `expires ${approval.expiresAt}`),
+    Stale: approval?.stale && `${approval.staleReason}, so it can no longer be approved`,
     Execution: execution && executionLines(execution),
     Handoff: handoff && [
       `version ${handoff.version}, verified ${handoff.verifiedAt}, ${size(handoff.bytesUploaded)} uploaded`,
@@ -102,6 +137,7 @@ export function operationDetails(operation: Operation, proposal: string[]): stri
       ...(handoff.merge?.notes.map(({ path, rule, kept }) => `${path}: kept the ${kept}'s (${rule})`) ?? []),
     ],
     Salvage: salvage && [`verified ${salvage.verifiedAt}`, salvage.treeDigest],
+    "Salvaged as": salvagedAs && [SALVAGE_STATES[salvagedAs.state], salvagedAs.operation],
     Availability: availabilityLines(operation),
     Review: review && [`${review.verdict} by ${review.by}, ${review.at}`, review.note],
     Supersedes: operation.supersedes,
@@ -111,13 +147,15 @@ export function operationDetails(operation: Operation, proposal: string[]): stri
   if (operation.state !== "awaiting_approval" || !binding) {
     return [...summary, ...fields({ "Next:": nextCommands(operation) })];
   }
-  const next = [`handoff approve ${id} --digest ${operation.operationDigest}`, `handoff reject ${id}`];
+  const next = approval?.stale
+    ? nextCommands(operation)
+    : [`handoff approve ${id} --digest ${operation.operationDigest}`, `handoff reject ${id}`];
   const covered = indented([...bindingLines(binding), ...proposal]);
   return [...summary, "", "The digest covers:", ...covered, "", ...fields({ "Next:": next })];
 }
 
 function executionLines(execution: Execution): string[] {
-  const { outcome, exitCode, signal, sandbox, proof, logs, killed, skipped } = execution;
+  const { outcome, exitCode, signal, sandbox, proof, logs } = execution;
   const seconds = (Date.parse(execution.endedAt) - Date.parse(execution.startedAt)) / 1000;
   const exited = exitCode === null ? "" : `, exit code ${exitCode}`;
   const ending = signal ? `, signal ${signal}` : exited;
@@ -130,9 +168,7 @@ function executionLines(execution: Execution): string[] {
     ),
     proof && `${proof.tolerated} tolerated on fresh outputs. ${proof.limit}`,
     (logs?.stdout.truncated || logs?.stderr.truncated) && "the log keeps only its head and tail",
-    killed.length > 0 &&
-      `killed ${count(killed.length, "leftover process", "leftover processes")}: ${some(killed.map(({ command }) => command))}`,
-    skipped.length > 0 && `skipped ${some(skipped.map(({ path, type }) => `${path} (${type})`))}`,
+    ...omissionLines(execution),
   ].filter((line): line is string => Boolean(line));
 }
 

@@ -60,8 +60,11 @@ async function operationPage(c: Call, id: string): Promise<Response> {
   ) : (
     diff && diff.problem.code !== "no_result" && <Refused problem={diff.problem} />
   );
-  // What blocks an open operation is announced on its workspace.
-  const live = hasEnded(operation) ? { cursor, operation: id } : { cursor, workspace };
+  // What blocks an open operation is announced on its workspace, and so is the release that stores salvage.
+  const live =
+    hasEnded(operation) && operation.salvagedAs?.state !== "pending"
+      ? { cursor, operation: id }
+      : { cursor, workspace };
   return page(
     c,
     { title: `${request.kind} in ${workspace}`, area: "Operations", live },

@@ -96,7 +96,7 @@ function SandboxTable({ sandboxes }: { sandboxes: Sandbox[] }): JSX.Element {
       <Place workspace={workspace} task={task} />,
       environment,
       version !== null && <VersionLink workspace={workspace} version={version} />,
-      <Time at={sandbox.lastUsedAt} />,
+      [<Time at={sandbox.lastUsedAt} />, sandbox.expiresAt && [" · expires ", <Time at={sandbox.expiresAt} />]],
       held && operation ? <a href={operationHref(operation)}>See the hold</a> : replace,
     ];
     return { id, cells };
@@ -138,6 +138,7 @@ function Details({ sandbox }: { sandbox: Sandbox }): JSX.Element {
     "Provider's id": externalId && externalId !== id && <Code value={externalId} />,
     Created: <Time at={sandbox.createdAt} />,
     "Last used": <Time at={sandbox.lastUsedAt} />,
+    Expires: sandbox.expiresAt && ["Its provider destroys it ", <Time at={sandbox.expiresAt} />],
   };
   return (
     <>

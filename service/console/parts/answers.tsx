@@ -1,5 +1,6 @@
 import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
+import { writersFirst } from "../../api/killed.js";
 import type { Operation } from "../../api/operation.js";
 import { hasEnded } from "../../api/states.js";
 import { CHECKERS } from "../../http/route.js";
@@ -7,12 +8,13 @@ import { href, operationHref, treeHref } from "../links.js";
 import { useMay } from "../visit.js";
 import { bytes, duration } from "../words.js";
 import { useObjection } from "./approval.js";
-import { Facts, Form, listOf, VersionLink } from "./elements.js";
+import { Facts, Form, listOf, OperationLink, VersionLink } from "./elements.js";
 import { Badge } from "./status.js";
 import { Code, Digest, Text, Time } from "./text.js";
 
 const ITEMS_SHOWN = 10;
 const VERDICTS = { accept: "accepted", decline: "declined" };
+const SALVAGE_BADGES = { pending: "salvage_pending", stored: "salvage", none: "not_stored" };
 const EFFECTS = {
   none: "Nothing has run.",
   possible: "It may have run. There is no receipt yet.",
@@ -61,7 +63,21 @@ function Execution({ operation: { execution, effect } }: Props): JSX.Element {
     ),
     Proof: execution.proof && `${execution.proof.tolerated} was tolerated. ${execution.proof.limit}`,
     Log: (execution.logs?.stdout.truncated || execution.logs?.stderr.truncated) && "Only its head and tail were kept",
-    Killed: listOf(execution.killed, ({ command }) => <Code value={command} />, ITEMS_SHOWN),
+    Killed: listOf(
+      writersFirst(execution.killed),
+      ({ command, writing = [] }) => (
+        <>
+          <Code value={command} />
+          {writing.length > 0 && (
+            <strong>
+              {" "}
+              still writing <Text value={writing.join(", ")} />
+            </strong>
+          )}
+        </>
+      ),
+      ITEMS_SHOWN,
+    ),
     Skipped: listOf(execution.skipped, ({ path, type }) => noted(path, type), ITEMS_SHOWN),
   };
   return (
@@ -75,12 +91,34 @@ function Execution({ operation: { execution, effect } }: Props): JSX.Element {
   );
 }
 
-function Handoff({ operation: { id, workspace, handoff, salvage } }: Props): JSX.Element {
+/** Where the files of work that was given up went. */
+function SalvagedAs({ state, operation }: NonNullable<Operation["salvagedAs"]>): JSX.Element {
+  if (state === "pending") return <p class="quiet">What its sandbox holds is still to be stored as salvage.</p>;
+  if (!operation) return <p class="quiet">There is no salvage: nothing was stored from its sandbox.</p>;
+  return (
+    <Facts
+      of={{
+        Kept: <a href={treeHref({ operation }, "files")}>What its sandbox held</a>,
+        Under: <OperationLink id={operation} />,
+        Fetch: <Code value={`handoff pull DIR --operation ${operation}`} />,
+      }}
+    />
+  );
+}
+
+function Handoff({ operation: { id, workspace, handoff, salvage, salvagedAs } }: Props): JSX.Element {
   const stored = handoff ?? salvage;
-  const badge = handoff ? <Badge state="verified" tone="good" /> : <Badge state={salvage ? "salvage" : "not_stored"} />;
+  const state = salvage ? "salvage" : SALVAGE_BADGES[salvagedAs?.state ?? "none"];
+  const badge = handoff ? <Badge state="verified" tone="good" /> : <Badge state={state} />;
+  const otherwise = salvagedAs ? (
+    <SalvagedAs {...salvagedAs} />
+  ) : (
+    <p class="quiet">No result has been read back from the store.</p>
+  );
   const facts = stored && {
     Version: handoff && <VersionLink workspace={workspace} version={handoff.version} />,
     Kept: !handoff && <a href={treeHref({ operation: id }, "files")}>Beside the history</a>,
+    Fetch: !handoff && <Code value={`handoff pull DIR --operation ${id}`} />,
     Verified: <Time at={stored.verifiedAt} />,
     Uploaded: bytes(stored.bytesUploaded),
     Tree: <Digest value={stored.treeDigest} />,
@@ -93,7 +131,7 @@ function Handoff({ operation: { id, workspace, handoff, salvage } }: Props): JSX
   };
   return (
     <Answer title="Handoff" question="Which version holds the result?" badge={badge}>
-      {facts ? <Facts of={facts} /> : <p class="quiet">No result has been read back from the store.</p>}
+      {facts ? <Facts of={facts} /> : otherwise}
     </Answer>
   );
 }

@@ -5,7 +5,7 @@ import { APPROVERS } from "../../http/route.js";
 import { operationHref, treeHref } from "../links.js";
 import { useMay, useVisit } from "../visit.js";
 import { Button, Facts, Form, listOf, Place } from "./elements.js";
-import { Badge, Icon } from "./status.js";
+import { Badge, Icon, Notice } from "./status.js";
 import { Code, Digest, Request, Text, Time, Words } from "./text.js";
 
 /** Why this visitor cannot approve or review an operation, if they cannot. */
@@ -21,7 +21,7 @@ export function ApprovalCard({ operation }: { operation: Operation }): JSX.Eleme
     <article class="card item ask" id={`approval-${id}`}>
       <div class="item-body">
         <div class="item-head">
-          <Badge state="awaiting_approval" />
+          <Badge state={approval?.stale ? "stale" : "awaiting_approval"} />
           <h3>
             <a class="subject" href={operationHref(id)}>
               <Request request={request} brief />
@@ -103,7 +103,7 @@ interface PanelProps {
 
 export function ApprovalPanel({ operation, binding, proposal }: PanelProps): JSX.Element {
   const { id, approval, operationDigest } = operation;
-  const objection = useObjection(operation);
+  const objection = approval?.stale ? "It has to be submitted again." : useObjection(operation);
   return (
     <section class="card panel ask" aria-labelledby="approval-title">
       <div>
@@ -113,6 +113,11 @@ export function ApprovalPanel({ operation, binding, proposal }: PanelProps): JSX
           {approval && [" The request expires ", <Time at={approval.expiresAt} />, "."]}
         </p>
       </div>
+      {approval?.stale && (
+        <Notice tone="warn" id="stale">
+          <strong>This is stale:</strong> <Text value={approval.staleReason ?? ""} />.
+        </Notice>
+      )}
       <Covered operation={operation} binding={binding} />
       {proposal && (
         <div id="proposal" data-keep>

@@ -60,6 +60,11 @@ function factsOf(hold: Hold, limit: number): Record<string, Child> {
   const { cause, lastLook, conflicts, stops, workspace, task, blocks } = hold;
   return {
     Known: <Cause failure={cause} />,
+    Deadline: hold.deadline && (
+      <strong>
+        The provider destroys its sandbox, and whatever only that has, <Time at={hold.deadline} />
+      </strong>
+    ),
     "Last look": lastLook && (
       <>
         <Time at={lastLook.at} />: <Cause failure={lastLook} />

@@ -57,10 +57,11 @@ export function Badge({ state, tone = toneOf(state) }: { state: string; tone?: T
 }
 
 export function StateBadge({
-  operation: { state, blockedBy, cancelRequested },
+  operation: { state, blockedBy, cancelRequested, approval },
 }: {
   operation: Operation;
 }): JSX.Element {
+  if (approval?.stale) return <Badge state="stale" />;
   if (state === "running" && cancelRequested) return <Badge state="cancelling" />;
   return <Badge state={blockedBy.length > 0 && state !== "awaiting_approval" ? "blocked" : state} />;
 }
