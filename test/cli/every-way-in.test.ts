@@ -28,18 +28,18 @@ async function failToExport(rig) {
   return held;
 }
 
-test("killed leftovers and skipped entries are named", async () => {
+test("killed leftovers, what they were writing, and skipped entries are named", async () => {
   const { cli, call, page } = await waysIn();
-  const script = "mkfifo pipe; sleep 600 & exit 0";
+  const script = "mkfifo pipe; exec 3> half.log; sleep 600 & exit 0";
   const { stderr } = await cli.run(["run", "-w", "w", "--", "sh", "-c", script]);
-  expect(stderr).toMatch(/^Warning: killed 1 leftover process: .*sleep 600$/m);
+  expect(stderr).toMatch(/^Warning: killed 1 leftover process: .*sleep 600.*\(still writing half\.log\)$/m);
   expect(stderr).toMatch(/^Warning: skipped pipe \(\w+\)$/m);
   const operation = /Submitted (\S+)/.exec(stderr)[1];
   expect(await call("check", { operation })).toMatchObject({
-    killed: [{ command: expect.stringContaining("sleep 600") }],
+    killed: [{ command: expect.stringContaining("sleep 600"), writing: ["half.log"] }],
     skipped: [{ path: "pipe" }],
   });
-  expect(await page(`/operations/${operation}`)).toMatch(/Killed.*sleep 600.*Skipped.*pipe/);
+  expect(await page(`/operations/${operation}`)).toMatch(/Killed.*sleep 600.*still writing half\.log.*Skipped.*pipe/);
 });
 
 test("a log is downloaded from the console byte for byte", async () => {
