@@ -200,6 +200,18 @@ describe.runIf(hasPrograms("chromium"))("in a browser", () => {
     expect(await page.locator("details[open] > summary:focus").count()).toBe(1);
   });
 
+  test("an open page takes Approve away once the approval is stale", async () => {
+    const { page, visit, textOf, run, upload } = await open();
+    await upload("w", "a", "one");
+    const pending = await run("w", { kind: "delete", path: "a", task: "t", requireApproval: true });
+    await visit(`/operations/${pending.id}`);
+    const approve = page.getByRole("button", { name: "Approve" });
+    expect(await approve.count()).toBe(1);
+    await upload("w", "a", "two", { overwrite: true });
+    expect(await textOf("#stale")).toContain("changed");
+    expect(await approve.count()).toBe(0);
+  });
+
   test("an update waits for the pointer, keeps focus and typed text, and never swaps a decision", async () => {
     const { page, visit, press, textOf, run, admin } = await open();
     const pending = await run("w", { kind: "write", path: "a", content: "a", requireApproval: true });
