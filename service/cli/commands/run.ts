@@ -68,7 +68,7 @@ export function addRun(commands: Commands): void {
     passThrough: true,
     options: [
       option("--from <dir>", "push this folder first"),
-      option("--gitignore", "with --from, leave out what .gitignore files match"),
+      option("--gitignore", "with --from, leave out untracked files that .gitignore files match"),
       environmentOption(),
       option("--cwd <path>", "start in this folder of the workspace"),
       repeatable("--env <name=value>", "set a variable; it is recorded, so not for secrets", variable),

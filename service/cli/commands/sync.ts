@@ -15,7 +15,7 @@ export function addSync(commands: Commands): void {
     options: [
       option("--overwrite", "let these files win over the head's, instead of merging from the last sync"),
       option("--replace", "also remove what the folder lacks"),
-      option("--gitignore", "leave out what .gitignore files match"),
+      option("--gitignore", "leave out untracked files that .gitignore files match"),
       option("--dry-run", "list what would change, and write nothing"),
       ...submitOptions(),
     ],
@@ -27,7 +27,7 @@ export function addSync(commands: Commands): void {
         client.previewPush(folder, workspace, { ...options, onProgress }),
       );
       await session.print(preview, () => previewLines(preview));
-      return note(...warnings(preview));
+      return note(...warningLines(preview));
     },
   });
 
@@ -56,7 +56,7 @@ export async function pushFolder(session: Session, folder: string, options: Push
   const result = await session.creating(workspace, () =>
     withProgress((onProgress) => client.push(folder, workspace, { ...options, onProgress })),
   );
-  note(`Sent what the service lacked of ${folder} (${totals(result)}).`, ...warnings(result));
+  note(`Sent what the service lacked of ${folder} (${totals(result)}).`, ...warningLines(result));
   return result;
 }
 
@@ -73,13 +73,19 @@ function previewLines(preview: PushPreview): string[] {
   ];
 }
 
-function warnings({ likelySecrets, leftBehind, skipped }: PushPreview): string[] {
+function warningLines({ likelySecrets, leftBehind, skipped, warnings }: PushPreview): string[] {
   const lists: [string[], string][] = [
-    [likelySecrets, "Warning: these look like secrets (--gitignore or `workspaces set --exclude` leaves files out)"],
+    [
+      likelySecrets,
+      "Warning: these look like secrets (--gitignore or `workspaces set --exclude` leaves out those that git does not track)",
+    ],
     [leftBehind, "Deleted here but left in the workspace (--replace removes them)"],
     [skipped.map(({ path, type }) => `${path} (${type})`), "Skipped"],
   ];
-  return lists.filter(([items]) => items.length > 0).map(([items, what]) => `${what}: ${some(items)}`);
+  return [
+    ...warnings.map(({ message }) => `Warning: ${message}.`),
+    ...lists.filter(([items]) => items.length > 0).map(([items, what]) => `${what}: ${some(items)}`),
+  ];
 }
 
 function pulledLine({ workspace, version, operation, written, bytesWritten, removed }: PullResult): string {
