@@ -6,7 +6,7 @@ import { mapAhead } from "../format/ahead.js";
 import { HandoffError, hasCode, messageOf } from "../format/errors.js";
 import { scratch } from "../format/scratch.js";
 import { assertKey, assertPrefix, conflictAt, isKeyName } from "./keys.js";
-import type { ByteRange, Store, StoredKey } from "./store.js";
+import type { ByteRange, Marker, Store, StoredKey } from "./store.js";
 
 /** No key can hold a "+", so a half-written value is never listed or read. */
 const STAGING = "+staging";
@@ -23,21 +23,29 @@ export class FolderStore implements Store {
   /** Folders whose own names are known to be on the disk. */
   readonly #durable = new LRUCache<string, true>({ max: REMEMBERED_FOLDERS });
   #swept = false;
+  #marker?: Marker;
 
   constructor(folder: string) {
     this.location = resolve(folder);
+  }
+
+  tie(marker: Marker): void {
+    this.#marker = marker;
   }
 
   async create(key: string, bytes: Buffer): Promise<void> {
     const path = this.#pathOf(key);
     const staged = join(this.location, STAGING, randomUUID());
     try {
-      await this.#stage(staged, bytes);
+      await this.#stage(key, staged, bytes);
+      // Asked between the two steps, because the link then succeeds only in the folder that answered.
+      await this.#assertInPlace(key);
       const isNew = await this.#publish(staged, path);
       if (!isNew && !(await this.read(key))?.equals(bytes)) throw conflictAt(this.location, key);
       // Also when the key was there: its writer may have died before this step.
       await syncFolder(dirname(path));
     } catch (error) {
+      if (hasCode(error, "ENOENT")) await this.#assertInPlace(key);
       throw this.#failure(`write ${key}`, error);
     } finally {
       await unlink(staged).catch(() => {});
@@ -61,14 +69,14 @@ export class FolderStore implements Store {
       }
       return bytes;
     } catch (error) {
-      return this.#absent(`read ${key}`, error);
+      return await this.#absent("read", key, error);
     } finally {
       await file?.close();
     }
   }
 
   async size(key: string): Promise<number | undefined> {
-    const stats = await stat(this.#pathOf(key)).catch((error) => this.#absent(`read ${key}`, error));
+    const stats = await stat(this.#pathOf(key)).catch((error) => this.#absent("read", key, error));
     return stats?.isFile() ? stats.size : undefined;
   }
 
@@ -82,7 +90,8 @@ export class FolderStore implements Store {
 
   async delete(key: string): Promise<void> {
     const path = this.#pathOf(key);
-    await unlink(path).catch((error) => (hasCode(error, "EISDIR") ? undefined : this.#absent(`delete ${key}`, error)));
+    await this.#assertInPlace(key);
+    await unlink(path).catch((error) => (hasCode(error, "EISDIR") ? undefined : this.#absent("delete", key, error)));
     // An empty folder would keep the name of a deleted tenant or workspace on the disk.
     for (let folder = dirname(path); folder !== this.location; folder = dirname(folder)) {
       try {
@@ -106,7 +115,7 @@ export class FolderStore implements Store {
   /** Keys up to `after` cost one directory entry each: they are not sorted, entered or looked at. */
   async *#keys(prefix: string, after: string): AsyncGenerator<string> {
     const entries = await readdir(join(this.location, prefix), { withFileTypes: true }).catch((error) =>
-      this.#absent(`list ${prefix}`, error),
+      this.#absent("list", prefix, error),
     );
     const keys: string[] = [];
     for (const entry of entries ?? []) {
@@ -121,11 +130,11 @@ export class FolderStore implements Store {
     }
   }
 
-  async #stage(staged: string, bytes: Buffer): Promise<void> {
-    if (!this.#swept) await this.#sweep(dirname(staged));
+  async #stage(key: string, staged: string, bytes: Buffer): Promise<void> {
+    if (!this.#swept) await this.#sweep(key, dirname(staged));
     const file = await open(staged, "wx").catch(async (error) => {
       if (!hasCode(error, "ENOENT")) throw error;
-      await this.#sweep(dirname(staged));
+      await this.#sweep(key, dirname(staged));
       return open(staged, "wx");
     });
     try {
@@ -137,9 +146,10 @@ export class FolderStore implements Store {
   }
 
   /** Makes the staging folder, and clears what dead processes left in it. */
-  async #sweep(staging: string): Promise<void> {
-    if (await mkdir(this.location, { recursive: true, mode: 0o700 })) await syncFolder(dirname(this.location));
-    await mkdir(staging, { recursive: true });
+  async #sweep(key: string, staging: string): Promise<void> {
+    if (this.#marker && key !== this.#marker.key) await this.#marker.assert();
+    else if (await mkdir(this.location, { recursive: true, mode: 0o700 })) await syncFolder(dirname(this.location));
+    await makeFolder(staging);
     this.#swept = true;
     for (const name of await readdir(staging)) {
       const stats = await stat(join(staging, name)).catch(() => undefined);
@@ -165,14 +175,20 @@ export class FolderStore implements Store {
   async #makeDurable(folder: string): Promise<void> {
     if (folder === this.location || this.#durable.has(folder)) return;
     await this.#makeDurable(dirname(folder));
-    await mkdir(folder, { recursive: true });
+    await makeFolder(folder);
     await syncFolder(dirname(folder));
     this.#durable.set(folder, true);
   }
 
-  #absent(action: string, error: unknown): undefined {
-    if (hasCode(error, "ENOENT", "ENOTDIR")) return undefined;
-    throw this.#failure(action, error);
+  async #assertInPlace(key: string): Promise<void> {
+    if (key !== this.#marker?.key) await this.#marker?.assert();
+  }
+
+  /** A store that is away has lost nothing, and must not be reported as damaged. */
+  async #absent(action: string, key: string, error: unknown): Promise<undefined> {
+    if (!hasCode(error, "ENOENT", "ENOTDIR")) throw this.#failure(`${action} ${key}`, error);
+    await this.#assertInPlace(key);
+    return undefined;
   }
 
   #failure(action: string, cause: unknown): HandoffError {
@@ -183,6 +199,13 @@ export class FolderStore implements Store {
     const message = `cannot ${action} in the store at ${this.location}: ${messageOf(cause)}. ${fix}.`;
     return new HandoffError(code, message, { cause, details: { fix } });
   }
+}
+
+/** Never makes its parents, one of which is the store itself. */
+async function makeFolder(path: string): Promise<void> {
+  await mkdir(path).catch((error: unknown) => {
+    if (!hasCode(error, "EEXIST")) throw error;
+  });
 }
 
 async function syncFolder(path: string): Promise<void> {

@@ -8,6 +8,12 @@ export interface StoredKey {
   size: number;
 }
 
+/** The key that says whose store this is. `assert` reads it, and throws unless the store is the expected one. */
+export interface Marker {
+  key: string;
+  assert(): Promise<void>;
+}
+
 /**
  * Authoritative storage: create-only bytes under slash-separated keys of `[A-Za-z0-9._-]` names.
  * A store retries what is worth retrying, then throws `store_unavailable` (or `disk_full`). No call hangs.
@@ -36,6 +42,12 @@ export interface Store {
 
   /** Deleting a key that does not exist succeeds. */
   delete(key: string): Promise<void>;
+
+  /**
+   * For a store that can be moved away unnoticed. From now on it changes no other key, and calls none absent, unless
+   * the marker is in place.
+   */
+  tie?(marker: Marker): void;
 
   close(): Promise<void>;
 }

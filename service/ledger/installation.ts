@@ -53,6 +53,12 @@ export async function openInstallation(ledger: Ledger, store: Store): Promise<st
   return value;
 }
 
+/** Makes a store that could be moved away refuse work while it is not this ledger's. A new ledger has no store yet. */
+export async function tieStore(ledger: Ledger, store: Store): Promise<void> {
+  const installation = await recordedInstallation(ledger);
+  if (installation) store.tie?.({ key: MARKER_KEY, assert: () => assertOwnStore(store, installation) });
+}
+
 /** Refuses a store that is not this ledger's: one history split over two stores would be whole in neither. */
 export async function assertOwnStore(store: Store, installation: string): Promise<void> {
   const found = await readMarker(store);
@@ -60,6 +66,6 @@ export async function assertOwnStore(store: Store, installation: string): Promis
   const what = found
     ? "belongs to another ledger"
     : `has no ${MARKER_KEY}, so it is not the store this ledger wrote to`;
-  const fix = `check HANDOFF_STORE_URL and HANDOFF_HOME. If ${MARKER_KEY} was lost or damaged, ${PUT_BACK}`;
+  const fix = `check HANDOFF_STORE_URL and HANDOFF_HOME, and that the store was not moved or unmounted. If ${MARKER_KEY} was lost or damaged, ${PUT_BACK}`;
   throw new HandoffError("store_mismatch", `${store.location} ${what}; ${fix}`);
 }

@@ -42,12 +42,22 @@ export async function scrubMarker(context: Context, report: ScrubReport): Promis
 }
 
 async function hasOurRecords(context: Context): Promise<boolean> {
+  // Without its marker, a folder store refuses to call a key absent.
+  const absent = (error: unknown): false => {
+    if (hasCode(error, "store_mismatch", "store_corrupt")) return false;
+    throw error;
+  };
   const newest = await sentRecords(context).orderBy("seq", "desc").limit(RECORDS_TRIED).execute();
-  for (const row of newest) if (await isIntact(context, row)) return true;
+  for (const row of newest) if (await isIntact(context, row).catch(absent)) return true;
   if (newest.length > 0) return false;
   // A ledger that has written nothing can take a store that holds nothing.
-  for await (const _ of context.store.list(JOURNAL_PREFIX)) return false;
+  if (await hasAnyRecord(context).catch(absent)) return false;
   return (await context.store.size(MARKER_KEY)) === undefined;
+}
+
+async function hasAnyRecord({ store }: Context): Promise<boolean> {
+  for await (const _ of store.list(JOURNAL_PREFIX)) return true;
+  return false;
 }
 
 /** Checks a share of the records against the ledger's digests, and replaces those that fail. */

@@ -75,7 +75,11 @@ describe.each(stacks)("retention on the $name stack", (stack) => {
     await service.operations.approve(reviewer, revert.id, { digest: revert.operationDigest as string });
     await world.settle(revert.id);
     expect(await world.files("site")).toEqual({ f: "ancient" });
-    await service.holds.merge(operator, held.id, { hold: held.hold?.digest as string, choices: { f: "operation" } });
+    await service.holds.merge(operator, held.id, {
+      hold: held.hold?.digest as string,
+      choices: { f: "operation" },
+      head: 5,
+    });
     expect(await world.files("site")).toEqual({ f: "ours" });
   });
 });

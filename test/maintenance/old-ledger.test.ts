@@ -34,7 +34,10 @@ describe.each(stacks)("an old backup on the $name stack", (stack) => {
       () => world.scrub(),
       () => maintenance.deleteWorkspace(operator, "site"),
     ]) {
-      await expect(refused()).rejects.toThrow("handoff rebuild");
+      await expect(refused()).rejects.toMatchObject({
+        code: "store_ahead",
+        message: expect.stringContaining("handoff rebuild"),
+      });
     }
     expect((await maintenance.rebuild()).problems).toEqual([]);
     expect(await historyOf(world.service)).toEqual(history);

@@ -1,3 +1,5 @@
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { stacks } from "../support/servers.js";
 import { operator, startService } from "../support/service.js";
@@ -122,17 +124,20 @@ describe("scrub", () => {
     const first = await startWorld(embedded);
     await first.push("site", { f: "x" });
     const marker = await first.service.context.store.read("handoff.json");
-    for (const harm of [
-      () => first.service.context.store.delete("handoff.json"),
-      () => first.flip("handoff.json", 0),
-    ]) {
+    for (const [code, harm] of Object.entries({
+      store_mismatch: () => first.service.context.store.delete("handoff.json"),
+      store_corrupt: () => first.flip("handoff.json", 0),
+    })) {
       await harm();
       const { service } = await startService({ env: first.env, worker: false });
-      await expect(service.maintenance.gc({ dryRun: true, graceSeconds: 0 })).rejects.toThrow("handoff scrub");
+      await expect(service.maintenance.gc({ dryRun: true, graceSeconds: 0 })).rejects.toMatchObject({
+        code,
+        message: expect.stringContaining("handoff scrub"),
+      });
       expect((await service.maintenance.scrub({ sample: 1 })).damagedRecords).toEqual(["handoff.json"]);
       expect(await service.context.store.read("handoff.json")).toEqual(marker);
     }
-    for (const key of await first.keys()) await first.service.context.store.delete(key);
+    for (const key of await first.keys()) await rm(join(first.home, "store", key));
     await expect(first.scrub()).rejects.toMatchObject({ code: "store_mismatch" });
     expect(await first.keys()).toEqual([]);
   });
