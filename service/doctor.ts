@@ -8,7 +8,8 @@ import { openAdapter } from "../sandbox-adapters/open.js";
 import type { DoctorReport } from "./api/resources.js";
 import { type Config, loadConfig } from "./config.js";
 import type { Context } from "./context.js";
-import { openInstallation } from "./ledger/installation.js";
+import { assertRoom } from "./disk.js";
+import { openInstallation, tieStore } from "./ledger/installation.js";
 import { Journal } from "./ledger/journal.js";
 import { Ledger } from "./ledger/ledger.js";
 import { migrate } from "./ledger/migrations.js";
@@ -73,6 +74,7 @@ async function checkParts(settings: Settings, parts: Parts): Promise<Check[]> {
       const ledger = await parts.ledger;
       // A write that changes nothing, which a replica or a read-only file still refuses.
       await ledger.write("doctor", ({ db }) => db.deleteFrom("meta").where("key", "=", "").execute());
+      assertRoom(settings, "ledger");
       return settings.databaseUrl ? "PostgreSQL takes writes" : `SQLite in ${settings.home} takes writes`;
     }),
     check("queue", "Check HANDOFF_REDIS_URL", async () => {
@@ -81,7 +83,10 @@ async function checkParts(settings: Settings, parts: Parts): Promise<Check[]> {
     }),
     check("store", "Check HANDOFF_STORE_URL", async () => {
       const store = await parts.store;
+      // The probe must not make a new folder where a store was moved away. The ledger's faults have their own check.
+      await parts.ledger.then((ledger) => tieStore(ledger, store)).catch(() => {});
       await probeStore(store);
+      assertRoom(settings, "store");
       return `${store.location} keeps what is written, and refuses to overwrite it`;
     }),
   ]);

@@ -1,5 +1,4 @@
 import { mkdir } from "node:fs/promises";
-import { join } from "node:path";
 import { Content, nodeBytesCache } from "../exporters/content.js";
 import { hasCode } from "../exporters/format/errors.js";
 import { openStore } from "../exporters/stores/open.js";
@@ -10,9 +9,10 @@ import type { Environment } from "../sandbox-adapters/environments.js";
 import { openAdapter } from "../sandbox-adapters/open.js";
 import { loadConfig } from "./config.js";
 import type { Context } from "./context.js";
+import { keepReserve, ledgerFile, openingOnFullDisk, storeFolder } from "./disk.js";
 import { LedgerCatalog } from "./ledger/catalog.js";
 import type { Database } from "./ledger/database.js";
-import { openInstallation } from "./ledger/installation.js";
+import { openInstallation, tieStore } from "./ledger/installation.js";
 import { Journal } from "./ledger/journal.js";
 import { type AroundWrite, Ledger } from "./ledger/ledger.js";
 import { migrate } from "./ledger/migrations.js";
@@ -39,7 +39,8 @@ export async function openDatabase(settings: Settings, log: Logger): Promise<Dat
     return (await import("./ledger/postgres.js")).openPostgres(settings.databaseUrl, settings.leaseMs, log);
   }
   await mkdir(settings.home, { recursive: true, mode: 0o700 });
-  return (await import("./ledger/sqlite.js")).openSqlite(join(settings.home, "ledger.db"));
+  const { openSqlite } = await import("./ledger/sqlite.js");
+  return openingOnFullDisk(settings, () => openSqlite(ledgerFile(settings)));
 }
 
 /** Opens and connects every part. `closeParts` gets what has to be closed, in the order it was opened. */
@@ -60,12 +61,14 @@ export async function openContext(
   await migrate(database);
 
   const metrics = daemon ? await openMetrics(() => sampleMetrics(context)) : noMetrics;
-  const plainStore = await openStore({ url: settings.storeUrl, folder: join(settings.home, "store"), env });
+  const plainStore = await openStore({ url: settings.storeUrl, folder: storeFolder(settings), env });
   closeParts.push(() => plainStore.close());
   // A folder on this machine honours create-only writes; anything else has to show that it does.
   if (settings.storeUrl) await probeStore(plainStore).catch((error: unknown) => tolerate(error, daemon));
   const store = meteredStore(seams.store?.(plainStore) ?? plainStore, metrics);
   const installation = await openInstallation(ledger, store);
+  await tieStore(ledger, plainStore);
+  keepReserve(settings);
 
   const plainQueue = await openQueue({ url: settings.redisUrl, namespace: installation, log });
   closeParts.push(() => plainQueue.close());

@@ -6,6 +6,7 @@ import { Kysely, SqliteDialect, SqliteQueryCompiler, type SqliteStatement, sql }
 import { LRUCache } from "lru-cache";
 import { codeOf, HandoffError, messageOf } from "../../exporters/format/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
+import { DISK_FULL_FIX } from "../disk.js";
 import { type Database, parseJsonColumns, toParameter } from "./database.js";
 import type { Tables } from "./tables.js";
 
@@ -55,7 +56,7 @@ function nameFault(cause: unknown, file: string): unknown {
   if (kind === "CORRUPT" || kind === "NOTADB") {
     return named("ledger_corrupt", "Move the ledger's files out of HANDOFF_HOME, then run `handoff rebuild`");
   }
-  if (kind === "FULL" || isFull(dirname(file))) return named("disk_full", "Free some space on that disk");
+  if (kind === "FULL" || isFull(dirname(file))) return named("disk_full", DISK_FULL_FIX);
   return named("ledger_unavailable", "Check its disk, and that this user may write to it and to its folder");
 }
 
@@ -75,7 +76,10 @@ export async function openSqlite(file: string): Promise<Database> {
     // Deleted tenants must not linger in free pages.
     connection.pragma("secure_delete = ON");
   };
-  await whenUnlocked(() => naming(configure));
+  await whenUnlocked(() => naming(configure)).catch((error: unknown) => {
+    connection.close();
+    throw error;
+  });
   const statements = new LRUCache<string, SqliteStatement>({
     max: 500,
     memoMethod(text) {

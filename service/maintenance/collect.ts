@@ -1,8 +1,10 @@
 import { packKey } from "../../exporters/catalog.js";
 import { Content } from "../../exporters/content.js";
 import { eachAhead, inGroups } from "../../exporters/format/ahead.js";
+import { hasCode } from "../../exporters/format/errors.js";
 import type { GcReport } from "../api/resources.js";
 import type { Context } from "../context.js";
+import { roomForPacks } from "../disk.js";
 import { newId } from "../ids.js";
 import { LedgerCatalog } from "../ledger/catalog.js";
 import type { Tx } from "../ledger/ledger.js";
@@ -11,7 +13,7 @@ import type { PackRow } from "../ledger/tables.js";
 import { DELETES_AT_ONCE } from "./bounds.js";
 import { oweChore } from "./chores.js";
 import { Compaction } from "./compact.js";
-import { surveyPacks, type Usage, worthRewriting } from "./pack-plan.js";
+import { fitting, surveyPacks, type Usage, worthRewriting } from "./pack-plan.js";
 import { forgetPacks, packsOf } from "./packs.js";
 import { type Reach, reach } from "./reach.js";
 import type { Pruning } from "./retention.js";
@@ -23,6 +25,8 @@ const FORGOTTEN_PACKS_AT_ONCE = 256;
 
 export interface Run {
   graceMs: number;
+  /** The only room on a disk is its reserve. */
+  isFull: boolean;
   /** What a dry run would have pruned. */
   pretended: Pruning[];
   report: GcReport;
@@ -33,6 +37,13 @@ export interface Collected {
   whole: boolean;
   /** Every live pack holds only what is needed. */
   purged: boolean;
+}
+
+interface Rewritten {
+  /** The packs that were condemned. */
+  replaced: Usage[];
+  /** How many were kept because something in them could not be read. */
+  unread: number;
 }
 
 class UnchangingCatalog extends LedgerCatalog {
@@ -97,8 +108,7 @@ export class Collection {
     const stale = packs.filter((pack) => pack.state === "pending" && !isArriving(pack));
     await this.#delete([...waiting, ...dead, ...stale], waitMs);
     const useful = live.filter(({ neededObjects }) => neededObjects > 0);
-    const { replaced, unread } = await this.#compact(worthRewriting(useful, purge), found);
-    await this.#delete(replaced, waitMs);
+    const { replaced, unread } = await this.#rewrite(worthRewriting(useful, purge), found, waitMs);
 
     if (lost + unread > 0) {
       report.problems.push(`tenant ${tenant} has damaged content, so some packs were kept; run \`handoff scrub\``);
@@ -149,9 +159,33 @@ export class Collection {
     return packs.filter(({ id }) => ids.has(id)).map((pack) => ({ ...pack, state: "condemned", condemnedAt }));
   }
 
-  /** Returns the packs that it condemned, and how many it kept because something in them could not be read. */
-  async #compact(packs: Usage[], found: Reach): Promise<{ replaced: Usage[]; unread: number }> {
-    if (packs.length === 0) return { replaced: [], unread: 0 };
+  /** Compacts as many packs at a time as there is room to copy, so that each round makes room for the next. */
+  async #rewrite(packs: Usage[], found: Reach, waitMs: number): Promise<Rewritten> {
+    const { isFull, report } = this.run;
+    const all: Rewritten = { replaced: [], unread: 0 };
+    // Copies must not take up the reserve for as long as the old packs wait.
+    const room = (): number => (isFull && waitMs > 0 ? 0 : roomForPacks(this.context.settings));
+    let left = packs;
+    while (left.length > 0) {
+      const round = new Set(fitting(left, room()));
+      if (round.size === 0 || (waitMs > 0 && round.size < left.length)) break;
+      const done = await this.#compact([...round], found).catch((error: unknown) => {
+        if (!hasCode(error, "disk_full")) throw error;
+      });
+      if (!done) break;
+      await this.#delete(done.replaced, waitMs);
+      all.replaced = all.replaced.concat(done.replaced);
+      all.unread += done.unread;
+      left = left.filter((pack) => !round.has(pack));
+    }
+    if (left.length > 0) {
+      const way = waitMs > 0 ? "`handoff gc --grace 0` needs less" : "free some space, and run `handoff gc` again";
+      report.problems.push(`there was no room to compact ${left.length} packs of tenant ${this.tenant}; ${way}`);
+    }
+    return all;
+  }
+
+  async #compact(packs: Usage[], found: Reach): Promise<Rewritten> {
     const { report } = this.run;
     const compaction = new Compaction(this.context.ledger, this.#content, found, packs);
     if (!this.#dryRun) await compaction.run();

@@ -85,14 +85,13 @@ async function carryOut(context: Context, name: string, decide: (tx: Tx) => Prom
   const { ledger, journal, log } = context;
   await journal.assertCurrent();
   const { sandboxes, ...names } = await ledger.write(name, decide);
-  try {
-    await journal.flush(NO_WORKSPACE);
-    await eraseRecords(context, 0);
-  } catch (error) {
-    log.warn({ error }, "records of a deleted workspace stay in the store until the next gc");
-  }
-  await dismiss(context, sandboxes);
-  await emptyWriteAheadLog(ledger);
+  const leaving = (what: string) => (error: unknown) => log.warn({ error }, `a deletion left ${what}`);
+  await journal
+    .flush(NO_WORKSPACE)
+    .then(() => eraseRecords(context, 0))
+    .catch(leaving("records in the store until the next gc"));
+  await dismiss(context, sandboxes).catch(leaving("sandboxes for a worker to destroy"));
+  await emptyWriteAheadLog(ledger).catch(leaving("rows in the ledger's log until the next gc"));
   return { ...names, sandboxes: sandboxes.map(({ id }) => id).sort() };
 }
 

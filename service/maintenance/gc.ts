@@ -15,6 +15,7 @@ import { listTenants } from "./roots.js";
 export async function collectGarbage(
   context: Context,
   { dryRun, graceSeconds }: Parameters<Service["maintenance"]["gc"]>[0],
+  isFull: boolean,
 ): Promise<GcReport> {
   const { ledger, journal } = context;
   await journal.assertCurrent();
@@ -30,7 +31,7 @@ export async function collectGarbage(
     bytesAwaitingGrace: 0,
     problems: [],
   };
-  const run: Run = { graceMs, pretended: dryRun ? prunings : [], report };
+  const run: Run = { graceMs, isFull, pretended: dryRun ? prunings : [], report };
   if (!dryRun) await eraseRecords(context, context.now() - graceMs);
 
   // Read before any root is, so that a deletion during this run is still owed after it.
@@ -44,6 +45,9 @@ export async function collectGarbage(
   }
   await deleteStrays(context, run, damaged);
   if (!dryRun) await emptyWriteAheadLog(ledger);
+  if (isFull && report.bytesAwaitingGrace > 0) {
+    report.problems.push("the disk is nearly full; `handoff gc --grace 0` frees what is waiting for the grace period");
+  }
   return { ...report, bytesFreed: Math.max(report.bytesFreed, 0) };
 }
 

@@ -1,4 +1,5 @@
 import type { Context } from "../context.js";
+import { usingReserve } from "../disk.js";
 import type { Service } from "../service.js";
 import { deleteTenant, deleteWorkspace } from "./deletion.js";
 import { collectGarbage } from "./gc.js";
@@ -6,10 +7,11 @@ import { rebuild } from "./rebuild.js";
 import { scrub } from "./scrub.js";
 
 export function maintenanceOf(context: Context): Omit<Service["maintenance"], "doctor"> {
+  const { settings } = context;
   return {
-    deleteWorkspace: ({ tenant }, name) => deleteWorkspace(context, tenant, name),
-    deleteTenant: (_actor, tenant) => deleteTenant(context, tenant),
-    gc: (request) => collectGarbage(context, request),
+    deleteWorkspace: ({ tenant }, name) => usingReserve(settings, () => deleteWorkspace(context, tenant, name)),
+    deleteTenant: (_actor, tenant) => usingReserve(settings, () => deleteTenant(context, tenant)),
+    gc: (request) => usingReserve(settings, (isFull) => collectGarbage(context, request, isFull)),
     scrub: (request) => scrub(context, request),
     rebuild: () => rebuild(context),
   };

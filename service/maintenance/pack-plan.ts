@@ -9,6 +9,8 @@ import { REQUIRED, type Reach } from "./reach.js";
 const SMALL_SHARE = 1 / 4;
 /** A pack that keeps less than this share of its bytes is rewritten. */
 const WORTH_KEEPING_SHARE = 1 / 2;
+/** More than an object takes in its pack's index. */
+const INDEX_BYTES_PER_OBJECT = 100;
 
 /** How much of a pack is still of use. Bytes are counted before compression. */
 export interface Usage extends PackRow {
@@ -83,4 +85,17 @@ export function worthRewriting(packs: Usage[], purge: boolean): Usage[] {
     ((purge || isSmall(pack)) && pack.neededObjects < pack.objects);
   const chosen = packs.filter((pack) => !pack.lastHope && (isWasteful(pack) || isSmall(pack)));
   return chosen.filter(({ keptObjects }) => keptObjects > 0).length > 1 ? chosen : chosen.filter(isWasteful);
+}
+
+/** The packs whose needed content can be copied into `room` bytes. If not all, then those that need the least. */
+export function fitting(packs: Usage[], room: number): Usage[] {
+  const copyOf = ({ size, soundBytes, neededObjects }: Usage): number =>
+    Math.min(size, soundBytes + neededObjects * INDEX_BYTES_PER_OBJECT);
+  const chosen = new Set<Usage>();
+  let taken = 0;
+  for (const pack of [...packs].sort((a, b) => copyOf(a) - copyOf(b))) {
+    taken += copyOf(pack);
+    if (taken <= room) chosen.add(pack);
+  }
+  return packs.filter((pack) => chosen.has(pack));
 }

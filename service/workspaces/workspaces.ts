@@ -2,6 +2,7 @@ import { labelled } from "../../exporters/format/digest.js";
 import { HandoffError } from "../../exporters/format/errors.js";
 import type { Version, Workspace } from "../api/resources.js";
 import type { Context } from "../context.js";
+import { usingReserve } from "../disk.js";
 import { numericCursor, pageOf } from "../ledger/paging.js";
 import type { VersionRow, WorkspaceRow } from "../ledger/tables.js";
 import type { Service } from "../service.js";
@@ -35,15 +36,19 @@ export function workspacesOf(context: Context): Service["workspaces"] {
 
     async put({ tenant }, name, changes) {
       if (changes.environment) context.environments.resolve(changes.environment, tenant);
-      const workspace = await ledger.write("workspace.put", async (tx) => {
-        const locked = await lockOrCreateWorkspace(tx, tenant, name);
-        const given = Object.entries(changes).filter(([, value]) => value !== undefined);
-        const all = Object.entries({ ...locked.settings, ...Object.fromEntries(given) });
-        await saveSettings(tx, locked, Object.fromEntries(all.filter(([, value]) => value !== null)));
-        return locked;
-      });
-      await journal.tryFlush(workspace.id);
-      return viewWorkspace(workspace);
+      const save = async (): Promise<Workspace> => {
+        const workspace = await ledger.write("workspace.put", async (tx) => {
+          const locked = await lockOrCreateWorkspace(tx, tenant, name);
+          const given = Object.entries(changes).filter(([, value]) => value !== undefined);
+          const all = Object.entries({ ...locked.settings, ...Object.fromEntries(given) });
+          await saveSettings(tx, locked, Object.fromEntries(all.filter(([, value]) => value !== null)));
+          return locked;
+        });
+        await journal.tryFlush(workspace.id);
+        return viewWorkspace(workspace);
+      };
+      // Retention is how a full disk is emptied without deleting a workspace.
+      return changes.retention ? usingReserve(context.settings, save) : save();
     },
 
     async fork(actor, name, request) {

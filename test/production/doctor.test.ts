@@ -63,7 +63,7 @@ test("a ledger that is behind its store, or not its store's, or damaged, is told
   const other = await homeEnv();
   expect(await failures(other)).toEqual({});
   await rm(join(other.HANDOFF_HOME, "store"), { recursive: true });
-  expect(await failures(other)).toEqual({ history: saying(/not the store this ledger wrote to/) });
+  expect(await failures(other)).toEqual({ store: saying(/not the store this ledger wrote to/) });
 });
 
 describe.runIf(hasServers())("in production", () => {

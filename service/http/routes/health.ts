@@ -1,12 +1,15 @@
+import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
 import { failureOf, HandoffError } from "../../../exporters/format/errors.js";
 import type { Context } from "../../context.js";
+import { assertRoom } from "../../disk.js";
 import { assertOwnStore } from "../../ledger/installation.js";
 import { type Route, route } from "../route.js";
 
 /** A store keeps resending for longer than a load balancer waits for its probe. */
 const PROBE_DEADLINE_MS = 4000;
+const RECENT_PACK_MS = 600_000;
 
 type Checks = Record<string, string>;
 
@@ -29,11 +32,31 @@ async function outcomeOf(work: Promise<unknown>): Promise<string> {
   return Promise.race([outcome, sleep(PROBE_DEADLINE_MS, "timeout", { ref: false })]);
 }
 
-const probe = shared(async ({ journal, queue, store, installation }): Promise<Checks> => {
+/** Whether a record or a recent pack has not reached the store. */
+async function hasUnfinishedWrites({ ledger: { db }, now }: Context): Promise<boolean> {
+  const record = db.selectFrom("journal").select("seq").where("body", "is not", null);
+  const pending = db.selectFrom("packs").select("id").where("state", "=", "pending");
+  const pack = pending.where("createdAt", ">", now() - RECENT_PACK_MS);
+  return Boolean((await record.limit(1).executeTakeFirst()) ?? (await pack.limit(1).executeTakeFirst()));
+}
+
+async function checkStore(context: Context): Promise<void> {
+  const { store, installation, settings } = context;
+  await assertOwnStore(store, installation);
+  assertRoom(settings, "store");
+  // A bucket may keep and bill every write, so it gets one only when there is a doubt.
+  if (!settings.storeUrl || !(await hasUnfinishedWrites(context).catch(() => false))) return;
+  const key = `probes/${randomUUID()}`;
+  await store.create(key, Buffer.from("ready"));
+  await store.delete(key);
+}
+
+const probe = shared(async (context): Promise<Checks> => {
+  const { journal, queue, settings } = context;
   const parts = {
-    ledger: journal.isFrozen(),
+    ledger: journal.isFrozen().then(() => assertRoom(settings, "ledger")),
     queue: queue.depth(),
-    store: assertOwnStore(store, installation),
+    store: checkStore(context),
     journal: journal.assertCurrent(),
   };
   const outcomes = Object.entries(parts).map(async ([name, work]) => [name, await outcomeOf(work)]);
@@ -56,7 +79,7 @@ export const healthRoutes: Route[] = [
     method: "GET",
     path: "/readyz",
     id: "getReadiness",
-    summary: "Say whether ledger, queue and store answer, and the ledger is not behind the store",
+    summary: "Say whether ledger, queue and store answer and have room, and the ledger is not behind the store",
     access: "public",
     answer: z.object({ ok: z.boolean(), checks: z.record(z.string(), z.string()) }),
     async handle({ service }) {
