@@ -1,5 +1,5 @@
 // Bundles the package into dist/. `--types` starts from an empty dist/ and adds declarations, for publishing.
-// Naming targets (`runner`, `assets`, `package`) builds only those.
+// Naming targets (`runner`, `decoder`, `assets`, `package`) builds only those.
 import { execFileSync } from "node:child_process";
 import { mkdir, rename, rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
@@ -16,6 +16,12 @@ const targets = {
     outfile: "dist/runner.cjs",
     format: "cjs",
     target: "node18",
+  },
+  decoder: {
+    entryPoints: ["service/files/decoder-thread.ts"],
+    outfile: "dist/decoder.cjs",
+    format: "cjs",
+    target: "node20",
   },
   // Copied as they are, to where the console looks for them: beside its own module.
   assets: {
