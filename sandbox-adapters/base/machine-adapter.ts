@@ -12,6 +12,7 @@ import type { BubblewrapConfig, RunnerConfig } from "../runner/config.js";
 import { type Connection, untrustedError } from "../runner/connection.js";
 import { type HostCalls, type HostRequest, stateFolder } from "../runner/host.js";
 import { BaseAdapter } from "./base-adapter.js";
+import { bubblewrapFix } from "./bubblewrap-advice.js";
 
 /** A machine that keeps sandboxes as folders under one root. */
 export interface Machine {
@@ -25,6 +26,8 @@ export interface Machine {
   missingSpacingMs: number;
   /** Throws `SandboxRefused` if no sandbox can be made as configured; else describes the machine. */
   check(): Promise<string>;
+  /** Says why its actions have no isolation, if they have none. */
+  warnings(): Promise<string[]>;
   /** Carries a request to `manageHost`. */
   manage(request: HostRequest): Promise<unknown>;
   /** Makes sure that a runner can be started, and returns the way to start one. */
@@ -121,6 +124,10 @@ export class MachineAdapter extends BaseAdapter {
     return this.#machine.check();
   }
 
+  warnings(): Promise<string[]> {
+    return this.#machine.warnings();
+  }
+
   override async close(): Promise<void> {
     await super.close();
     await this.#machine.close();
@@ -164,8 +171,8 @@ export class MachineAdapter extends BaseAdapter {
 export function needsBubblewrap(where: string, problem: string): SandboxRefused {
   return new SandboxRefused(
     "environment_invalid",
-    `this environment needs bubblewrap on ${where}, but ${problem}. Install bubblewrap and allow user namespaces, ` +
-      'or set "isolation": "none" and "network": true',
+    `this environment needs bubblewrap on ${where}, but ${problem}. ${bubblewrapFix(problem)}. ` +
+      'Or set "isolation": "none" and "network": true',
   );
 }
 

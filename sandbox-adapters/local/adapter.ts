@@ -2,6 +2,7 @@ import { existsSync } from "node:fs";
 import { homedir, hostname } from "node:os";
 import { resolve } from "node:path";
 import { type AdapterContext, type SandboxAdapter, SandboxRefused } from "../adapter.js";
+import { noIsolationWarning } from "../base/bubblewrap-advice.js";
 import { MachineAdapter, NETWORK_NEEDS_ISOLATION, needsBubblewrap } from "../base/machine-adapter.js";
 import { bubblewrapProblem } from "../runner/bubblewrap.js";
 import { Connection, spawnServer } from "../runner/connection.js";
@@ -51,6 +52,8 @@ export async function openLocalAdapter(
       if (confined) return `bubblewrap, ${network ? "with" : "without"} network`;
       return `plain processes with no isolation${problem ? ` (${problem})` : ""}`;
     },
+    warnings: async () =>
+      confined ? [] : [noIsolationWarning("this machine", isolation, probeOnce(network, env.PATH))],
     manage: manageHost,
     connector: async () => (config) => new Connection(spawnServer(runnerPath(), config, env)),
     close: async () => {},

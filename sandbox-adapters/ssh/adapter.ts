@@ -2,6 +2,7 @@ import { posix } from "node:path";
 import { z } from "zod";
 import { decodeFrame, encodeFrame, NO_BODY } from "../../exporters/format/frame.js";
 import { type AdapterContext, type SandboxAdapter, SandboxRefused } from "../adapter.js";
+import { noIsolationWarning } from "../base/bubblewrap-advice.js";
 import { type Machine, MachineAdapter, NETWORK_NEEDS_ISOLATION, needsBubblewrap } from "../base/machine-adapter.js";
 import { type BubblewrapConfig, type RunnerConfig, runnerArguments } from "../runner/config.js";
 import { Connection } from "../runner/connection.js";
@@ -50,6 +51,15 @@ class SshMachine implements Machine {
     if (problem !== undefined) throw needsBubblewrap(host, problem);
     this.#description = `${host}, Node ${node}, ${bubblewrap ? "bubblewrap" : "no isolation"}`;
     return this.#description;
+  }
+
+  async warnings(): Promise<string[]> {
+    if (this.bubblewrap) return [];
+    const { host, isolation, network } = this.#environment;
+    const { problem } = probeReply.parse(
+      await this.manage({ call: "probe", root: this.root, bubblewrap: true, network }),
+    );
+    return [noIsolationWarning(host, isolation, problem)];
   }
 
   async manage(request: HostRequest): Promise<unknown> {

@@ -45,6 +45,9 @@ describe.runIf(hasPrograms("sshd", "ssh"))("ssh, with a noisy login and a root t
     const { driver } = await sandboxIn(adapter);
     const script = `pwd; umask; ls ${sshd.folder}/user; grep -c : /proc/net/dev`;
     expect((await driver.run(sh(script))).stdout).toBe("/workspace\n0022\n1\n");
+    expect(await adapter.warnings()).toEqual([]);
+    const plain = (await adapterFor(environment)).adapter;
+    expect(await plain.warnings()).toEqual([expect.stringMatching(/no isolation.*Bubblewrap works there/)]);
   });
 
   test("more sandboxes than one connection has sessions for share two", async () => {

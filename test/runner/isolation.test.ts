@@ -26,6 +26,21 @@ async function turns() {
   };
 }
 
+test.each([
+  ["setting up uid map: Permission denied", "That is how AppArmor refuses it"],
+  ["loopback: Failed RTM_NEWADDR: Operation not permitted", "That is how AppArmor refuses it"],
+  ["Creating new namespace failed: Operation not permitted", "Allow unprivileged user namespaces"],
+])("when bubblewrap says %s, the warning and the refusal give the fix", async (said, cause) => {
+  const env = { PATH: failingBubblewrap(said) };
+  const open = async (isolation) => (await adapterFor({ adapter: "local", isolation }, { env })).adapter;
+  const [warning] = await (await open("auto")).warnings();
+  const refusal = await (await open("bubblewrap")).check().catch((error) => error);
+  expect([warning.includes("no isolation"), refusal.code]).toEqual([true, "environment_invalid"]);
+  for (const part of [said, cause, "apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict"]) {
+    expect([warning, refusal.message]).toEqual([expect.stringContaining(part), expect.stringContaining(part)]);
+  }
+});
+
 describe.runIf(hasPrograms("bwrap"))("with bubblewrap installed", () => {
   test.each([
     ["has run a command", { kind: "exec", command: ["touch", "f"] }],
@@ -48,6 +63,12 @@ describe.runIf(hasPrograms("bwrap"))("with bubblewrap installed", () => {
       return touch(world);
     });
     expect([replaced.state, replaced.execution.isolation, existsSync(outside)]).toEqual(["completed", "none", true]);
+  });
+
+  test("only an environment without isolation has a warning", async () => {
+    const warnings = async (isolation) => (await adapterFor({ adapter: "local", isolation })).adapter.warnings();
+    expect(await warnings("auto")).toEqual([]);
+    expect(await warnings("none")).toEqual([expect.stringContaining('set "isolation": "bubblewrap"')]);
   });
 
   test("a sandbox that gains isolation says so, and keeps it", async () => {
