@@ -142,6 +142,8 @@ export const operation = z
     workspace: z.string(),
     task: z.string(),
     request: z.looseObject({ kind: z.string() }),
+    summary: z.string().describe("The request in one line"),
+    operands: z.array(z.string()).describe("What the request acts on or runs, such as its paths or its command"),
     state: operationState,
     effect: z.enum(["none", "possible", "occurred"]),
     operationDigest: digest.nullable(),

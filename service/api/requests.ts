@@ -139,7 +139,7 @@ const importTree = z
 export const operationRequest = z
   .discriminatedUnion("kind", [exec, write, copy, move, remove, checkpoint, revert, importTree])
   .meta({ id: "OperationRequest" });
-export const operationKind = z.enum(["exec", "write", "copy", "move", "delete", "checkpoint", "revert", "import"]);
+export const operationKind = z.enum(operationRequest.options.map(({ shape }) => shape.kind.value));
 
 export const approvalPolicy = z.strictObject({
   required: z.array(operationKind).default([]),

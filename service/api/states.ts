@@ -2,7 +2,7 @@ import type { Operation, OperationState } from "./operation.js";
 
 // Apart from the schemas, so that the client can use these without loading a schema library.
 
-const OPEN_STATES: readonly OperationState[] = [
+export const OPEN_STATES: readonly OperationState[] = [
   "queued",
   "awaiting_approval",
   "preparing",

@@ -4,7 +4,8 @@ import { eachAhead } from "../../exporters/format/ahead.js";
 import type { Context } from "../context.js";
 import type { Ledger, Tx } from "../ledger/ledger.js";
 import { type Fact, NO_WORKSPACE, recordKey } from "../ledger/records.js";
-import { type SandboxRow, UNLEASED } from "../ledger/tables.js";
+import type { SandboxRow } from "../ledger/tables.js";
+import { sandboxTransitions } from "../sandboxes/transitions.js";
 import { DELETES_AT_ONCE } from "./bounds.js";
 
 const RECORDS_AT_ONCE = 1000;
@@ -45,13 +46,9 @@ export async function bury(tx: Tx, { workspaces, keyIds }: Tombstone): Promise<B
     .where("workspaceId", "in", ids)
     .where((row) => row.or([row("open", "=", 0), row("attached", "=", 1)]))
     .execute();
-  // Taking the lease stops a release that is under way from storing what it finds.
-  await db
-    .updateTable("sandboxes")
-    .set({ ...UNLEASED, dueAt: now, phase: "destroying", current: 0, retire: 1, discard: 1, operationId: null })
-    .set({ storedTree: null, restoringTo: null, syncedTree: null, salvageId: null })
-    .where("workspaceId", "in", ids)
-    .execute();
+  for (const sandbox of sandboxes.filter(({ attached }) => !attached)) {
+    await sandboxTransitions.destroyIfWorkspaceDeleted(tx, { ...sandbox });
+  }
 
   const records = await db
     .updateTable("journal")

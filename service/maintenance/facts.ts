@@ -1,9 +1,10 @@
 import { operationRequest } from "../api/requests.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { Fact, OperationFact } from "../ledger/records.js";
-import { type OperationRow, type SandboxRow, UNLEASED, type VersionRow, type WorkspaceRow } from "../ledger/tables.js";
+import { type SandboxRow, UNLEASED, type VersionRow, type WorkspaceRow } from "../ledger/tables.js";
 import { oweChore } from "./chores.js";
 import { bury } from "./erase.js";
+import { rebuildTransitions } from "./rebuild-transitions.js";
 import { prune } from "./retention.js";
 
 /** What a replay could not put right, by subject, so that a later fact can take the complaint back. */
@@ -111,17 +112,9 @@ async function takeKey(tx: Tx, { id, workspaceId, idempotencyKey }: OperationFac
     .returningAll()
     .executeTakeFirst();
   if (!rival) return;
-  if (rival.open && rival.effect === "none") await cancelQuietly(tx, rival, `the store has this request as ${id}`);
+  if (rival.open && rival.effect === "none")
+    await rebuildTransitions.cancelIfOpen(tx, rival, `the store has this request as ${id}`);
   await oweChore(tx.db, "restate", workspaceId);
-}
-
-/** Ends an operation without a record, which a frozen ledger cannot make. Its workspace has to be restated. */
-export async function cancelQuietly({ db, now }: Tx, { id }: OperationRow, message: string): Promise<void> {
-  await db
-    .updateTable("operations")
-    .set({ ...UNLEASED, state: "cancelled", open: 0, endedAt: now, error: { code: "cancelled", message } })
-    .where("id", "=", id)
-    .execute();
 }
 
 async function applySandbox({ db }: Tx, sandbox: SandboxRow): Promise<void> {

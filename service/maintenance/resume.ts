@@ -3,10 +3,11 @@ import { auditTree } from "../../exporters/audit.js";
 import { EMPTY_TREE, type TreeRef } from "../../exporters/format/tree.js";
 import type { Context } from "../context.js";
 import type { Tx } from "../ledger/ledger.js";
-import { type OperationRow, type SandboxRow, UNLEASED } from "../ledger/tables.js";
-import { updateSandbox } from "../sandboxes/rows.js";
+import type { OperationRow, SandboxRow } from "../ledger/tables.js";
+import { sandboxTransitions } from "../sandboxes/transitions.js";
 import { oweChore } from "./chores.js";
 import { applyWorkspace, type Complaints } from "./facts.js";
+import { rebuildTransitions } from "./rebuild-transitions.js";
 
 // Records say what happened. Leases, turns and who uses which sandbox follow from that, and are worked out here.
 
@@ -24,16 +25,11 @@ export async function distrustSandboxes(context: Context): Promise<void> {
     return lost;
   };
   for (const sandbox of await ledger.db.selectFrom("sandboxes").selectAll().where("open", "=", 1).execute()) {
-    const { id, storedTree, syncedTree, used, phase } = sandbox;
+    const { storedTree, syncedTree, used, phase } = sandbox;
     const unknown = !storedTree && used === 1 && phase !== "destroying";
-    const changes: Partial<SandboxRow> = {
-      ...((unknown || (await isLost(sandbox, storedTree))) && { storedTree: EMPTY_TREE }),
-      ...((await isLost(sandbox, syncedTree)) && { syncedTree: EMPTY_TREE, syncedVersion: 0 }),
-    };
-    if (Object.keys(changes).length === 0) continue;
-    await ledger.write("rebuild.sandbox", ({ db }) =>
-      db.updateTable("sandboxes").set(changes).where("id", "=", id).execute(),
-    );
+    const lost = { stored: unknown || (await isLost(sandbox, storedTree)), synced: await isLost(sandbox, syncedTree) };
+    if (!lost.stored && !lost.synced) continue;
+    await ledger.write("rebuild.sandbox", (tx) => sandboxTransitions.forgetLostTreesIfOpen(tx, sandbox, lost));
   }
 }
 
@@ -91,18 +87,12 @@ export async function resumeWork(tx: Tx): Promise<void> {
       state === "held"
         ? look !== null || kinds.get(holdDigest) === "export_failed"
         : position === 0 || isUnderWay(operation) || state === "awaiting_approval";
-    await db
-      .updateTable("operations")
-      .set({ ...UNLEASED, position, dueAt: due ? now : null, ...(state === "preparing" && { state: "queued" }) })
-      .where("id", "=", id)
-      .execute();
+    const resume = state === "preparing" ? rebuildTransitions.requeueIfPreparing : rebuildTransitions.resumeIfOpen;
+    await resume(tx, operation, { position, dueAt: due ? now : null });
     if (due) tx.wake({ kind: "operation", id });
   }
 
   for (const sandbox of await db.selectFrom("sandboxes").selectAll().where("open", "=", 1).execute()) {
-    const operationId = users.get(sandbox.id) ?? null;
-    // Its task has moved on to another, so it goes the way of any release, which keeps its drift.
-    const retire = sandbox.current || sandbox.attached ? sandbox.retire : 1;
-    await updateSandbox(tx, sandbox, { ...UNLEASED, operationId, retire, dueAt: retire && !operationId ? now : null });
+    await sandboxTransitions.resumeIfOpen(tx, sandbox, { operationId: users.get(sandbox.id) ?? null });
   }
 }

@@ -2,9 +2,8 @@ import { labelled } from "../../exporters/format/digest.js";
 import { EMPTY_TREE } from "../../exporters/format/tree.js";
 import type { Tx } from "../ledger/ledger.js";
 import { decodeRecord, type Fact } from "../ledger/records.js";
-import { UNLEASED } from "../ledger/tables.js";
 import { oweChore } from "./chores.js";
-import { cancelQuietly } from "./facts.js";
+import { rebuildTransitions } from "./rebuild-transitions.js";
 
 /**
  * For a workspace in which the ledger and the store each went their own way. Takes back what only the ledger has, and
@@ -40,27 +39,15 @@ async function takeBack(tx: Tx, fact: Fact): Promise<void> {
 async function unrecord(tx: Tx, id: string): Promise<void> {
   const operation = await tx.db.selectFrom("operations").selectAll().where("id", "=", id).executeTakeFirst();
   if (!operation?.open) return;
-  const update = tx.db.updateTable("operations").where("id", "=", id);
-  const { handoff, salvage, resultTree, approval, lineage } = operation;
-  if (lineage) return cancelQuietly(tx, operation, "the store does not have the resolution that made it");
+  const { handoff, salvage, resultTree, lineage } = operation;
   const stored = handoff ?? salvage;
-  if (!resultTree || !stored) {
-    const unspent = {
-      approval: approval && { ...approval, used: false },
-      start: null,
-      holdDigest: null,
-      recorded: 0,
-    } as const;
-    await update.set({ ...unspent, state: "queued", effect: "none" }).execute();
-    return;
+  if (lineage) {
+    await rebuildTransitions.cancelIfOpen(tx, operation, "the store does not have the resolution that made it");
+  } else if (resultTree && stored) {
+    const { verifiedAt, bytesUploaded } = stored;
+    const kept = { treeDigest: labelled(resultTree.digest), verifiedAt, bytesUploaded };
+    await rebuildTransitions.failIfCommitIsUnrecorded(tx, operation, kept);
+  } else {
+    await rebuildTransitions.requeueIfStartIsUnrecorded(tx, operation);
   }
-  const { verifiedAt, bytesUploaded } = stored;
-  const message = "it was committed to a ledger that was behind its store; its files are kept as salvage";
-  await update
-    .set({ ...UNLEASED, state: "failed", open: 0, outcome: null, holdDigest: null, handoff: null, endedAt: tx.now })
-    .set({
-      error: { code: "store_ahead", message },
-      salvage: { treeDigest: labelled(resultTree.digest), verifiedAt, bytesUploaded },
-    })
-    .execute();
 }

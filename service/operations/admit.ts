@@ -2,16 +2,17 @@ import { SandboxBusy } from "../../sandbox-adapters/adapter.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow, SandboxRow, WorkspaceRow } from "../ledger/tables.js";
 import { acquireSandbox } from "../sandboxes/acquire.js";
-import { parked, waitingFor } from "../worker/lease.js";
 import { workspaceOf } from "../workspaces/rows.js";
-import { approvalPolicyOf, type Bound, bind, changedTarget, namesItsBase, staleness } from "./binding.js";
+import { approvalPolicyOf, type Bound, bind, staleness } from "./binding.js";
 import { blockersOf, openHolds } from "./holds.js";
+import { kindOf, namesItsBase } from "./kinds/index.js";
 import type { LeasedOperation } from "./leased.js";
-import { endOperation, letGoOfSandbox, updateOperation } from "./rows.js";
+import { endOperation, letGoOfSandbox } from "./rows.js";
+import { operationTransitions } from "./transitions.js";
 
 export interface Admitted {
   workspace: WorkspaceRow;
-  /** None for an import or a revert. */
+  /** None for a kind that needs no sandbox. */
   sandbox?: SandboxRow;
 }
 
@@ -25,12 +26,13 @@ export async function admit(leased: LeasedOperation): Promise<Admitted | undefin
   while (leased.leased) {
     const seen = await workspaceOf(context.ledger.db, leased.operation);
     const bound = await bind(context, leased.operation, seen);
-    const refusal = await changedTarget(context.content(seen.tenant).reader, leased.operation.request, seen.tree);
+    const refusal = await kindOf(leased.operation).refusal?.(context.content(seen.tenant).reader, seen.tree);
     const admitted = await leased.write("operation.admit", async (tx, operation, workspace) => {
       if (workspace.head !== seen.head || JSON.stringify(workspace.settings) !== JSON.stringify(seen.settings)) return;
       if (!(await mayStart(tx, operation))) return;
       // An approval that no longer fits has a state of its own, which is the better answer.
-      if (refusal && !operation.approval) return void (await endOperation(tx, operation, "failed", refusal));
+      if (refusal && !operation.approval)
+        return void (await endOperation(tx, operation, operationTransitions.failIfUnstarted, refusal));
       if (!(await isApproved(leased, tx, operation, workspace, bound))) return;
       return pin(leased, tx, operation, workspace, bound);
     });
@@ -44,19 +46,20 @@ export async function mayStart(tx: Tx, operation: OperationRow): Promise<boolean
   const { approval } = operation;
   if (approval && approval.expiresAt <= tx.now) {
     const message = approval.by ? "its approval ran out before it could start" : "nobody approved it in time";
-    await endOperation(tx, operation, "expired", { code: "approval_expired", message });
+    await endOperation(tx, operation, operationTransitions.expireIfUnstarted, { code: "approval_expired", message });
     return false;
   }
   if (operation.state === "awaiting_approval") {
-    await updateOperation(tx, operation, parked(approval?.expiresAt ?? null));
+    await operationTransitions.waitIfAwaitingApproval(tx, operation);
     return false;
   }
   if (blockersOf(await openHolds(tx.db, [operation.workspaceId]), operation).length === 0) return true;
   await letGoOfSandbox(tx, operation);
-  await updateOperation(tx, operation, { state: "queued", waiting: null, ...parked(approval?.expiresAt ?? null) });
+  await operationTransitions.requeueIfBlocked(tx, operation);
   return false;
 }
 
+/** P5: an operation passes only if it needs no approval, or has one for exactly what it would do now. */
 async function isApproved(
   { context }: LeasedOperation,
   tx: Tx,
@@ -67,21 +70,18 @@ async function isApproved(
   const { binding, operationDigest } = bound;
   if (operation.approval) {
     const stale = staleness(operation, bound);
-    if (stale) await endOperation(tx, operation, "stale", stale);
+    if (stale) await endOperation(tx, operation, operationTransitions.staleIfUnstarted, stale);
     return !stale;
   }
   const { required, ttlMs } = approvalPolicyOf(context, workspace, operation.request);
   if (!required) return true;
-  const approval = { expiresAt: tx.now + ttlMs, by: null, at: null, used: false };
   await letGoOfSandbox(tx, operation);
-  await updateOperation(tx, operation, {
-    state: "awaiting_approval",
+  await operationTransitions.askForApprovalIfUnapproved(tx, operation, {
     binding,
     operationDigest,
-    approval,
+    expiresAt: tx.now + ttlMs,
     // The approver is shown the version that the digest binds, wherever the head goes meanwhile.
-    ...(!namesItsBase(operation.request) && { baseVersion: workspace.head, baseTree: workspace.tree }),
-    ...parked(approval.expiresAt),
+    ...(!namesItsBase(operation) && { baseVersion: workspace.head, baseTree: workspace.tree }),
   });
   return false;
 }
@@ -93,25 +93,22 @@ async function pin(
   workspace: WorkspaceRow,
   { binding, operationDigest, environment }: Bound,
 ): Promise<Admitted | undefined> {
-  const { request } = operation;
-  const direct = request.kind === "import" || request.kind === "revert";
-  const sandbox = direct ? undefined : await acquireSandbox(context, tx, workspace, operation, environment);
+  const { runs } = kindOf(operation);
+  const sandbox = runs === "tree" ? undefined : await acquireSandbox(context, tx, workspace, operation, environment);
   if (sandbox instanceof SandboxBusy) {
-    const waiting = waitingFor(operation, { code: sandbox.code, message: sandbox.message }, tx.now);
-    await updateOperation(tx, operation, { state: "queued", waiting, ...parked(tx.now + sandbox.retryAfterMs) });
+    const { code, message, retryAfterMs } = sandbox;
+    await operationTransitions.requeueIfNoSandboxIsFree(tx, operation, { cause: { code, message }, retryAfterMs });
     return undefined;
   }
   const base =
-    sandbox && request.kind === "checkpoint"
+    sandbox && runs === "scan"
       ? { baseVersion: sandbox.syncedVersion, baseTree: sandbox.syncedTree }
       : { baseVersion: workspace.head, baseTree: workspace.tree };
-  await updateOperation(tx, operation, {
-    state: "preparing",
+  await operationTransitions.prepareIfAdmitted(tx, operation, {
     binding,
     operationDigest,
     sandboxId: sandbox?.id ?? null,
-    ...(operation.attempts === 0 && { waiting: null }),
-    ...(!namesItsBase(request) && base),
+    ...(!namesItsBase(operation) && base),
   });
   return { workspace, sandbox };
 }

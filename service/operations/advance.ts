@@ -1,16 +1,18 @@
 import { hasCode } from "../../exporters/format/errors.js";
 import type { Context } from "../context.js";
+import { type Slot, withLease } from "../ledger/leases.js";
 import type { OperationRow } from "../ledger/tables.js";
 import { connect, type SandboxView, viewOf } from "../sandboxes/connection.js";
 import { findSandbox } from "../sandboxes/rows.js";
-import { type Slot, withLease } from "../worker/lease.js";
 import { admit } from "./admit.js";
 import { runCheckpoint } from "./checkpoint.js";
 import { finish } from "./commit.js";
-import { runDirect } from "./direct.js";
 import { recordFault } from "./faults.js";
+import { filled } from "./filled.js";
 import { handOff } from "./hand-off.js";
+import { kindOf } from "./kinds/index.js";
 import { LeasedOperation } from "./leased.js";
+import { makeTree } from "./make-tree.js";
 import { prepareAndStart } from "./prepare.js";
 import { recover } from "./recover.js";
 import { supervise } from "./supervise.js";
@@ -68,7 +70,10 @@ async function prepare(leased: LeasedOperation, slot: Slot): Promise<void> {
   const admitted = await admit(leased);
   if (!admitted) return;
   const { workspace, sandbox } = admitted;
-  if (!sandbox) return runDirect(leased);
-  if (leased.operation.request.kind === "checkpoint") return runCheckpoint(leased, workspace, sandbox);
-  return prepareAndStart(leased, workspace, sandbox, slot);
+  const kind = kindOf(leased.operation);
+  if (kind.runs === "tree") return makeTree(leased, kind);
+  const taken = filled(sandbox, "sandbox");
+  return kind.runs === "scan"
+    ? runCheckpoint(leased, workspace, taken)
+    : prepareAndStart(leased, workspace, taken, slot);
 }

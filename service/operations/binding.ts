@@ -1,88 +1,33 @@
 import canonicalize from "canonicalize";
 import { type Digest, labelled, sha256 } from "../../exporters/format/digest.js";
 import type { Failure } from "../../exporters/format/errors.js";
-import { digestOf, type TreeRef } from "../../exporters/format/tree.js";
-import type { TreeReader } from "../../exporters/format/tree-reader.js";
+import { digestOf } from "../../exporters/format/tree.js";
 import type { Binding } from "../api/operation.js";
-import { type OperationRequest, type RequestOf, treePath } from "../api/requests.js";
+import { type OperationRequest, treePath } from "../api/requests.js";
 import type { Context } from "../context.js";
 import type { OperationRow, WorkspaceRow } from "../ledger/tables.js";
 import { type NamedEnvironment, recipeOf } from "../sandboxes/environments.js";
 import { workspaceOf } from "../workspaces/rows.js";
-
-/** The kinds that the runner carries out, under a ticket. */
-export type ActionRequest = RequestOf<"exec" | "write" | "copy" | "move" | "delete">;
-
-export function needsOwnSandbox(request: OperationRequest): request is ActionRequest {
-  return request.kind !== "checkpoint" && request.kind !== "import" && request.kind !== "revert";
-}
-
-/** Whether the request names its base, rather than taking the head. */
-export function namesItsBase(request: OperationRequest): boolean {
-  if (request.kind === "import" && request.baseOperation !== undefined) return true;
-  return "baseVersion" in request && request.baseVersion !== undefined;
-}
+import { kindOf, namesItsBase } from "./kinds/index.js";
 
 export function environmentOf(
   { environments }: Context,
   workspace: WorkspaceRow,
   request: OperationRequest,
 ): NamedEnvironment | null {
-  if (!needsOwnSandbox(request)) return null;
-  return environments.resolve(environments.nameFor(workspace, request.environment), workspace.tenant);
-}
-
-/** The paths whose content the digest covers. */
-function targetsOf(request: OperationRequest): string[] {
-  switch (request.kind) {
-    case "exec":
-      return request.approvalPaths ?? ["."];
-    case "write":
-    case "delete":
-      return [request.path];
-    case "copy":
-    case "move":
-      return [request.source, request.destination];
-    case "import":
-      return [request.prefix];
-    case "revert":
-      return ["."];
-    case "checkpoint":
-      return [];
-  }
-}
-
-/** The paths that must not have changed at the head by the time the operation commits. */
-export function guardedPaths({ request, approval }: OperationRow): string[] {
-  const guarded = request.kind === "exec" ? (request.approvalPaths ?? []) : targetsOf(request);
-  // An import or revert is a merge by nature, unless a person approved it against one particular head.
-  return needsOwnSandbox(request) || (approval && !namesItsBase(request)) ? guarded.map(treePath) : [];
-}
-
-/** Why a write must be refused, if `tree` no longer has the file that its submitter read. */
-export async function changedTarget(
-  reader: TreeReader,
-  request: OperationRequest,
-  tree: TreeRef,
-): Promise<Failure | null> {
-  if (request.kind !== "write" || !request.ifDigest) return null;
-  const entry = await reader.lookup(tree, request.path);
-  if (entry && labelled(digestOf(entry)) === request.ifDigest) return null;
-  const what = entry ? "has changed" : "has been removed";
-  const message = `${JSON.stringify(request.path)} ${what} since it was read, so the write was refused; read it again`;
-  return { code: "target_changed", message };
+  const kind = kindOf({ request });
+  if (kind.runs !== "action") return null;
+  return environments.resolve(environments.nameFor(workspace, kind.environment), workspace.tenant);
 }
 
 /** Bytes are named by digest, and nothing is named by id. */
-function parametersOf({ request, inputTree, baseTree }: OperationRow): Record<string, unknown> {
-  const { kind: _kind, task: _task, ...given } = request;
-  const parameters: Record<string, unknown> = { ...given };
-  delete parameters.environment;
-  delete parameters.baseOperation;
-  if (request.kind === "write") parameters.content = labelled(sha256(Buffer.from(request.content, request.encoding)));
+function parametersOf(operation: OperationRow): Record<string, unknown> {
+  const { request, inputTree, baseTree } = operation;
+  const boundElsewhere = { kind: undefined, task: undefined, environment: undefined };
+  const parameters: Record<string, unknown> = { ...request, ...boundElsewhere, ...kindOf(operation).bound?.() };
   if (inputTree) parameters.tree = labelled(inputTree.digest);
-  if (baseTree && namesItsBase(request)) parameters.baseTree = labelled(baseTree.digest);
-  return parameters;
+  if (baseTree && namesItsBase(operation)) parameters.baseTree = labelled(baseTree.digest);
+  return Object.fromEntries(Object.entries(parameters).filter(([, value]) => value !== undefined));
 }
 
 export interface Bound {
@@ -96,7 +41,7 @@ export async function bind(context: Context, operation: OperationRow, workspace:
   const { tenant, task, request } = operation;
   const { reader } = context.content(tenant);
   const environment = environmentOf(context, workspace, request);
-  const targets = targetsOf(request).map(async (path) => {
+  const targets = kindOf(operation).targets.map(async (path) => {
     const entry = await reader.lookup(workspace.tree, treePath(path));
     const mode = entry && entry.type !== "link" && path !== "." ? entry.mode : null;
     return { path, type: entry?.type ?? "absent", mode, digest: entry ? labelled(digestOf(entry)) : null };

@@ -11,8 +11,10 @@ import type { OperationRow } from "../ledger/tables.js";
 import type { Actor, Service } from "../service.js";
 import { isoTime } from "../time.js";
 import { workspaceOf } from "../workspaces/rows.js";
+import { announceOperation } from "./announce.js";
 import { decide } from "./decisions.js";
-import { announceOperation, findOperation, isSubmitter, recordOperation, updateOperation } from "./rows.js";
+import { findOperation, isSubmitter, recordOperation } from "./rows.js";
+import { operationTransitions } from "./transitions.js";
 
 const MAX_DAMAGED_PATHS = 100;
 
@@ -71,7 +73,7 @@ export async function check(context: Context, actor: Actor, id: string): Promise
   return decide(context, actor, id, "operation.check", async (tx, locked) => {
     const row = { id: newId("check"), workspaceId: locked.workspaceId, operationId: id, availability };
     await tx.db.insertInto("checks").values(row).execute();
-    await updateOperation(tx, locked, { availability });
+    await operationTransitions.checkIfStored(tx, locked, { availability });
     tx.record(locked.workspaceId, { type: "check", check: row });
     announceOperation(tx, locked, "checked", { status: availability.status });
   });
@@ -108,7 +110,7 @@ export async function review(
     if (current !== "available")
       throw new HandoffError(`content_${current}`, `${id} cannot be accepted: its content is ${current}`);
     const written: Review = { verdict, treeDigest, by: actor.name, at: isoTime(tx.now), note: note ?? null };
-    await updateOperation(tx, operation, { review: written });
+    await operationTransitions.reviewIfEnded(tx, operation, { review: written });
     await recordOperation(tx, operation);
     announceOperation(tx, operation, "reviewed", { verdict, by: actor.name });
   });

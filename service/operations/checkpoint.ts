@@ -6,8 +6,10 @@ import { connect, viewOf } from "../sandboxes/connection.js";
 import { settingsOf } from "../workspaces/rows.js";
 import { scopeOf } from "../workspaces/scope.js";
 import { commit } from "./commit.js";
-import { filled, type LeasedOperation } from "./leased.js";
-import { outputsOf, plainReceipt } from "./receipt.js";
+import { filled } from "./filled.js";
+import { kindOf } from "./kinds/index.js";
+import type { LeasedOperation } from "./leased.js";
+import { plainReceipt } from "./receipt.js";
 
 const SCANS = 4;
 
@@ -22,7 +24,8 @@ export async function runCheckpoint(
   await context.journal.assertCurrent();
   const content = context.content(operation.tenant);
   const base = filled(operation.baseTree, "base");
-  const paths = outputsOf(operation.request).map(({ path }) => path);
+  const kind = kindOf(operation);
+  const paths = (kind.outputs ?? []).map(({ path }) => path);
   const { exclude, include } = await scopeOf(content.reader, settingsOf(workspace).exclude, [base]);
   const view = viewOf(await connect(context, sandbox, signal));
 
@@ -40,7 +43,7 @@ export async function runCheckpoint(
       // Freshness here is measured against the version last synced.
       const outputs = await Promise.all(paths.map((path) => judgeOutput(content.reader, base, tree, path)));
       const found = { tree, outputs, skipped: scan.skipped, startedAt, endedAt: context.now() };
-      return await commit(context, leased, { result, execution: plainReceipt(operation.request, found, sandbox) });
+      return await commit(context, leased, { result, execution: plainReceipt(kind, found, sandbox) });
     } catch (error) {
       if (!hasCode(error, "tree_changing", "artifact_lost")) throw error;
       if (scans < SCANS) continue;

@@ -3,17 +3,10 @@ import { HandoffError } from "../../exporters/format/errors.js";
 import type { Context } from "../context.js";
 import type { OperationRow } from "../ledger/tables.js";
 import type { Actor } from "../service.js";
-import { parked } from "../worker/lease.js";
+import { announceOperation } from "./announce.js";
 import { approvalPolicyOf, stalenessNow } from "./binding.js";
-import {
-  announceOperation,
-  type Change,
-  changeOperation,
-  endOperation,
-  findOperation,
-  isSubmitter,
-  updateOperation,
-} from "./rows.js";
+import { type Change, changeOperation, endOperation, findOperation, isSubmitter } from "./rows.js";
+import { operationTransitions } from "./transitions.js";
 
 /** A person's change to an operation. It takes no lease: what it ends, it also takes from any worker. */
 export async function decide(
@@ -54,12 +47,11 @@ export async function approve(context: Context, actor: Actor, id: string, digest
         details: { operationDigest: labelled(operation.operationDigest ?? "") },
       });
     }
-    if (stale) return endOperation(tx, operation, "stale", stale);
+    if (stale) return endOperation(tx, operation, operationTransitions.staleIfUnstarted, stale);
     // The time to start is counted afresh, so an approval given at the last moment is still of use.
     const expiresAt = tx.now + approvalPolicyOf(context, workspace, operation.request).ttlMs;
-    const approval = { expiresAt, by: actor.name, at: tx.now, used: false };
     announceOperation(tx, operation, "approved", { by: actor.name, digest });
-    await updateOperation(tx, operation, { state: "queued", approval, ...parked(tx.now) });
+    await operationTransitions.approveIfAwaitingApproval(tx, operation, { by: actor.name, expiresAt });
     tx.wake({ kind: "operation", id });
   });
   if (stale) throw approvalStale(id, stale.message);
@@ -74,7 +66,7 @@ export function reject(context: Context, actor: Actor, id: string, reason: strin
   return decide(context, actor, id, "operation.reject", async (tx, operation) => {
     assertAwaitingApproval(operation, tx.now);
     const message = `${actor.name} rejected it${reason ? `: ${reason}` : ""}`;
-    await endOperation(tx, operation, "rejected", { code: "rejected", message });
+    await endOperation(tx, operation, operationTransitions.rejectIfAwaitingApproval, { code: "rejected", message });
   });
 }
 
@@ -86,10 +78,10 @@ export function cancel(context: Context, actor: Actor, id: string): Promise<Oper
     }
     if (!operation.open || operation.state === "exporting" || operation.cancelRequested) return;
     if (operation.state === "running") {
-      await updateOperation(tx, operation, { cancelRequested: 1 });
+      await operationTransitions.askToCancelIfRunning(tx, operation);
       return announceOperation(tx, operation, "cancelling", { by: actor.name });
     }
     const error = { code: "cancelled", message: `${actor.name} cancelled it before it ran` };
-    await endOperation(tx, operation, "cancelled", error, { cancelRequested: 1 });
+    await endOperation(tx, operation, operationTransitions.cancelIfUnstarted, error);
   });
 }

@@ -4,12 +4,14 @@ import { RunnerRefused } from "../../sandbox-adapters/runner-client.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow } from "../ledger/tables.js";
 import { evictIfAtLimit } from "../sandboxes/acquire.js";
-import { closeSandbox, freeSandbox, lockSandbox } from "../sandboxes/rows.js";
-import { afterFault, parked, waitingFor } from "../worker/lease.js";
+import { closeSandbox, lockSandbox } from "../sandboxes/rows.js";
+import { sandboxTransitions } from "../sandboxes/transitions.js";
 import { openHold } from "./holds.js";
+import { kindOf } from "./kinds/index.js";
 import type { LeasedOperation } from "./leased.js";
 import { diagnoseExport } from "./recover.js";
-import { endOperation, updateOperation } from "./rows.js";
+import { endOperation } from "./rows.js";
+import { operationTransitions } from "./transitions.js";
 
 /** About 16 seconds of backing off, on top of the store's and the adapter's own patience. */
 const PREPARE_ATTEMPTS = 7;
@@ -51,7 +53,7 @@ export function recordFault(leased: LeasedOperation, error: unknown): Promise<vo
   const failure = failureOf(error, "internal_error");
   return leased.write("operation.fault", async (tx, operation) => {
     const tryAgain = (): Promise<void> =>
-      updateOperation(tx, operation, afterFault(operation, failure, tx.now, LONGEST_DELAY_MS));
+      operationTransitions.retryIfOpen(tx, operation, { cause: failure, longestMs: LONGEST_DELAY_MS });
     const outOfPatience = operation.attempts > 0 && tx.now - (operation.waiting?.since ?? tx.now) >= patienceMs;
     if (operation.outcome || operation.state === "held" || hasCode(error, "store_ahead")) return tryAgain();
 
@@ -60,8 +62,8 @@ export function recordFault(leased: LeasedOperation, error: unknown): Promise<vo
       await evictIfAtLimit(tx, "environment", environment, 0);
     }
     if (error instanceof SandboxBusy && !operation.start) {
-      const waiting = waitingFor(operation, failure, tx.now);
-      return updateOperation(tx, operation, { ...parked(tx.now + Math.ceil(error.retryAfterMs)), waiting });
+      const retryAfterMs = Math.ceil(error.retryAfterMs);
+      return operationTransitions.waitIfProviderIsBusy(tx, operation, { cause: failure, retryAfterMs });
     }
     if (operation.state === "running") {
       const unknown = outOfPatience || hasCode(error, "sandbox_gone", "overdue");
@@ -75,27 +77,28 @@ export function recordFault(leased: LeasedOperation, error: unknown): Promise<vo
       return passing && !lost ? tryAgain() : openHold(tx, operation, kind, cause);
     }
     const failed = await setSandboxAside(tx, operation, error, failure);
-    return failed ? endOperation(tx, operation, "failed", failure) : tryAgain();
+    return failed ? endOperation(tx, operation, operationTransitions.failIfUnstarted, failure) : tryAgain();
   });
 }
 
 /** For a fault before the start. Returns whether the operation has to fail. */
 async function setSandboxAside(tx: Tx, operation: OperationRow, error: unknown, failure: Failure): Promise<boolean> {
-  const isCheckpoint = operation.request.kind === "checkpoint";
+  // A scan is of one particular sandbox, so another would not do.
+  const needsThisOne = kindOf(operation).runs === "scan";
   const gone = hasCode(error, "sandbox_gone");
-  const failed = isFinal(error) || operation.attempts + 1 >= PREPARE_ATTEMPTS || (gone && isCheckpoint);
+  const failed = isFinal(error) || operation.attempts + 1 >= PREPARE_ATTEMPTS || (gone && needsThisOne);
   const sandbox = await lockSandbox(tx, operation.sandboxId);
   if (sandbox?.operationId !== operation.id) return failed;
-  if (!isCheckpoint && sandbox.used && error instanceof RunnerRefused && error.code === "limit_exceeded") {
+  if (!needsThisOne && sandbox.used && error instanceof RunnerRefused && error.code === "limit_exceeded") {
     // It holds something that cannot be stored, so it may not be overwritten. The task goes on in a new one.
-    await freeSandbox(tx, sandbox, { retire: 1 });
+    await sandboxTransitions.freeAndRetireIfOpen(tx, sandbox, { discard: false });
     return false;
   }
   const suspect = !/^(store|ledger)_/.test(failure.code) && (operation.attempts + 1) % SANDBOX_ATTEMPTS === 0;
-  if (gone) await closeSandbox(tx, sandbox, "gone");
-  else if (!isCheckpoint && (suspect || (failed && !sandbox.used))) {
+  if (gone) await closeSandbox(tx, sandbox, sandboxTransitions.closeIfMissing);
+  else if (!needsThisOne && (suspect || (failed && !sandbox.used))) {
     // One that never worked has nobody's work, so its release need not wait for it to answer.
-    await freeSandbox(tx, sandbox, { retire: 1, discard: sandbox.used ? 0 : 1 });
+    await sandboxTransitions.freeAndRetireIfOpen(tx, sandbox, { discard: !sandbox.used });
   }
   return failed;
 }

@@ -5,8 +5,10 @@ import { hasCode } from "../../exporters/format/errors.js";
 import { unpack } from "../../exporters/format/pack.js";
 import { digestOf } from "../../exporters/format/tree.js";
 import type { SandboxView } from "../sandboxes/connection.js";
-import { commit, type Resolving } from "./commit.js";
-import { filled, type LeasedOperation } from "./leased.js";
+import { commit } from "./commit.js";
+import { filled } from "./filled.js";
+import type { Resolving } from "./holds.js";
+import type { LeasedOperation } from "./leased.js";
 import { appendLogs, exportLogs, hasLogs, logOffsets } from "./logs.js";
 import { watchingOf } from "./supervise.js";
 

@@ -1,15 +1,16 @@
-import { labelled, sha256 } from "../../exporters/format/digest.js";
+import { type Digest, labelled, sha256 } from "../../exporters/format/digest.js";
 import { type Failure, HandoffError } from "../../exporters/format/errors.js";
 import type { Conflict, Hold, ResolutionAction } from "../api/operation.js";
 import { newId } from "../ids.js";
 import type { Db } from "../ledger/database.js";
 import type { Tx } from "../ledger/ledger.js";
 import { STORE_FORMAT } from "../ledger/records.js";
-import { type HoldRow, type OperationRow, type ResolutionRow, UNLEASED } from "../ledger/tables.js";
+import type { HoldRow, OperationRow, ResolutionRow } from "../ledger/tables.js";
+import { wakeWorkspace } from "../ledger/task-order.js";
 import { isoTime } from "../time.js";
-import type { Resolving } from "./commit.js";
-import { wakeWorkspace } from "./line.js";
-import { recordOperation, subjectOf, updateOperation } from "./rows.js";
+import { subjectOf } from "./announce.js";
+import { recordOperation } from "./rows.js";
+import { operationTransitions } from "./transitions.js";
 
 const ALLOWED = {
   export_failed: ["recover", "abandon"],
@@ -35,6 +36,13 @@ export interface HoldBody {
   openedAt: string;
   cause: Failure;
   conflicts: Conflict[];
+}
+
+/** The resolution that a commit takes, or fails for want of. */
+export interface Resolving {
+  hold: Digest;
+  action: ResolutionAction;
+  by: string;
 }
 
 export type OpenHold = Pick<HoldRow, "workspaceId" | "task" | "kind" | "operationId">;
@@ -106,8 +114,8 @@ export async function openHold(
     .insertInto("holds")
     .values({ ...hold, open: 1 })
     .execute();
-  const dueAt = kind === "export_failed" ? tx.now + FIRST_LOOK_MS : null;
-  await updateOperation(tx, operation, { ...UNLEASED, dueAt, state: "held", holdDigest: hold.digest, look: null });
+  const recoverAt = kind === "export_failed" ? tx.now + FIRST_LOOK_MS : null;
+  await operationTransitions.holdIfUnderWay(tx, operation, { holdDigest: hold.digest, recoverAt });
   tx.record(workspaceId, { type: "hold", hold });
   await recordOperation(tx, operation);
   const data = { kind, digest: labelled(hold.digest), task, code: cause.code };
@@ -164,7 +172,7 @@ export async function resolveHold(
     .executeTakeFirst();
   if (!won) throw await alreadyResolved(tx.db, holdDigest);
   await tx.db.updateTable("holds").set({ open: 0 }).where("digest", "=", holdDigest).execute();
-  await updateOperation(tx, operation, { holdDigest: null });
+  await operationTransitions.resolveIfHeld(tx, operation);
   tx.record(workspaceId, { type: "resolution", resolution });
   const data = { kind: hold.kind, digest: labelled(holdDigest), action, by, successor };
   tx.emit({ ...subjectOf(operation), operationId: operation.id, type: "hold.resolved", data });

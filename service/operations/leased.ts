@@ -1,9 +1,9 @@
 import { hasCode } from "../../exporters/format/errors.js";
 import type { Context } from "../context.js";
+import { type Lease, leaseLost } from "../ledger/leases.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow, SandboxRow } from "../ledger/tables.js";
 import { lockSandbox } from "../sandboxes/rows.js";
-import { type Lease, leaseLost } from "../worker/lease.js";
 import { type Change, changeOperation } from "./rows.js";
 
 /** An operation, and the right to change it. */
@@ -54,10 +54,4 @@ export async function lockOwnSandbox(tx: Tx, operation: OperationRow): Promise<S
   const sandbox = await lockSandbox(tx, operation.sandboxId);
   if (sandbox?.operationId !== operation.id) throw new Error(`${operation.id} does not have its sandbox`);
   return sandbox;
-}
-
-/** For a column that an earlier step has filled. */
-export function filled<T>(value: T | null | undefined, what: string): T {
-  if (value === null || value === undefined) throw new Error(`an operation reached this step without its ${what}`);
-  return value;
 }

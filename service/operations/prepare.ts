@@ -4,24 +4,27 @@ import { EMPTY_TREE, type TreeRef } from "../../exporters/format/tree.js";
 import { SandboxBusy, SandboxRefused } from "../../sandbox-adapters/adapter.js";
 import type { Scope } from "../../sandbox-adapters/runner/protocol.js";
 import { RunnerRefused } from "../../sandbox-adapters/runner-client.js";
+import type { Slot } from "../ledger/leases.js";
 import type { SandboxRow, WorkspaceRow } from "../ledger/tables.js";
 import { type Connection, connect, viewOf } from "../sandboxes/connection.js";
-import { exportDrift, hasDrift, saveDrift } from "../sandboxes/drift.js";
+import { exportDrift, hasDrift } from "../sandboxes/drift.js";
 import { Restorer } from "../sandboxes/restore.js";
-import { announceSandbox, recordSandbox, updateSandbox } from "../sandboxes/rows.js";
+import { announceSandbox, recordSandbox } from "../sandboxes/rows.js";
 import { runSetup } from "../sandboxes/setup.js";
-import type { Slot } from "../worker/lease.js";
+import { sandboxTransitions } from "../sandboxes/transitions.js";
 import { settingsOf } from "../workspaces/rows.js";
 import { scopeOf } from "../workspaces/scope.js";
 import { mayStart } from "./admit.js";
-import { filled, type LeasedOperation, lockOwnSandbox } from "./leased.js";
-import { recordOperation, updateOperation } from "./rows.js";
+import { filled } from "./filled.js";
+import { actionKindOf } from "./kinds/index.js";
+import { type LeasedOperation, lockOwnSandbox } from "./leased.js";
+import { recordOperation } from "./rows.js";
+import { saveDrift } from "./salvage.js";
 import { secretValues } from "./secrets.js";
+import { operationTransitions } from "./transitions.js";
 
 /** A restore is proven by the scan that follows it. One that is still wrong after a second go will stay wrong. */
 const RESTORES = 2;
-/** Forgetting an older unfinished restore costs at most a needless salvage. */
-const REMEMBERED_RESTORES = 8;
 
 /** Brings the sandbox to the base and spends the approval on a ticket. Nothing has run when this returns. */
 export async function prepareAndStart(
@@ -31,8 +34,9 @@ export async function prepareAndStart(
   slot: Slot,
 ): Promise<void> {
   const { context, operation } = leased;
-  const { request, tenant } = operation;
-  if (request.kind === "exec") secretValues(context, tenant, request.secrets);
+  const { tenant } = operation;
+  // A secret that this worker lacks is better found before a sandbox is made.
+  secretValues(context, tenant, actionKindOf(operation).secrets ?? []);
   await context.journal.assertCurrent();
 
   const sandbox = acquired.handle ? acquired : await create(leased, acquired);
@@ -47,19 +51,10 @@ export async function prepareAndStart(
   await leased.write("operation.start", async (tx, locked) => {
     const own = await lockOwnSandbox(tx, locked);
     const start = { ticket, scope, fresh: !own.used, at: tx.now };
-    const synced = { storedTree: base, restoringTo: null, syncedTree: base, syncedVersion: locked.baseVersion };
-    await updateSandbox(tx, own, { ...synced, ready: 1 });
-    if (!(await mayStart(tx, locked))) return;
-    await updateSandbox(tx, own, { used: 1 });
-    const approval = locked.approval && { ...locked.approval, used: true };
-    await updateOperation(tx, locked, {
-      state: "running",
-      effect: "possible",
-      start,
-      approval,
-      attempts: 0,
-      waiting: null,
-    });
+    const starting = await mayStart(tx, locked);
+    await sandboxTransitions.endRestoreIfLive(tx, own, { base, version: locked.baseVersion, starting });
+    if (!starting) return;
+    await operationTransitions.startIfPrepared(tx, locked, start);
     recordSandbox(tx, own);
     await recordOperation(tx, locked);
   });
@@ -74,12 +69,7 @@ async function create(
   const slot = sha256(`${workspaceId} ${task}`).slice(0, 16);
   const handle = await adapter.create(id, { owner: installation, tenant, slot });
   return leased.writeSandbox("sandbox.created", async (tx, sandbox) => {
-    await updateSandbox(tx, sandbox, {
-      phase: "live",
-      handle,
-      isolation: adapter.isolation,
-      ready: definition.setup ? 0 : 1,
-    });
+    await sandboxTransitions.adoptIfCreating(tx, sandbox, { handle, isolation: adapter.isolation });
     announceSandbox(tx, sandbox, "created");
   });
 }
@@ -99,11 +89,7 @@ class Sync {
     this.#restorer = new Restorer(leased.context.content(sandbox.tenant), connection, sandbox);
   }
 
-  async update(name: string, changes: Partial<SandboxRow>): Promise<void> {
-    this.sandbox = await this.leased.writeSandbox(name, (tx, sandbox) => updateSandbox(tx, sandbox, changes));
-  }
-
-  /** Returns the ticket that the runner issues once its own scan finds the base. */
+  /** Returns the ticket that the runner issues once its own scan finds the base (P3). */
   async toBase(operationId: string): Promise<string> {
     const { reader } = this.leased.context.content(this.sandbox.tenant);
     const scope: Scope = await scopeOf(reader, this.exclude, [this.base, this.sandbox.storedTree]);
@@ -115,12 +101,16 @@ class Sync {
         const found = `${labelled(tree.digest)} instead of ${labelled(this.base.digest)}`;
         throw new HandoffError("restore_failed", `after a restore, sandbox ${this.sandbox.id} holds ${found}`);
       }
-      await this.#restore(operationId, await this.#secure(tree), restores > 0 || this.leased.operation.attempts > 0);
+      await this.#restore(
+        operationId,
+        await this.#storeBeforeOverwriting(tree),
+        restores > 0 || this.leased.operation.attempts > 0,
+      );
     }
   }
 
-  /** Makes sure that the store has everything on the disk, and then records what is about to overwrite it. */
-  async #secure(scanned: TreeRef): Promise<TreeRef> {
+  /** P4: makes sure that the store has everything on the disk, and then records what is about to overwrite it. */
+  async #storeBeforeOverwriting(scanned: TreeRef): Promise<TreeRef> {
     const { leased } = this;
     const { storedTree, ready } = this.sandbox;
     // What `setup` leaves in the workspace folder is nobody's work.
@@ -131,9 +121,9 @@ class Sync {
       await leased.context.journal.flush(this.sandbox.workspaceId);
     }
     this.isNew = false;
-    const earlier = (this.sandbox.restoringTo ?? []).filter(({ digest }) => digest !== this.base.digest);
-    const restoringTo = [...earlier, this.base].slice(-REMEMBERED_RESTORES);
-    await this.update("sandbox.overwrite", { restoringTo, syncedTree: null, syncedVersion: null });
+    this.sandbox = await leased.writeSandbox("sandbox.overwrite", (tx, locked) =>
+      sandboxTransitions.beginRestoreIfLive(tx, locked, { base: this.base }),
+    );
     return scanned.digest === storedTree?.digest ? storedTree : scanned;
   }
 

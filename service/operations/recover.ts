@@ -2,14 +2,14 @@ import { type Failure, failureOf, hasCode } from "../../exporters/format/errors.
 import type { OperationRow, SandboxRow } from "../ledger/tables.js";
 import type { SandboxView } from "../sandboxes/connection.js";
 import { SERVICE_IDENTITY } from "../service.js";
-import { afterFault, parked } from "../worker/lease.js";
-import type { Resolving } from "./commit.js";
+import { filled } from "./filled.js";
 import { handOff } from "./hand-off.js";
+import type { Resolving } from "./holds.js";
 import { allowedFor, FIRST_LOOK_MS, type HoldKind, openHold, resolveHold } from "./holds.js";
-import { filled, type LeasedOperation } from "./leased.js";
+import type { LeasedOperation } from "./leased.js";
 import { appendLogs, logOffsets, previewOf } from "./logs.js";
-import { updateOperation } from "./rows.js";
 import { endUnstarted, NO_TRACE, recordSeal, unsealedKind, watchingOf } from "./supervise.js";
+import { operationTransitions } from "./transitions.js";
 
 /** The longest pause between background recoveries. Shorter heals sooner, and asks more of whatever is down. */
 const LONGEST_DELAY_MS = 15_000;
@@ -43,7 +43,7 @@ export async function recover(
     .where("digest", "=", digest)
     .executeTakeFirstOrThrow();
   if (!allowedFor(hold.kind).includes("recover")) {
-    return leased.write("hold.leave", (tx, locked) => updateOperation(tx, locked, { ...parked(null), look: null }));
+    return leased.write("hold.leave", (tx, locked) => operationTransitions.stopRecoveringIfHeld(tx, locked));
   }
   const resolving: Resolving = { hold: digest, action: "recover", by: operation.look?.by ?? SERVICE_IDENTITY };
   let found: Diagnosis | undefined;
@@ -82,7 +82,7 @@ async function look(
     await leased.write("hold.learned", async (tx, locked) => {
       await appendLogs(tx, locked.id, offsets, answer);
       if (status.state === "sealed") await recordSeal(tx, locked, status.seal, sandbox);
-      if (status.state === "unsealed") await updateOperation(tx, locked, { effect: "occurred" });
+      if (status.state === "unsealed") await operationTransitions.noteEffectIfStarted(tx, locked);
     });
     if (status.state === "running") return { kind: "outcome_unknown", cause: STILL_RUNNING };
     if (status.state === "unsealed") return { kind: unsealedKind(status.problem), cause: status.problem };
@@ -114,10 +114,11 @@ function conclude(
     if (locked.look && locked.look.id !== asked?.id) {
       // Someone asked while this look was under way, perhaps having just repaired something.
       tx.wake({ kind: "operation", id: locked.id });
-      return updateOperation(tx, locked, parked(tx.now));
+      return operationTransitions.recoverAgainNowIfHeld(tx, locked);
     }
     const again = kind === "export_failed" || found.cause === STILL_RUNNING;
-    const next = again ? afterFault(locked, found.cause, tx.now + FIRST_LOOK_MS, LONGEST_DELAY_MS) : parked(null);
-    return updateOperation(tx, locked, { ...next, waiting: null, look: null });
+    if (!again) return operationTransitions.stopRecoveringIfHeld(tx, locked);
+    const delay = { soonestMs: FIRST_LOOK_MS, longestMs: LONGEST_DELAY_MS };
+    return operationTransitions.recoverAgainLaterIfHeld(tx, locked, { cause: found.cause, ...delay });
   });
 }

@@ -4,26 +4,22 @@ import { type Digest, unlabelled } from "../../exporters/format/digest.js";
 import { HandoffError } from "../../exporters/format/errors.js";
 import type { ResolutionAction } from "../api/operation.js";
 import type { Context } from "../context.js";
-import { newId } from "../ids.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { HoldRow, OperationRow } from "../ledger/tables.js";
-import { freeSandbox, lockSandbox, recordSandbox } from "../sandboxes/rows.js";
+import { lockSandbox, recordSandbox } from "../sandboxes/rows.js";
+import { sandboxTransitions } from "../sandboxes/transitions.js";
 import { type Actor, SERVICE_IDENTITY, type Service, type Waiting } from "../service.js";
 import { findVersion, workspaceOf } from "../workspaces/rows.js";
-import { namesItsBase } from "./binding.js";
 import { choicesByFamily, headInMessage } from "./choices.js";
-import { commit, finish, type Resolving } from "./commit.js";
+import { commit, finish } from "./commit.js";
+import { filled } from "./filled.js";
+import type { Resolving } from "./holds.js";
 import { allowedFor, alreadyResolved, findHold, type HoldBody, resolveHold } from "./holds.js";
-import { filled, type Owner } from "./leased.js";
-import {
-  changeOperation,
-  endOperation,
-  findOperation,
-  newOperation,
-  recordOperation,
-  updateOperation,
-} from "./rows.js";
+import { namesItsBase } from "./kinds/index.js";
+import type { Owner } from "./leased.js";
+import { changeOperation, endOperation, findOperation, newOperation, recordOperation } from "./rows.js";
 import { enqueue } from "./submit.js";
+import { operationTransitions } from "./transitions.js";
 
 /** Without a digest the latest hold is meant, so that someone who comes too late is shown who won. */
 async function holdDigestOf({ ledger }: Context, operation: OperationRow, named: string | undefined): Promise<Digest> {
@@ -42,10 +38,7 @@ async function intend(context: Context, actor: Actor, id: string, action: Resolu
 }
 
 async function requestLook(tx: Tx, operation: OperationRow, by: string): Promise<void> {
-  await updateOperation(tx, operation, {
-    look: { id: newId("look"), by },
-    ...(!operation.leaseToken && { dueAt: tx.now }),
-  });
+  await operationTransitions.askForRecoveryIfHeld(tx, operation, { by });
   tx.wake({ kind: "operation", id: operation.id });
 }
 
@@ -88,7 +81,7 @@ async function recoveredBy(tx: Tx, { digest }: HoldRow): Promise<string | undefi
 async function giveUpSandbox(tx: Tx, operation: OperationRow, hold: HoldRow): Promise<void> {
   const sandbox = await lockSandbox(tx, operation.sandboxId);
   if (sandbox?.operationId !== operation.id || hold.kind === "conflict") return;
-  await freeSandbox(tx, sandbox, { retire: 1, discard: 1 });
+  await sandboxTransitions.freeAndRetireIfOpen(tx, sandbox, { discard: true });
   recordSandbox(tx, sandbox);
 }
 
@@ -101,13 +94,14 @@ export async function abandonHold(
   const { operation, resolving } = await intend(context, actor, id, "abandon", named);
   const changed = await changeOperation(context, "hold.abandon", operation, async (tx, locked) => {
     await giveUpSandbox(tx, locked, await resolveHold(tx, locked, resolving));
-    await endOperation(tx, locked, "abandoned", { code: "abandoned", message: `${actor.name} abandoned it` });
+    const error = { code: "abandoned", message: `${actor.name} abandoned it` };
+    await endOperation(tx, locked, operationTransitions.abandonIfHeld, error);
   });
   await context.journal.tryFlush(operation.workspaceId);
   return changed.operation;
 }
 
-/** The only way that an action is ever started again: as a new operation, in the old one's place in line. */
+/** The only way that an action is ever started again (P2): as a new operation, in the old one's place in its task. */
 export async function reExecute(context: Context, actor: Actor, id: string, named: string): Promise<OperationRow> {
   const { operation, resolving } = await intend(context, actor, id, "re-execute", named);
   const { result } = await changeOperation(context, "hold.re-execute", operation, async (tx, old) => {
@@ -116,13 +110,14 @@ export async function reExecute(context: Context, actor: Actor, id: string, name
       requestDigest: old.requestDigest,
       inputTree: old.inputTree,
       lineage: { supersedes: old.id, submitters: [old.submittedBy, ...(old.lineage?.submitters ?? [])] },
-      ...(namesItsBase(old.request) && { baseVersion: old.baseVersion, baseTree: old.baseTree }),
+      ...(namesItsBase(old) && { baseVersion: old.baseVersion, baseTree: old.baseTree }),
     });
     await giveUpSandbox(tx, old, await resolveHold(tx, old, resolving, successor.id));
     await enqueue(tx, successor, true);
     await recordOperation(tx, successor);
     const error = { code: "superseded", message: `${actor.name} re-executed it as ${successor.id}` };
-    await endOperation(tx, old, "superseded", error, { supersededBy: successor.id });
+    await operationTransitions.nameSuccessorIfHeld(tx, old, { supersededBy: successor.id });
+    await endOperation(tx, old, operationTransitions.supersedeIfHeld, error);
     return successor;
   });
   await context.journal.tryFlush(operation.workspaceId);

@@ -1,14 +1,15 @@
 import { type Failure, HandoffError } from "../../exporters/format/errors.js";
-import type { OperationState } from "../api/operation.js";
 import type { OperationRequest } from "../api/requests.js";
 import type { Context } from "../context.js";
 import { newId } from "../ids.js";
 import type { Db } from "../ledger/database.js";
 import type { Tx } from "../ledger/ledger.js";
 import { type OperationRow, UNLEASED, type WorkspaceRow, withoutLease } from "../ledger/tables.js";
-import { freeSandbox, lockSandbox } from "../sandboxes/rows.js";
+import { wakeTask } from "../ledger/task-order.js";
+import { lockSandbox } from "../sandboxes/rows.js";
+import { sandboxTransitions } from "../sandboxes/transitions.js";
 import { lockWorkspace } from "../workspaces/rows.js";
-import { wakeTask } from "./line.js";
+import { type Ending, operationTransitions } from "./transitions.js";
 
 export type Change<T> = (tx: Tx, operation: OperationRow, workspace: WorkspaceRow) => Promise<T>;
 
@@ -93,33 +94,6 @@ export function newOperation(
   };
 }
 
-/** Changes a locked row, and the object that holds it. A new state is announced. */
-export async function updateOperation(tx: Tx, operation: OperationRow, changes: Partial<OperationRow>): Promise<void> {
-  const moved = changes.state !== undefined && changes.state !== operation.state;
-  await tx.db.updateTable("operations").set(changes).where("id", "=", operation.id).execute();
-  Object.assign(operation, changes);
-  if (moved) announceOperation(tx, operation, operation.state);
-}
-
-export function announceOperation(
-  tx: Tx,
-  operation: OperationRow,
-  what: string,
-  more: Record<string, unknown> = {},
-): void {
-  const { id, task, request, state, error } = operation;
-  const data = { task, kind: request.kind, state, ...(error && { code: error.code }), ...more };
-  tx.emit({ ...subjectOf(operation), operationId: id, type: `operation.${what}`, data });
-}
-
-export function subjectOf({
-  tenant,
-  workspaceId,
-  workspace,
-}: OperationRow): Pick<OperationRow, "tenant" | "workspaceId" | "workspace"> {
-  return { tenant, workspaceId, workspace };
-}
-
 /** Tells the store how the operation stands. A committed one is recorded in the state that this record will give it. */
 export async function recordOperation(tx: Tx, operation: OperationRow): Promise<void> {
   const { request, look: _look, recorded, ...fact } = withoutLease(operation);
@@ -128,18 +102,12 @@ export async function recordOperation(tx: Tx, operation: OperationRow): Promise<
     type: "operation",
     operation: { ...fact, ...ending, ...(!recorded && { request }) },
   });
-  if (!recorded) await updateOperation(tx, operation, { recorded: 1 });
+  if (!recorded) await operationTransitions.noteRequestIfJournalled(tx, operation);
 }
 
 /** Ends an operation that will commit nothing, and lets its task go on. */
-export async function endOperation(
-  tx: Tx,
-  operation: OperationRow,
-  state: OperationState,
-  error: Failure | null,
-  changes: Partial<OperationRow> = {},
-): Promise<void> {
-  await updateOperation(tx, operation, { ...UNLEASED, look: null, ...changes, state, error, open: 0, endedAt: tx.now });
+export async function endOperation(tx: Tx, operation: OperationRow, ending: Ending, error: Failure): Promise<void> {
+  await ending(tx, operation, error);
   await letGoOfSandbox(tx, operation);
   await recordOperation(tx, operation);
   await wakeTask(tx, operation);
@@ -147,7 +115,7 @@ export async function endOperation(
 
 export async function letGoOfSandbox(tx: Tx, operation: OperationRow): Promise<void> {
   const sandbox = await lockSandbox(tx, operation.sandboxId);
-  if (sandbox?.operationId === operation.id) await freeSandbox(tx, sandbox);
+  if (sandbox?.operationId === operation.id) await sandboxTransitions.freeIfOpen(tx, sandbox);
 }
 
 /** Whether someone had a hand in submitting it, and so may neither approve nor review it. */

@@ -1,5 +1,41 @@
+import type { Verified } from "../../exporters/export.js";
+import { labelled } from "../../exporters/format/digest.js";
+import { operationRequest } from "../api/requests.js";
+import { stampPacks } from "../ledger/catalog.js";
 import type { Db } from "../ledger/database.js";
-import type { OperationRow } from "../ledger/tables.js";
+import type { Tx } from "../ledger/ledger.js";
+import type { OperationRow, SandboxRow } from "../ledger/tables.js";
+import { announceSandbox } from "../sandboxes/rows.js";
+import { sandboxTransitions } from "../sandboxes/transitions.js";
+import { SERVICE_IDENTITY } from "../service.js";
+import { isoTime } from "../time.js";
+import { announceOperation } from "./announce.js";
+import { newOperation, recordOperation } from "./rows.js";
+
+/** Keeps what no operation accounts for as the salvage of an operation of its own, so it can be listed and pulled. */
+export async function saveDrift(tx: Tx, sandbox: SandboxRow, { tree, packs }: Verified): Promise<void> {
+  const bytesUploaded = await stampPacks(tx, packs);
+  const request = operationRequest.parse({ kind: "checkpoint", task: sandbox.task });
+  const operation = newOperation(sandbox, request, SERVICE_IDENTITY, tx.now, {
+    state: "failed",
+    open: 0,
+    error: {
+      code: "drift",
+      message: `sandbox ${sandbox.id} held files that no operation made; they are kept as salvage`,
+    },
+    sandboxId: sandbox.id,
+    baseVersion: sandbox.syncedVersion,
+    baseTree: sandbox.storedTree,
+    resultTree: tree,
+    salvage: { treeDigest: labelled(tree.digest), verifiedAt: isoTime(tx.now), bytesUploaded },
+    endedAt: tx.now,
+  });
+  await tx.db.insertInto("operations").values(operation).execute();
+  await recordOperation(tx, operation);
+  announceOperation(tx, operation, operation.state);
+  await sandboxTransitions.storeDriftIfOpen(tx, sandbox, { tree, salvageId: operation.id });
+  announceSandbox(tx, sandbox, "drifted");
+}
 
 export interface Salvaged {
   state: "pending" | "stored" | "none";

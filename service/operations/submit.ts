@@ -1,19 +1,20 @@
 import canonicalize from "canonicalize";
-import { sha256, unlabelled } from "../../exporters/format/digest.js";
-import { HandoffError, hasCode } from "../../exporters/format/errors.js";
-import type { TreeRef } from "../../exporters/format/tree.js";
+import { sha256 } from "../../exporters/format/digest.js";
+import { HandoffError } from "../../exporters/format/errors.js";
 import type { OperationRequest } from "../api/requests.js";
 import type { Context } from "../context.js";
 import type { Tx } from "../ledger/ledger.js";
 import { storeAhead } from "../ledger/records.js";
 import type { OperationRow, WorkspaceRow } from "../ledger/tables.js";
+import { nextPosition } from "../ledger/task-order.js";
 import { attachedToTask } from "../sandboxes/acquire.js";
 import { sandboxOfTask } from "../sandboxes/rows.js";
 import type { Actor } from "../service.js";
-import { findVersion, lockOrCreateWorkspace } from "../workspaces/rows.js";
-import { environmentOf, needsOwnSandbox } from "./binding.js";
-import { nextPosition } from "./line.js";
-import { announceOperation, findOperation, newOperation } from "./rows.js";
+import { lockOrCreateWorkspace } from "../workspaces/rows.js";
+import { announceOperation } from "./announce.js";
+import { environmentOf } from "./binding.js";
+import { kindOf } from "./kinds/index.js";
+import { newOperation } from "./rows.js";
 import { assertSecretsAllowed } from "./secrets.js";
 
 export async function submitOperation(
@@ -23,8 +24,9 @@ export async function submitOperation(
   request: OperationRequest,
   idempotencyKey: string | undefined,
 ): Promise<{ operation: OperationRow; created: boolean }> {
-  const uploaded = request.kind === "import" ? await uploadedTree(context, actor.tenant, request.tree) : undefined;
-  // An import is the same request when it brings the same content, whatever its files' times.
+  const kind = kindOf({ request });
+  const uploaded = kind.runs === "tree" ? await kind.upload?.(context.content(actor.tenant).reader) : undefined;
+  // An upload is the same request when it brings the same content, whatever its files' times.
   const requestDigest = sha256(canonicalize({ ...request, ...(uploaded && { tree: uploaded.digest }) }) as string);
 
   return context.ledger.write("operation.submit", async (tx) => {
@@ -40,9 +42,11 @@ export async function submitOperation(
 
     const task = { workspaceId: workspace.id, task: request.task };
     environmentOf(context, workspace, request);
-    if (request.kind === "exec") assertSecretsAllowed(context, actor.tenant, request.secrets);
-    const sandbox = needsOwnSandbox(request) ? await sandboxOfTask(tx.db, task).executeTakeFirst() : undefined;
-    if (sandbox?.attached) throw attachedToTask(sandbox);
+    if (kind.runs === "action") {
+      assertSecretsAllowed(context, actor.tenant, kind.secrets ?? []);
+      const sandbox = await sandboxOfTask(tx.db, task).executeTakeFirst();
+      if (sandbox?.attached) throw attachedToTask(sandbox);
+    }
 
     const position = await nextPosition(tx, task);
     const place = { tenant: actor.tenant, workspaceId: workspace.id, workspace: workspace.name };
@@ -50,9 +54,8 @@ export async function submitOperation(
       position,
       requestDigest,
       idempotencyKey: idempotencyKey ?? null,
-      inputTree:
-        request.kind === "revert" ? (await findVersion(tx.db, workspace, request.version)).tree : (uploaded ?? null),
-      ...(await namedBase(tx, workspace, request)),
+      inputTree: uploaded ?? null,
+      ...(kind.runs === "tree" && (await kind.pin(tx.db, workspace))),
     });
     await enqueue(tx, operation, position === 0);
     return { operation, created: true };
@@ -71,33 +74,4 @@ export async function enqueue(tx: Tx, operation: OperationRow, atFront: boolean)
 function findByKey(tx: Tx, workspace: WorkspaceRow, key: string): Promise<OperationRow | undefined> {
   const query = tx.db.selectFrom("operations").selectAll().where("workspaceId", "=", workspace.id);
   return query.where("idempotencyKey", "=", key).executeTakeFirst();
-}
-
-async function uploadedTree(context: Context, tenant: string, node: string): Promise<TreeRef> {
-  try {
-    return (await context.content(tenant).reader.node(unlabelled(node))).ref;
-  } catch (error) {
-    if (!hasCode(error, "content_missing")) throw error;
-    throw new HandoffError("unknown_tree", `the tree ${node} has not been uploaded`, { cause: error });
-  }
-}
-
-/** A base that the request names is pinned now, so that retention cannot remove it while the operation waits. */
-async function namedBase(tx: Tx, workspace: WorkspaceRow, request: OperationRequest): Promise<Partial<OperationRow>> {
-  if ("baseVersion" in request && request.baseVersion !== undefined) {
-    return {
-      baseVersion: request.baseVersion,
-      baseTree: (await findVersion(tx.db, workspace, request.baseVersion)).tree,
-    };
-  }
-  if (request.kind !== "import" || request.baseOperation === undefined) return {};
-  const base = await findOperation(tx.db, workspace.tenant, request.baseOperation);
-  if (base.workspaceId !== workspace.id || !base.handoff) {
-    throw new HandoffError(
-      "invalid_request",
-      `baseOperation ${base.id} made no version of workspace ${workspace.name}`,
-    );
-  }
-  if (base.pruned) throw new HandoffError("version_not_found", `retention removed what ${base.id} left`);
-  return { baseVersion: base.handoff.version, baseTree: base.resultTree };
 }

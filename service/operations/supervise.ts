@@ -1,18 +1,19 @@
 import { type Failure, failureOf, HandoffError } from "../../exporters/format/errors.js";
-import type { Action, Report, Seal, Watching } from "../../sandbox-adapters/runner/protocol.js";
-import { treePath } from "../api/requests.js";
+import type { Report, Seal, Watching } from "../../sandbox-adapters/runner/protocol.js";
+import type { Slot } from "../ledger/leases.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow, SandboxRow } from "../ledger/tables.js";
 import { type Answer, type Connection, connect } from "../sandboxes/connection.js";
 import { findSandbox } from "../sandboxes/rows.js";
-import { parked, type Slot } from "../worker/lease.js";
-import { type ActionRequest, needsOwnSandbox } from "./binding.js";
+import { filled } from "./filled.js";
 import { openHold } from "./holds.js";
-import { filled, type LeasedOperation } from "./leased.js";
+import { actionKindOf } from "./kinds/index.js";
+import type { LeasedOperation } from "./leased.js";
 import { appendLogs, hasLogs, logOffsets, previewOf } from "./logs.js";
-import { confinementOf, receiptOf } from "./receipt.js";
-import { endOperation, updateOperation } from "./rows.js";
+import { receiptOf } from "./receipt.js";
+import { endOperation } from "./rows.js";
 import { secretValues } from "./secrets.js";
+import { operationTransitions } from "./transitions.js";
 
 /** A command that takes longer than this gives up its worker slot. */
 const QUICK_MS = 1000;
@@ -55,7 +56,7 @@ export async function supervise(
       const running = answer;
       if (hasLogs(running) || leased.operation.waiting) {
         watching.offsets = await leased.write("operation.progress", async (tx, locked) => {
-          if (locked.waiting) await updateOperation(tx, locked, { attempts: 0, waiting: null });
+          if (locked.waiting) await operationTransitions.clearFaultIfRunning(tx, locked);
           return appendLogs(tx, locked.id, watching.offsets, running);
         });
       }
@@ -78,15 +79,10 @@ export async function supervise(
     if (status.state === "sealed") {
       await recordSeal(tx, locked, status.seal, sandbox);
       // Exporting is real work, so a command that gave up its slot queues for another.
-      await updateOperation(tx, locked, {
-        state: "exporting",
-        attempts: 0,
-        waiting: null,
-        ...(cancelling && parked(tx.now)),
-      });
+      await operationTransitions.exportIfSealed(tx, locked, { requeue: cancelling !== undefined });
       if (cancelling) tx.wake({ kind: "operation", id: locked.id });
     } else if (status.state === "unsealed") {
-      await updateOperation(tx, locked, { effect: "occurred" });
+      await operationTransitions.noteEffectIfStarted(tx, locked);
       await openHold(tx, locked, unsealedKind(status.problem), status.problem);
     } else if (status.state === "withdrawn") {
       await endUnstarted(tx, locked);
@@ -110,22 +106,17 @@ export function watchingOf({ id, start }: OperationRow, offsets: Watching["offse
 export async function recordSeal(tx: Tx, operation: OperationRow, seal: Seal, sandbox: SandboxRow): Promise<void> {
   const untouched = seal.exit.kind === "refused" && seal.tree.digest === operation.baseTree?.digest;
   const execution = receiptOf(operation, seal, sandbox);
-  await updateOperation(tx, operation, { seal, execution, effect: untouched ? "none" : "occurred" });
+  await operationTransitions.sealIfStarted(tx, operation, { seal, execution, effect: untouched ? "none" : "occurred" });
 }
 
 /** For an operation whose ticket was spent without a launch. */
 export function endUnstarted(tx: Tx, operation: OperationRow): Promise<void> {
   if (!operation.cancelRequested) {
     const { code, message } = operation.waiting ?? NOT_STARTED;
-    return endOperation(tx, operation, "failed", { code, message }, { effect: "none" });
+    return endOperation(tx, operation, operationTransitions.failIfTicketWithdrawn, { code, message });
   }
-  return endOperation(
-    tx,
-    operation,
-    "cancelled",
-    { code: "cancelled", message: "it was cancelled before it ran" },
-    { effect: "none" },
-  );
+  const error = { code: "cancelled", message: "it was cancelled before it ran" };
+  return endOperation(tx, operation, operationTransitions.cancelIfTicketWithdrawn, error);
 }
 
 async function launch(
@@ -135,50 +126,21 @@ async function launch(
   watching: Watching,
 ): Promise<Answer<Report>> {
   const { context, operation } = leased;
-  const { request } = operation;
-  if (!needsOwnSandbox(request)) throw new Error(`a ${request.kind} has no action to launch`);
+  const kind = actionKindOf(operation);
   if (operation.cancelRequested || operation.attempts >= LAUNCH_ATTEMPTS) {
     return connection.call("cancel", { ...watching, kill: operation.cancelRequested === 1 });
   }
-  const secrets =
-    request.kind === "exec" && request.secrets.length > 0
-      ? secretValues(context, operation.tenant, request.secrets)
-      : undefined;
-  // With its start record in the store first, not even a lost ledger can forget that this may have run.
+  const secrets = kind.secrets?.length ? secretValues(context, operation.tenant, kind.secrets) : undefined;
+  // With its start record in the store first, not even a lost ledger can forget that this may have run (P2).
   await context.journal.flush(operation.workspaceId);
   const { scope } = filled(operation.start, "ticket");
-  const action = actionOf(request, sandbox);
-  const body = request.kind === "write" ? Buffer.from(request.content, request.encoding) : undefined;
+  const { action, body } = kind.launch(sandbox);
   return connection.call("launch", { ...watching, waitMs: QUICK_MS, scope, action, ...(secrets && { secrets }) }, body);
 }
 
-function actionOf(request: ActionRequest, sandbox: SandboxRow): Action {
-  switch (request.kind) {
-    case "exec": {
-      const { kind, command, timeoutSeconds, maxOutputBytes } = request;
-      const env = { ...sandbox.definition.env, ...request.env };
-      const outputs = request.outputs.map(({ path, clean }) => ({ path, clean }));
-      const cwd = treePath(request.cwd);
-      return { kind, command, cwd, env, timeoutSeconds, maxOutputBytes, outputs, ...confinementOf(sandbox) };
-    }
-    case "write":
-      return { kind: request.kind, path: request.path, overwrite: request.overwrite || !!request.ifDigest };
-    case "copy":
-    case "move":
-      return {
-        kind: request.kind,
-        source: request.source,
-        destination: request.destination,
-        overwrite: request.overwrite,
-      };
-    case "delete":
-      return { kind: request.kind, path: request.path, recursive: request.recursive };
-  }
-}
-
-function assertNotOverdue({ context, operation: { request, start } }: LeasedOperation): void {
-  const allowedMs = (request.kind === "exec" ? request.timeoutSeconds * 1000 : OVERDUE_MS) + OVERDUE_MS;
-  if (context.now() - filled(start, "ticket").at <= allowedMs) return;
+function assertNotOverdue({ context, operation }: LeasedOperation): void {
+  const { timeoutSeconds = OVERDUE_MS / 1000 } = actionKindOf(operation);
+  if (context.now() - filled(operation.start, "ticket").at <= timeoutSeconds * 1000 + OVERDUE_MS) return;
   throw new HandoffError("overdue", "the sandbox still reports the action as running, long after its timeout");
 }
 

@@ -4,11 +4,12 @@ import type { Hold, Operation, OperationState } from "../api/operation.js";
 import type { Context } from "../context.js";
 import type { Db } from "../ledger/database.js";
 import type { HoldRow, OperationRow } from "../ledger/tables.js";
+import { frontOf } from "../ledger/task-order.js";
 import { deadlineOf } from "../sandboxes/expiry.js";
 import { isoTime } from "../time.js";
 import { stalenessNow } from "./binding.js";
 import { allowedFor, blockersOf, type HoldBody, openHolds, stopsOf, viewResolution } from "./holds.js";
-import { frontOf } from "./line.js";
+import { kindOf } from "./kinds/index.js";
 import { salvageOf } from "./salvage.js";
 
 const NOT_STARTED: OperationState[] = ["queued", "awaiting_approval", "preparing"];
@@ -26,6 +27,7 @@ export async function viewOperations(context: Context, rows: OperationRow[]): Pr
 
   const views = rows.map(async (row): Promise<Operation> => {
     const { approval } = row;
+    const { summary, operands } = kindOf(row);
     // A store that is down must not hide the operation. Approving checks again.
     const stale = row.state === "awaiting_approval" && (await stalenessNow(context, row).catch(() => null));
     const salvaged = await salvageOf(db, row);
@@ -38,6 +40,8 @@ export async function viewOperations(context: Context, rows: OperationRow[]): Pr
       workspace: row.workspace,
       task: row.task,
       request: row.request,
+      summary,
+      operands,
       state: row.state,
       effect: row.effect,
       operationDigest,

@@ -5,7 +5,8 @@ import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow, SandboxRow, WorkspaceRow } from "../ledger/tables.js";
 import { type NamedEnvironment, recipeOf } from "./environments.js";
 import { isExpiring } from "./expiry.js";
-import { lockSandbox, newSandbox, retireSandbox, sandboxOfTask, updateSandbox } from "./rows.js";
+import { lockSandbox, newSandbox, sandboxOfTask } from "./rows.js";
+import { sandboxTransitions } from "./transitions.js";
 
 /** The end of a release wakes its own task at once; this is for room that others make. */
 const LOOK_FOR_ROOM_MS = 500;
@@ -41,7 +42,8 @@ export async function acquireSandbox(
     if (!ending && JSON.stringify(made) === JSON.stringify(recipeOf(environment))) {
       return take(tx, current, operation);
     }
-    if (!current.retire || current.operationId) await retireSandbox(tx, current, { operationId: null });
+    if (!current.retire || current.operationId)
+      await sandboxTransitions.freeAndRetireIfOpen(tx, current, { discard: false });
     return waitFor("sandbox_releasing", `the task's previous sandbox, ${current.id}, is being released`);
   }
   const full = await makeRoom(context, tx, workspace.tenant, environment);
@@ -57,8 +59,7 @@ export function attachedToTask({ id, task }: SandboxRow): HandoffError {
 }
 
 async function take(tx: Tx, sandbox: SandboxRow, operation: OperationRow): Promise<SandboxRow> {
-  // At least the time, so that a rebuilt ledger still outranks the epochs that the runner has seen.
-  await updateSandbox(tx, sandbox, { operationId: operation.id, epoch: Math.max(sandbox.epoch + 1, tx.now) });
+  await sandboxTransitions.takeIfUsable(tx, sandbox, { operationId: operation.id });
   return sandbox;
 }
 
@@ -105,6 +106,6 @@ export async function evictIfAtLimit(
   if (sandboxes.length < most) return false;
   const idle = sandboxes.filter(({ operationId, attempts }) => operationId === null && attempts === 0);
   const evicted = idle.some(({ retire }) => retire) ? undefined : await lockSandbox(tx, idle[0]?.id ?? null);
-  if (evicted?.open && evicted.operationId === null) await retireSandbox(tx, evicted);
+  if (evicted?.open && evicted.operationId === null) await sandboxTransitions.retireIfOpen(tx, evicted);
   return true;
 }

@@ -19,6 +19,7 @@ import {
   recordSandbox,
   sandboxOfTask,
 } from "./rows.js";
+import { sandboxTransitions } from "./transitions.js";
 
 type AttachRequest = Parameters<Service["sandboxes"]["attach"]>[1];
 
@@ -131,7 +132,7 @@ export async function detachSandbox(context: Context, actor: Actor, id: string):
     if (locked.operationId) {
       throw new HandoffError("sandbox_busy", `sandbox ${id} is in use by ${locked.operationId}; let that end first`);
     }
-    if (locked.open) await closeSandbox(tx, locked, "detached");
+    if (locked.open) await closeSandbox(tx, locked, sandboxTransitions.detachIfLive);
     return locked;
   });
   await context.journal.tryFlush(sandbox.workspaceId);

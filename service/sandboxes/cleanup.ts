@@ -1,10 +1,10 @@
 import { sql } from "kysely";
-import { EMPTY_TREE } from "../../exporters/format/tree.js";
 import type { SandboxAdapter, SandboxHandle } from "../../sandbox-adapters/adapter.js";
 import type { Context } from "../context.js";
 import type { SandboxRow } from "../ledger/tables.js";
 import { isExpiring } from "./expiry.js";
-import { lockSandbox, retireSandbox } from "./rows.js";
+import { lockSandbox } from "./rows.js";
+import { sandboxTransitions } from "./transitions.js";
 
 /**
  * Retires sandboxes that have long been idle, or that their provider will soon destroy.
@@ -25,7 +25,7 @@ export async function retireIdleSandboxes({ ledger, config, now }: Context): Pro
   for (const { id } of idle.filter(isDue)) {
     await ledger.write("sandbox.idle", async (tx) => {
       const sandbox = await lockSandbox(tx, id);
-      if (sandbox?.open && !sandbox.operationId && isDue(sandbox)) await retireSandbox(tx, sandbox);
+      if (sandbox?.open && !sandbox.operationId && isDue(sandbox)) await sandboxTransitions.retireIfOpen(tx, sandbox);
     });
   }
 }
@@ -59,12 +59,7 @@ async function reclaim(
     // It is back, perhaps with work in it, so it goes the way of any other release.
     await ledger.write("sandbox.returned", async (tx) => {
       const sandbox = await lockSandbox(tx, handle.name);
-      if (sandbox?.phase !== "gone") return;
-      await retireSandbox(tx, Object.assign(sandbox, { open: 1 }), {
-        open: 1,
-        phase: "releasing",
-        storedTree: EMPTY_TREE,
-      });
+      if (sandbox?.phase === "gone") await sandboxTransitions.releaseIfReturned(tx, sandbox);
     });
   } else if (!known || known.phase === "released") {
     // Every start is recorded in the store with its sandbox, so a ledger that is not behind knows each that has work.

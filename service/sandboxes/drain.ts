@@ -7,7 +7,8 @@ import { isBeingLookedAt } from "../operations/holds.js";
 import { askForRecovery } from "../operations/resolve.js";
 import { type Actor, isAdministrator, type Waiting } from "../service.js";
 import { lockWorkspace, saveSettings } from "../workspaces/rows.js";
-import { heldSandboxes, lockSandbox, retireSandbox } from "./rows.js";
+import { heldSandboxes, lockSandbox } from "./rows.js";
+import { sandboxTransitions } from "./transitions.js";
 
 /** After this many faults a release needs a person more than it needs time. */
 const STALLED_ATTEMPTS = 4;
@@ -53,7 +54,7 @@ export async function drainEnvironment(
     if (!retire) {
       await ledger.write("sandbox.drain", async (tx) => {
         const sandbox = await lockSandbox(tx, id);
-        if (sandbox) await retireSandbox(tx, sandbox);
+        if (sandbox?.open) await sandboxTransitions.retireIfOpen(tx, sandbox);
       });
     }
     if (operationId && held.has(id)) await askForRecovery(context, actor.name, operationId);

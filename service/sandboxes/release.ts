@@ -4,20 +4,24 @@ import { type Failure, failureOf, HandoffError, hasCode } from "../../exporters/
 import { EMPTY_TREE } from "../../exporters/format/tree.js";
 import type { SandboxAdapter, SandboxHandle } from "../../sandbox-adapters/adapter.js";
 import type { Context } from "../context.js";
+import { type Lease, leaseLost, type Slot, withLease } from "../ledger/leases.js";
 import type { Tx } from "../ledger/ledger.js";
-import { type SandboxRow, UNLEASED } from "../ledger/tables.js";
-import { wakeTask } from "../operations/line.js";
-import { afterFault, type Lease, leaseLost, type Slot, withLease } from "../worker/lease.js";
+import type { SandboxRow } from "../ledger/tables.js";
+import { wakeTask } from "../ledger/task-order.js";
+import type { Transition } from "../ledger/transitions.js";
+import { saveDrift } from "../operations/salvage.js";
 import { lockWorkspace, settingsOf, workspaceOf } from "../workspaces/rows.js";
 import { scopeOf } from "../workspaces/scope.js";
 import { connect, viewOf } from "./connection.js";
-import { exportDrift, hasDrift, saveDrift } from "./drift.js";
+import { exportDrift, hasDrift } from "./drift.js";
 import { Restorer } from "./restore.js";
-import { closeSandbox, heldSandboxes, lockSandbox, updateSandbox } from "./rows.js";
+import { closeSandbox, heldSandboxes, lockSandbox } from "./rows.js";
+import { sandboxTransitions } from "./transitions.js";
 
-const LONGEST_DELAY_MS = 5 * 60_000;
-
-/** Releases a retired sandbox. Each step is recorded, so any worker can carry on from where another died. */
+/**
+ * Releases a retired sandbox, destroying it only once the store has all that it holds (P4).
+ * Each step is recorded, so any worker can carry on from where another died.
+ */
 export function tendSandbox(context: Context, id: string, slot: Slot): Promise<void> {
   return withLease(context, "sandboxes", id, slot.stop, async (sandbox, lease) => {
     const release = new Release(context, sandbox, lease);
@@ -27,9 +31,7 @@ export function tendSandbox(context: Context, id: string, slot: Slot): Promise<v
       if (lease.signal.aborted || hasCode(error, "lease_lost")) throw error;
       context.log.warn({ sandbox: id, error }, "a release has to wait");
       await release.write("sandbox.postpone", async (tx, locked) => {
-        const fault = afterFault(locked, failureOf(error, "release_failed"), tx.now, LONGEST_DELAY_MS);
-        // The sandbox is kept until it can be checked, but its task need not wait for that.
-        await updateSandbox(tx, locked, { ...fault, ...(locked.operationId === null && { current: 0 }) });
+        await sandboxTransitions.postponeReleaseIfOpen(tx, locked, failureOf(error, "release_failed"));
         await wakeTask(tx, locked);
       });
     }
@@ -63,8 +65,9 @@ class Release {
     const { context } = this;
     await this.write("sandbox.mark", async (tx, sandbox) => {
       const held = (await heldSandboxes(tx.db, [sandbox.id])).size > 0;
-      if (held || sandbox.operationId || sandbox.attached || !sandbox.open) await updateSandbox(tx, sandbox, UNLEASED);
-      else if (sandbox.phase !== "destroying") await updateSandbox(tx, sandbox, { phase: "releasing" });
+      const isFree = !held && !sandbox.operationId && !sandbox.attached && sandbox.open;
+      if (!isFree) await sandboxTransitions.declineReleaseIfNotFree(tx, sandbox);
+      else if (sandbox.phase !== "destroying") await sandboxTransitions.beginReleaseIfUnused(tx, sandbox);
     });
     if (!this.sandbox.leaseToken) return;
     await context.journal.assertCurrent();
@@ -75,16 +78,16 @@ class Release {
         if (this.#leftOut) throw new HandoffError(this.#leftOut.code, this.#leftOut.message);
       } catch (error) {
         this.lease.signal.throwIfAborted();
-        if (hasCode(error, "sandbox_gone")) return this.#close("gone");
+        if (hasCode(error, "sandbox_gone")) return this.#close(sandboxTransitions.closeIfMissing);
         if (!this.sandbox.discard) throw error;
       }
       await context.journal.flush(this.sandbox.workspaceId);
-      await this.write("sandbox.condemn", (tx, sandbox) => updateSandbox(tx, sandbox, { phase: "destroying" }));
+      await this.write("sandbox.condemn", (tx, sandbox) => sandboxTransitions.destroyIfStored(tx, sandbox));
     }
     const adapter = await context.environments.adapter(this.sandbox.definition);
     const handle = this.sandbox.handle ?? (await findByName(adapter, context.installation, this.sandbox.id));
     if (handle) await adapter.destroy(handle);
-    await this.#close("released");
+    await this.#close(sandboxTransitions.closeIfDestroyed);
   }
 
   async #storeWhatOnlyItHas(): Promise<void> {
@@ -117,10 +120,10 @@ class Release {
     await this.write("sandbox.salvage", (tx, locked) => saveDrift(tx, locked, verified));
   }
 
-  async #close(phase: "released" | "gone"): Promise<void> {
+  async #close(closing: Transition<"sandboxes", void>): Promise<void> {
     await this.write("sandbox.close", (tx, sandbox, inWorkspace) =>
       inWorkspace
-        ? closeSandbox(tx, sandbox, phase)
+        ? closeSandbox(tx, sandbox, closing)
         : tx.db.deleteFrom("sandboxes").where("id", "=", sandbox.id).execute(),
     );
     await this.context.journal.tryFlush(this.sandbox.workspaceId);

@@ -3,15 +3,9 @@ import { HandoffError } from "../../exporters/format/errors.js";
 import { newId } from "../ids.js";
 import type { Db } from "../ledger/database.js";
 import type { Tx } from "../ledger/ledger.js";
-import {
-  type SandboxPhase,
-  type SandboxRow,
-  type Tables,
-  UNLEASED,
-  type WorkspaceRow,
-  withoutLease,
-} from "../ledger/tables.js";
-import { type TaskOf, wakeTask } from "../operations/line.js";
+import { type SandboxRow, type Tables, UNLEASED, type WorkspaceRow, withoutLease } from "../ledger/tables.js";
+import { type TaskOf, wakeTask } from "../ledger/task-order.js";
+import type { Transition } from "../ledger/transitions.js";
 import type { NamedEnvironment } from "./environments.js";
 
 export function findSandbox(db: Db, id: string | null, tenant: string): Promise<SandboxRow> {
@@ -78,12 +72,6 @@ export function newSandbox(
   };
 }
 
-/** Changes a locked row, and the object that holds it. */
-export async function updateSandbox(tx: Tx, sandbox: SandboxRow, changes: Partial<SandboxRow>): Promise<void> {
-  await tx.db.updateTable("sandboxes").set(changes).where("id", "=", sandbox.id).execute();
-  Object.assign(sandbox, changes);
-}
-
 export function recordSandbox(tx: Tx, sandbox: SandboxRow): void {
   tx.record(sandbox.workspaceId, { type: "sandbox", sandbox: withoutLease(sandbox) });
 }
@@ -94,30 +82,11 @@ export function announceSandbox(tx: Tx, sandbox: SandboxRow, what: string): void
   tx.emit({ tenant, workspaceId, workspace, operationId: null, type: `sandbox.${what}`, data });
 }
 
-/** Asks for a release, which begins once no operation is using the sandbox. */
-export async function retireSandbox(tx: Tx, sandbox: SandboxRow, changes: Partial<SandboxRow> = {}): Promise<void> {
-  const due =
-    sandbox.open === 1 && (changes.operationId === null || sandbox.operationId === null) && !sandbox.leaseToken;
-  await updateSandbox(tx, sandbox, { ...changes, retire: 1, ...(due && { dueAt: tx.now }) });
-  if (due) tx.wake({ kind: "sandbox", id: sandbox.id });
-}
-
-/** Ends an operation's use of its sandbox. */
-export async function freeSandbox(tx: Tx, sandbox: SandboxRow, changes: Partial<SandboxRow> = {}): Promise<void> {
-  const freed = { ...changes, operationId: null, lastUsedAt: tx.now };
-  await (sandbox.retire || changes.retire ? retireSandbox(tx, sandbox, freed) : updateSandbox(tx, sandbox, freed));
-}
-
-/** The sandbox no longer exists for Handoff. Its workspace must be locked. */
-export async function closeSandbox(
-  tx: Tx,
-  sandbox: SandboxRow,
-  phase: Extract<SandboxPhase, "released" | "gone" | "detached">,
-): Promise<void> {
-  const emptied = { operationId: null, storedTree: null, restoringTo: null, syncedTree: null };
-  await updateSandbox(tx, sandbox, { ...UNLEASED, ...emptied, phase, open: 0, current: 0 });
+/** Ends a sandbox by one of the closing transitions, and lets its task go on. Its workspace must be locked. */
+export async function closeSandbox(tx: Tx, sandbox: SandboxRow, closing: Transition<"sandboxes", void>): Promise<void> {
+  await closing(tx, sandbox);
   recordSandbox(tx, sandbox);
-  announceSandbox(tx, sandbox, phase);
+  announceSandbox(tx, sandbox, sandbox.phase);
   await wakeTask(tx, sandbox);
 }
 

@@ -11,7 +11,8 @@ import { isoTime, within } from "../time.js";
 import { attachSandbox, detachSandbox } from "./attach.js";
 import { drainEnvironment } from "./drain.js";
 import { expiryOf } from "./expiry.js";
-import { findSandbox, heldSandboxes, lockSandbox, retireSandbox } from "./rows.js";
+import { findSandbox, heldSandboxes, lockSandbox } from "./rows.js";
+import { sandboxTransitions } from "./transitions.js";
 
 const INSPECTIONS_AT_ONCE = 16;
 /** A list shows a provider that takes longer than this as unreachable, rather than hang. */
@@ -49,7 +50,7 @@ export function sandboxesOf(context: Context): Service["sandboxes"] {
           const message = `sandbox ${id} may have the only copy of ${sandbox.operationId}; resolve that hold first`;
           throw new HandoffError("sandbox_held", message, { details: { operation: sandbox.operationId } });
         }
-        await retireSandbox(tx, sandbox, { attempts: 0 });
+        await sandboxTransitions.replaceIfOpen(tx, sandbox);
       });
       const settled = (row: SandboxRow): boolean => !row.open || row.attempts >= REPLACE_ATTEMPTS;
       return viewOne(await ledger.changes.until([workspaceId], waiting, find, settled));

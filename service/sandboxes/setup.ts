@@ -1,10 +1,11 @@
 import { hasCode } from "../../exporters/format/errors.js";
 import { SandboxRefused } from "../../sandbox-adapters/adapter.js";
 import type { Exit, Report, Scope, Watching } from "../../sandbox-adapters/runner/protocol.js";
+import type { Slot } from "../ledger/leases.js";
 import type { SandboxRow } from "../ledger/tables.js";
-import { confinementOf, exitFailure } from "../operations/receipt.js";
-import type { Slot } from "../worker/lease.js";
 import type { Connection } from "./connection.js";
+import { exitFailure } from "./exit.js";
+import { confinementOf } from "./isolation.js";
 
 const WAIT_MS = 20_000;
 const LOG_BYTES = 64 * 1024;

@@ -2,9 +2,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { LRUCache } from "lru-cache";
 import { hasCode } from "../../exporters/format/errors.js";
 import type { Context } from "../context.js";
+import { type LeasedTable, parked, THIS_MACHINE, unreturnedLeases } from "../ledger/leases.js";
 import type { Wakeup } from "../queue/queue.js";
 import { reclaimOrphans, retireIdleSandboxes } from "../sandboxes/cleanup.js";
-import { type LeasedTable, parked, THIS_MACHINE, unreturnedLeases } from "./lease.js";
 
 const KINDS: [LeasedTable, Wakeup["kind"]][] = [
   ["operations", "operation"],

@@ -1,10 +1,10 @@
 import { setMaxListeners } from "node:events";
 import type { Context } from "../context.js";
+import type { Slot } from "../ledger/leases.js";
 import { advanceOperation } from "../operations/advance.js";
 import type { Wakeup } from "../queue/queue.js";
 import { tendSandbox } from "../sandboxes/release.js";
 import { within } from "../time.js";
-import type { Slot } from "./lease.js";
 import { startUpkeep } from "./upkeep.js";
 
 export interface WorkerOptions {

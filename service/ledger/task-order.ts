@@ -1,12 +1,12 @@
-import type { Db } from "../ledger/database.js";
-import type { Tx } from "../ledger/ledger.js";
-import type { OperationRow } from "../ledger/tables.js";
+import type { Db } from "./database.js";
+import type { Tx } from "./ledger.js";
+import type { OperationRow } from "./tables.js";
 
-// A task's open operations stand in line by position. Only the one at the front is ever due.
+// A task's open operations run in the order of their positions. Only the one at the front is ever due.
 
 export type TaskOf = Pick<OperationRow, "workspaceId" | "task">;
 
-function lineOf(db: Db, { workspaceId, task }: TaskOf) {
+function openOperationsOf(db: Db, { workspaceId, task }: TaskOf) {
   return db
     .selectFrom("operations")
     .select(["id", "position", "state", "leaseToken"])
@@ -17,12 +17,12 @@ function lineOf(db: Db, { workspaceId, task }: TaskOf) {
 }
 
 export function frontOf(db: Db, task: TaskOf): Promise<Pick<OperationRow, "id" | "state" | "leaseToken"> | undefined> {
-  return lineOf(db, task).orderBy("position").executeTakeFirst();
+  return openOperationsOf(db, task).orderBy("position").executeTakeFirst();
 }
 
-/** Zero when the line is empty. The workspace must be locked. */
+/** Zero when the task has no open operation. The workspace must be locked. */
 export async function nextPosition(tx: Tx, task: TaskOf): Promise<number> {
-  const last = await lineOf(tx.db, task).orderBy("position", "desc").executeTakeFirst();
+  const last = await openOperationsOf(tx.db, task).orderBy("position", "desc").executeTakeFirst();
   return last ? last.position + 1 : 0;
 }
 

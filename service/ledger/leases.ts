@@ -3,7 +3,7 @@ import { readlinkSync } from "node:fs";
 import { hostname } from "node:os";
 import { type Failure, HandoffError, hasCode } from "../../exporters/format/errors.js";
 import type { Context } from "../context.js";
-import type { Leasable, Tables } from "../ledger/tables.js";
+import type { Leasable, Tables } from "./tables.js";
 
 export type LeasedTable = "operations" | "sandboxes";
 

@@ -1,0 +1,67 @@
+import { join as shellWords } from "shlex";
+import type { Seal } from "../../../sandbox-adapters/runner/protocol.js";
+import type { Execution } from "../../api/operation.js";
+import { type RequestOf, treePath } from "../../api/requests.js";
+import { confinementOf } from "../../sandboxes/isolation.js";
+import { incompleteFailure, outputsFailure } from "../outputs.js";
+import type { ActionKind } from "./kind.js";
+
+const PROOF_LIMIT = "The outputs are new, not empty and stored. That does not vouch for what their content means.";
+
+export function execKind(request: RequestOf<"exec">): ActionKind {
+  const { kind, command, approvalPaths, outputs, timeoutSeconds, maxOutputBytes } = request;
+  return {
+    runs: "action",
+    summary: shellWords(command),
+    operands: command,
+    targets: approvalPaths ?? ["."],
+    // Guarding the whole tree would make a conflict of any two commands.
+    guarded: () => approvalPaths ?? [],
+    outputs,
+    environment: request.environment,
+    secrets: request.secrets,
+    timeoutSeconds,
+    successExitCodes: request.successExitCodes,
+    maxOutputBytes,
+    keepsFailedRun: request.onFailure === "keep",
+    launch: (sandbox) => ({
+      action: {
+        kind,
+        command,
+        cwd: treePath(request.cwd),
+        env: { ...sandbox.definition.env, ...request.env },
+        timeoutSeconds,
+        maxOutputBytes,
+        outputs: outputs.map(({ path, clean }) => ({ path, clean })),
+        ...confinementOf(sandbox),
+      },
+    }),
+    judge: (seal) => judge(request, seal),
+  };
+}
+
+function judge(request: RequestOf<"exec">, seal: Seal): Pick<Execution, "error" | "proof"> {
+  const { outputs, maxOutputBytes } = request;
+  const incomplete = incompleteFailure(outputs, seal.killed);
+  if (incomplete) return { error: incomplete, proof: null };
+  const error = outputsFailure(outputs, seal.outputs);
+  if (Math.max(seal.logs.stdout.written, seal.logs.stderr.written) <= maxOutputBytes) return { error, proof: null };
+
+  const overLimit = (why: string): Pick<Execution, "error" | "proof"> => ({
+    error: { code: "output_limit", message: `the command printed more than ${maxOutputBytes} bytes${why}` },
+    proof: null,
+  });
+  if (!request.tolerate.includes("output_limit")) return overLimit("");
+  if (error) return { error, proof: null };
+  const required = outputs.filter(({ optional }) => !optional).map(({ path }) => path);
+  if (required.length === 0) return overLimit(", and no required output proves that it did its work");
+  const strict = outputs.map((output) =>
+    output.optional ? output : { ...output, allowEmpty: false, allowUnchanged: false },
+  );
+  const unproven = outputsFailure(strict, seal.outputs);
+  if (unproven) return overLimit(`, and there is no proof of its work: ${unproven.message}`);
+  return {
+    error: null,
+    proof: { kind: "fresh_outputs", tolerated: "output_limit", outputs: required, limit: PROOF_LIMIT },
+  };
+}

@@ -1,0 +1,60 @@
+import { unlabelled } from "../../../exporters/format/digest.js";
+import { HandoffError, hasCode } from "../../../exporters/format/errors.js";
+import type { TreeRef } from "../../../exporters/format/tree.js";
+import type { TreeReader } from "../../../exporters/format/tree-reader.js";
+import { type RequestOf, treePath } from "../../api/requests.js";
+import type { Db } from "../../ledger/database.js";
+import type { WorkspaceRow } from "../../ledger/tables.js";
+import { overlayTree } from "../../workspaces/overlay.js";
+import { findVersion } from "../../workspaces/rows.js";
+import { filled } from "../filled.js";
+import { findOperation } from "../rows.js";
+import type { Pinned, TreeKind } from "./kind.js";
+
+export function importKind(request: RequestOf<"import">): TreeKind {
+  const { tree, mode, prefix, overwrite, baseVersion, baseOperation } = request;
+  const namesBase = baseVersion !== undefined || baseOperation !== undefined;
+  return {
+    runs: "tree",
+    summary: `import (${mode}${prefix === "." ? "" : ` under ${prefix}`})`,
+    operands: [prefix],
+    targets: [prefix],
+    // It merges with the head, unless a person approved it against one particular head.
+    guarded: (approved) => (approved && !namesBase ? [prefix] : []),
+    // The base is bound by its tree's digest, since nothing is bound by id.
+    bound: () => ({ baseOperation: undefined }),
+    namesBase,
+    upload: (reader) => uploadedTree(reader, tree),
+    pin: (db, workspace) => namedBase(db, workspace, request),
+    propose: ({ editor, base, input }) =>
+      overlayTree(editor, base, filled(input, "input"), {
+        prefix: treePath(prefix),
+        replace: mode === "replace",
+        // Whoever names a base has seen its files. What the head did to them since is for the merge to judge.
+        overwrite: overwrite || namesBase,
+      }),
+    onConflict: overwrite ? "overwrite" : "refuse_added",
+  };
+}
+
+async function uploadedTree(reader: TreeReader, node: string): Promise<TreeRef> {
+  try {
+    return (await reader.node(unlabelled(node))).ref;
+  } catch (error) {
+    if (!hasCode(error, "content_missing")) throw error;
+    throw new HandoffError("unknown_tree", `the tree ${node} has not been uploaded`, { cause: error });
+  }
+}
+
+async function namedBase(db: Db, workspace: WorkspaceRow, request: RequestOf<"import">): Promise<Pinned> {
+  const { baseVersion, baseOperation } = request;
+  if (baseVersion !== undefined) return { baseVersion, baseTree: (await findVersion(db, workspace, baseVersion)).tree };
+  if (baseOperation === undefined) return {};
+  const base = await findOperation(db, workspace.tenant, baseOperation);
+  if (base.workspaceId !== workspace.id || !base.handoff) {
+    const message = `baseOperation ${base.id} made no version of workspace ${workspace.name}`;
+    throw new HandoffError("invalid_request", message);
+  }
+  if (base.pruned) throw new HandoffError("version_not_found", `retention removed what ${base.id} left`);
+  return { baseVersion: base.handoff.version, baseTree: base.resultTree };
+}

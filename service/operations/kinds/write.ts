@@ -1,0 +1,33 @@
+import { Readable } from "node:stream";
+import { join as shellWords } from "shlex";
+import { labelled, sha256 } from "../../../exporters/format/digest.js";
+import type { RequestOf } from "../../api/requests.js";
+import { NEW_FILE_MODE } from "../../workspaces/tree-editor.js";
+import { changedTarget } from "../if-digest.js";
+import type { ActionKind } from "./kind.js";
+
+export function writeKind(request: RequestOf<"write">): ActionKind {
+  const { kind, path, ifDigest, environment } = request;
+  const bytes = (): Buffer => Buffer.from(request.content, request.encoding);
+  // Whoever names the file's digest has read it, and means to replace it.
+  const overwrite = request.overwrite || ifDigest !== undefined;
+  return {
+    runs: "action",
+    summary: shellWords([kind, path]),
+    operands: [path],
+    targets: [path],
+    guarded: () => [path],
+    bound: () => ({ content: labelled(sha256(bytes())) }),
+    refusal: (reader, head) => changedTarget(reader, head, request),
+    environment,
+    launch: () => ({ action: { kind, path, overwrite }, body: bytes() }),
+    async propose({ editor, content, base }) {
+      const staging = content.stage();
+      const file = await staging.addFile(Readable.from([bytes()]));
+      await staging.finish();
+      const existing = await editor.reader.lookup(base, path);
+      const mode = existing?.type === "file" ? existing.mode : NEW_FILE_MODE;
+      return editor.put(base, path, { type: "file", name: "", mode, mtime: editor.mtime, ...file });
+    },
+  };
+}
