@@ -7,6 +7,8 @@ import { recordKey } from "../../service/ledger/records.js";
 import type { OperationRow } from "../../service/ledger/tables.js";
 import type { Box, Files, Run, Witness } from "./provider.js";
 
+/** A database and its log, which merge as one. */
+export const FAMILY = ["a", "a-wal"];
 const GIVEN_UP = ["abandoned", "superseded"];
 
 /**
@@ -18,8 +20,8 @@ export class Checker implements Witness {
   readonly branches = new Set<string>();
   /** The files of each uploaded tree, by its root node. */
   readonly uploads = new Map<string, Files>();
-  /** What each person who asked for a merge chose. */
-  readonly choices = new Map<string, Record<string, "operation" | "head">>();
+  /** What each person who asked for a merge chose, and the version that they had seen. */
+  readonly choices = new Map<string, { sides: Record<string, "operation" | "head">; seen: number }>();
   readonly #histories = new Map<string, Files[]>();
   /** What each operation that has a stored result should have stored. */
   readonly #results = new Map<string, Files>();
@@ -34,6 +36,7 @@ export class Checker implements Witness {
   constructor(
     private readonly context: Context,
     private readonly query: (sql: string) => Record<string, string>[],
+    private readonly wasRolledBack: (sandbox: string) => boolean,
   ) {}
 
   reached(branch: string) {
@@ -164,8 +167,8 @@ export class Checker implements Witness {
     for (const bytes of Object.values(stored)) this.#everStored.add(bytes);
   }
 
-  /** Merges path by path, and expects the head to agree. */
-  async #checkLanding({ id, workspace, workspaceId, baseVersion, handoff }: OperationRow) {
+  /** Merges path by path and a family as one, and expects the head to agree. */
+  async #checkLanding({ id, workspace, workspaceId, baseVersion, handoff, request, sandboxId }: OperationRow) {
     this.#landed.add(id);
     if (!handoff) return;
     const history = this.history(workspace);
@@ -176,16 +179,37 @@ export class Checker implements Witness {
     const merger = this.query(
       "select operationId, by from resolutions join holds on digest = holdDigest where action = 'merge'",
     ).find(({ operationId }) => operationId === id);
-    for (const path of Object.keys({ ...base, ...head, ...result, ...landed })) {
-      const [mine, theirs] = [result[path] !== base[path], head[path] !== base[path]];
-      const contested = mine && theirs && result[path] !== head[path];
-      const choice = this.choices.get(merger?.by)?.[path];
-      const right = contested ? [] : [mine ? result[path] : head[path]];
-      if (choice) right.push(choice === "head" ? head[path] : result[path]);
-      assert.ok(right.includes(landed[path]), `P9: ${id} lost an update to ${path}`);
+    const paths = Object.keys({ ...base, ...head, ...result, ...landed });
+    if (request.kind === "checkpoint") {
+      // Only drift is ever made by hand here, so anything else would be an action's salvage.
+      const changed = paths.filter((path) => landed[path] !== head[path] && !path.startsWith("drift-"));
+      if (!this.wasRolledBack(sandboxId)) assert.deepEqual(changed, [], `checkpoint ${id} made salvage the head`);
+      this.reached("checkpointed");
+    } else {
+      const isFamily = FAMILY.every((path) => paths.includes(path));
+      const units = paths.filter((path) => !isFamily || !FAMILY.includes(path)).map((path) => [path]);
+      for (const unit of isFamily ? [FAMILY, ...units] : units) {
+        this.#checkUnit(id, unit, { base, head, result, landed }, history, this.choices.get(merger?.by));
+      }
+    }
+    if (request.kind === "write" && request.ifDigest && !merger && now.head === history.length) {
+      assert.equal(`sha256:${sha256(head[request.path] ?? "")}`, request.ifDigest, `P9: ${id} replaced unread bytes`);
     }
     if (handoff.merge) this.reached("merged");
     if (now.head === history.length) history.push(landed);
+  }
+
+  #checkUnit(id: string, unit: string[], trees: Record<string, Files>, history: Files[], chosen) {
+    const of = (files: Files) => JSON.stringify(unit.map((path) => files[path]));
+    const [base, head, result, landed] = [trees.base, trees.head, trees.result, trees.landed].map(of);
+    const contested = result !== base && head !== base && result !== head;
+    const right = contested ? [] : [result !== base ? result : head];
+    const choice = chosen?.sides[unit[0]];
+    if (choice) right.push(choice === "head" ? head : result);
+    assert.ok(right.includes(landed), `P9: ${id} lost an update to ${unit}`);
+    if (!contested) return;
+    if (unit.length > 1) this.reached("family chosen");
+    if (landed !== head) assert.equal(of(history[chosen.seen]), head, `P9: ${id} overwrote an unseen ${unit}`);
   }
 
   #checkCompletion(id: string) {
@@ -194,7 +218,7 @@ export class Checker implements Witness {
     const own = unsent.filter(({ body }) => body.includes(`"id":"${id}"`));
     assert.ok(own.length === 0 || this.#recordsDeleted > 0, `P1: ${id} is completed before the store has its records`);
     const [{ request }] = this.query("select id, request from operations").filter((row) => row.id === id);
-    const acts = !["import", "revert"].includes(JSON.parse(request).kind);
+    const acts = !["import", "revert", "checkpoint"].includes(JSON.parse(request).kind);
     assert.equal(this.runsOf(id).length, Number(acts), `${id} is completed, and did not run once`);
   }
 }

@@ -7,7 +7,7 @@ const PATIENTLY = { timeout: 900_000 };
 /** Without these the seeds could pass by never reaching anything that is contested. */
 const CONTESTED = [
   ...["cancelled", "completed", "expired", "failed", "rejected", "stale"].map((state) => `ended ${state}`),
-  ...["conflict ended by merge", "conflict ended by re-execute", "merged"],
+  ...["conflict ended by merge", "conflict ended by re-execute", "merged", "family chosen", "checkpointed"],
   ...["export_failed ended by recover", "export_failed ended by abandon", "unexported work given up"],
   ...["outcome_unknown ended by recover", "outcome_unknown ended by re-execute", "artifact_lost ended by re-execute"],
   // A worker woke after its lease had passed to another.

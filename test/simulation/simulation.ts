@@ -3,13 +3,14 @@ import { labelled, sha256 } from "../../exporters/format/digest.js";
 import type { OperationInput } from "../../service/api/requests.js";
 import { reclaimOrphans, retireIdleSandboxes } from "../../service/sandboxes/cleanup.js";
 import type { Service } from "../../service/service.js";
+import { FAMILY } from "./checker.js";
 import { Dice } from "./dice.js";
 import { Mishaps } from "./mishaps.js";
 import { collect, fill, NO_WAIT, person, submit, upload } from "./people.js";
 import { SLOW } from "./provider.js";
 import { World } from "./world.js";
 
-const PATHS = ["a", "b", "d/c"];
+const PATHS = [...FAMILY, "b", "d/c"];
 const MAX_STEPS = 500;
 const MAX_RE_EXECUTIONS = 3;
 
@@ -47,7 +48,7 @@ class Simulation {
   ) {
     this.#workspaces = dice.chance(0.15) ? ["w1", "w2"] : ["w1"];
     this.#tasks = ["t1", "t2", "t3"].slice(0, dice.pick([1, 2, 3, 3]));
-    this.#paths = PATHS.slice(0, dice.pick([1, 1, 3]));
+    this.#paths = PATHS.slice(0, dice.pick([1, 1, 2, 4]));
   }
 
   async run(): Promise<Outcome> {
@@ -149,9 +150,12 @@ class Simulation {
     // Some bytes come back, so that packs are reused while they are being collected.
     const content = dice.chance(0.3) ? dice.pick(["first a", "common"]) : `written by ${word}`;
     const head = world.checker.history(workspace).length - 1;
+    const read = world.checker.history(workspace)[head][path];
     const script = `echo ${word} > ${path}; echo ${word} > out-${word}; echo said ${word}; exit ${dice.pick([0, 0, 3])}`;
     const action = dice.weighted<object>([
       [10, { kind: "write", path, content, overwrite: dice.chance(0.9) }],
+      [2, { kind: "write", path, content, ifDigest: labelled(sha256(read ?? "")) }],
+      [2, { kind: "checkpoint" }],
       [1, { kind: "delete", path: dice.pick(PATHS) }],
       [1, { kind: "move", source: "a", destination: word }],
       [2, { kind: "import", baseVersion: head }],
@@ -233,13 +237,17 @@ class Simulation {
     const { world, dice } = this;
     const who = person(`operator${++this.#made}`);
     const hold = labelled(digest);
-    const paths = [...PATHS, ...JSON.parse(body).conflicts.map(({ path }) => path)];
+    const { conflicts, cause, workspace } = JSON.parse(body);
+    const paths = [...PATHS, ...conflicts.map(({ path }) => path)];
     const choices = Object.fromEntries(paths.map((path) => [path, dice.pick(["operation", "head"] as const)]));
-    world.checker.choices.set(who.name, choices);
+    for (const member of FAMILY) choices[member] = choices[FAMILY[0]];
+    const head = dice.chance(0.5) ? world.checker.history(workspace).length - 1 : undefined;
+    const seen = head ?? Number(/^version (\d+)/.exec(cause.message)?.[1]);
+    world.checker.choices.set(who.name, { sides: choices, seen });
     const repeated = world.query("select id from operations where state = 'superseded'").length;
     this.#ask(`asks to ${action} ${kind}`, ({ holds }) => {
       if (action === "recover") return holds.recover(who, id, { hold }, NO_WAIT);
-      if (action === "merge") return holds.merge(who, id, { hold, choices });
+      if (action === "merge") return holds.merge(who, id, { hold, choices, head });
       if (action === "abandon" || repeated >= MAX_RE_EXECUTIONS) return holds.abandon(who, id, { hold });
       return holds.reExecute(who, id, { hold, acknowledgeRepeatedEffects: true });
     });

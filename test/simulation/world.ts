@@ -218,7 +218,9 @@ export class World {
     this.observer = await openService({ env: this.env }, { now: () => this.now });
     this.#ledger = new Sqlite(ledger);
     blank ??= { ledger: this.#ledger.exec(TRIPWIRES).serialize(), marker: fs.readFileSync(marker) };
-    this.checker = new Checker(this.observer.context, this.query);
+    this.checker = new Checker(this.observer.context, this.query, (name) =>
+      this.provider.boxes.get(name).suffered.has("rollback"),
+    );
     this.provider = new Provider(join(this.folder, "sandboxes"), this.checker);
     await this.start();
   }
