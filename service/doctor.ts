@@ -28,16 +28,12 @@ const NO_ISOLATION =
   "There is no isolation: an action can read and change whatever its user can, and forge its own receipt. " +
   'For code that you do not trust, use "isolation": "bubblewrap" or a hosted sandbox.';
 
-const ACCOUNT_FIX = "Correct the user and password in HANDOFF_DATABASE_URL";
 /** By error code. The numbers are PostgreSQL's. */
 const FIXES: Record<string, string> = {
   invalid_config: "Correct that setting",
   format_too_new: "Upgrade Handoff",
   store_ahead: "Run `handoff rebuild`",
   store_mismatch: "Use the store and the ledger of one installation; to adopt a store, rebuild into an empty ledger",
-  "28000": ACCOUNT_FIX,
-  "28P01": ACCOUNT_FIX,
-  "3D000": "Create the database, or correct its name in HANDOFF_DATABASE_URL",
   "42501": "Make the user in HANDOFF_DATABASE_URL the owner of its database",
   "25006": "Point HANDOFF_DATABASE_URL at the primary, not at a replica",
 };
@@ -77,8 +73,10 @@ async function checkParts(settings: Settings, parts: Parts): Promise<Check[]> {
       assertRoom(settings, "ledger");
       return settings.databaseUrl ? "PostgreSQL takes writes" : `SQLite in ${settings.home} takes writes`;
     }),
-    check("queue", "Check HANDOFF_REDIS_URL", async () => {
-      await (await parts.queue).depth();
+    check("queue", "Check HANDOFF_REDIS_URL", async (warnings) => {
+      const queue = await parts.queue;
+      await queue.depth();
+      warnings.push(...((await queue.check?.()) ?? []));
       return settings.redisUrl ? "Redis answers" : "in process";
     }),
     check("store", "Check HANDOFF_STORE_URL", async () => {

@@ -1,4 +1,5 @@
 import { HandoffError, messageOf } from "../format/errors.js";
+import { certificateFix } from "../format/tls.js";
 
 const CREDENTIALS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give this process a role";
 const REGION = "Set AWS_REGION to the bucket's region";
@@ -16,7 +17,7 @@ const FIXES: Record<string, string> = {
   AuthorizationHeaderMalformed: REGION,
   PermanentRedirect: REGION,
   RequestTimeTooSkewed: "Correct this machine's clock",
-  NotImplemented: "Use a store with conditional writes and SHA-256 checksums, such as Amazon S3 or MinIO",
+  NotImplemented: "Use a store with conditional writes and CRC32 checksums, such as Amazon S3 or MinIO",
 };
 
 /** Answers in the 400s that say nothing against the request itself. */
@@ -45,6 +46,7 @@ function lacksRegion(error: unknown): boolean {
 export function isTransient(error: unknown): boolean {
   const name = nameOf(error);
   if (error instanceof HandoffError || NO_SPACE.includes(name) || lacksRegion(error)) return false;
+  if (certificateFix(error, "AWS_ENDPOINT_URL")) return false;
   if (TRANSIENT_NAMES.includes(name)) return true;
   if (Object.hasOwn(FIXES, name)) return false;
   const status = statusOf(error);
@@ -57,6 +59,7 @@ export function s3Failure(action: string, location: string, cause: unknown): Han
   const name = nameOf(cause);
   const isFull = NO_SPACE.includes(name);
   let fix = FIXES[name] ?? "Check that the server is running, and that AWS_ENDPOINT_URL and AWS_REGION lead to it";
+  fix = certificateFix(cause, "AWS_ENDPOINT_URL") ?? fix;
   if (isFull) fix = "Free some space in the store, or raise the bucket's quota";
   if (lacksRegion(cause)) fix = REGION;
   const said = `${name === "Error" ? "" : `${name}: `}${messageOf(cause).replace(/\.$/, "")}`;

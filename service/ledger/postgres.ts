@@ -1,24 +1,25 @@
 import {
+  CompiledQuery,
+  type DatabaseConnection,
   Kysely,
   PostgresDialect,
+  PostgresDriver,
   type PostgresPool,
   type PostgresPoolClient,
   PostgresQueryCompiler,
   sql,
 } from "kysely";
 import pg from "pg";
-import { HandoffError, hasCode, messageOf } from "../../exporters/format/errors.js";
+import { hasCode, messageOf } from "../../exporters/format/errors.js";
 import type { Logger } from "../log.js";
 import { type Database, parseJsonColumns, toParameter } from "./database.js";
+import { queryFailed, unavailable } from "./postgres-errors.js";
 import type { Tables } from "./tables.js";
 
 const CONNECT_TIMEOUT_MS = 10_000;
 /** Without probes, a query to a server that has vanished would wait for hours. */
 const KEEP_ALIVE_MS = 10_000;
 const DEADLOCK_ATTEMPTS = 8;
-/** Connection faults, shutdown and start-up, too many clients, and a transaction that was idle for too long. */
-const OUTAGE_STATES = /^(08|57P|53300|25P03)/;
-const FIX = "Check that PostgreSQL is running, and that HANDOFF_DATABASE_URL leads to it";
 
 class Compiler extends PostgresQueryCompiler {
   protected override addParameter(value: unknown): void {
@@ -26,25 +27,61 @@ class Compiler extends PostgresQueryCompiler {
   }
 }
 
+/**
+ * Nothing outlives a transaction, neither a setting nor a lock, so a pooler may give each one another connection.
+ * The limit travels with `begin`, which costs no round trip and leaves no moment without it.
+ */
+class Driver extends PostgresDriver {
+  readonly #begin: CompiledQuery;
+
+  constructor(pool: PostgresPool, lockMs: number) {
+    super({ pool });
+    this.#begin = CompiledQuery.raw(`begin; set local idle_in_transaction_session_timeout = ${lockMs}`);
+  }
+
+  override async beginTransaction(connection: DatabaseConnection): Promise<void> {
+    await connection.executeQuery(this.#begin);
+  }
+}
+
 class Dialect extends PostgresDialect {
+  constructor(
+    private readonly pool: PostgresPool,
+    private readonly lockMs: number,
+  ) {
+    super({ pool });
+  }
+
+  override createDriver(): Driver {
+    return new Driver(this.pool, this.lockMs);
+  }
+
   override createQueryCompiler(): Compiler {
     return new Compiler();
   }
 }
 
-/** Whatever the driver throws without an answer from the server is a fault of the connection. */
-function nameOutage(cause: unknown): never {
-  if (cause instanceof pg.DatabaseError && !OUTAGE_STATES.test(cause.code ?? "")) throw cause;
-  const message = `the ledger is unavailable: ${messageOf(cause)}. ${FIX}.`;
-  throw new HandoffError("ledger_unavailable", message, { cause, details: { fix: FIX } });
+/** When the driver gives up a login, as for want of a password, it leaves the server waiting for a minute. */
+class Client extends pg.Client {
+  constructor(config?: pg.ClientConfig) {
+    super(config);
+    this.connection.on("error", () => this.connection.stream.destroy());
+  }
+}
+
+/** The driver takes these modes as `verify-full`, and says so in a notice of many lines amid the JSON logs. */
+function withPlainSslMode(url: string): string {
+  if (url.includes("uselibpqcompat=true")) return url;
+  return url.replace(/([?&]sslmode=)(prefer|require|verify-ca)(?=&|$)/, "$1verify-full");
 }
 
 /** Gives an outage its own code, so that callers wait it out instead of reporting a bug. */
 function namingOutages(pool: pg.Pool): PostgresPool {
   return {
     async connect() {
-      const client = await pool.connect().catch(nameOutage);
-      const query = (text: string, parameters: unknown[]) => client.query(text, parameters).catch(nameOutage);
+      // A bad URL or an unreadable certificate file throws at once.
+      const client = await (async () => pool.connect())().catch(unavailable);
+      const query = (text: string, parameters: unknown[]) => client.query(text, parameters).catch(queryFailed);
       // Kysely's other form of `query` takes a cursor, which this dialect is not set up for.
       return { query: query as unknown as PostgresPoolClient["query"], release: () => client.release() };
     },
@@ -58,17 +95,17 @@ export function openPostgres(url: string, lockMs: number, log: Logger): Database
   types.setTypeParser(pg.types.builtins.INT8, Number);
   types.setTypeParser(pg.types.builtins.NUMERIC, Number);
   const pool = new pg.Pool({
-    connectionString: url,
+    connectionString: withPlainSslMode(url),
     types,
+    Client,
     keepAlive: true,
     keepAliveInitialDelayMillis: KEEP_ALIVE_MS,
     connectionTimeoutMillis: CONNECT_TIMEOUT_MS,
-    idle_in_transaction_session_timeout: lockMs,
   });
   // Without listeners, a dropped connection would end the process.
   pool.on("error", (error) => log.warn({ error: messageOf(error) }, "ledger connection lost"));
   pool.on("connect", (client) => client.on("error", () => {}));
-  const db = new Kysely<Tables>({ dialect: new Dialect({ pool: namingOutages(pool) }), plugins: [parseJsonColumns] });
+  const db = new Kysely<Tables>({ dialect: new Dialect(namingOutages(pool), lockMs), plugins: [parseJsonColumns] });
   const strings = (values: readonly string[]) => sql`json_array_elements_text(${JSON.stringify(values)}::json)`;
 
   return {

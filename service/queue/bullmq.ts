@@ -1,11 +1,14 @@
+import { randomUUID } from "node:crypto";
 import { once } from "node:events";
+import { isIP } from "node:net";
 import { type Job, Queue as JobQueue, WaitingError, Worker } from "bullmq";
 import { Redis, type RedisOptions } from "ioredis";
-import { HandoffError, messageOf } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../exporters/format/errors.js";
 import type { Logger } from "../log.js";
 import { within } from "../time.js";
 import { type Handler, Handlers, nameOf } from "./handlers.js";
 import type { Consumer, Queue, Wakeup } from "./queue.js";
+import { NO_CLUSTER, queueUnavailable } from "./redis-errors.js";
 
 /** Requests wait on an announcement, and a lost one only delays work until the ledger repeats it. */
 const ANSWER_MS = 2000;
@@ -15,11 +18,11 @@ const LOCK_MS = 10_000;
 /** A frozen worker can swallow the signal that a job is waiting. The others look for themselves this often. */
 const IDLE_LOOK_SECONDS = 1;
 const EVENTS_KEPT = 100;
-const FIX = "Check that Redis or Valkey is running, and that HANDOFF_REDIS_URL leads to it";
 
 /**
- * Wake-ups as BullMQ jobs. No job has an id of ours, because an id swallows new jobs for as long as its own is
- * retained. Waiting duplicates are merged by a deduplication key, which is dropped before the handler starts.
+ * Wake-ups as BullMQ jobs. Job ids are random, because an id swallows new jobs for as long as its own is retained,
+ * and BullMQ's counter can be lost. Waiting duplicates are merged by a deduplication key, which is dropped before
+ * the handler starts. Any key may vanish, so no key is trusted to mean that another still exists.
  */
 export class BullQueue implements Queue {
   readonly #url: string;
@@ -33,6 +36,8 @@ export class BullQueue implements Queue {
   readonly #firstAttempt: Promise<unknown>;
   /** Why Redis cannot be reached, while it cannot. */
   #outage: Error | undefined;
+  /** The refusal that we are reconnecting for, while we are. */
+  #refusal: Error | undefined;
 
   constructor(url: string, namespace: string, log: Logger, lockMs = LOCK_MS) {
     if (!/^rediss?:\/\//.test(url) || !URL.canParse(url)) {
@@ -46,7 +51,15 @@ export class BullQueue implements Queue {
     this.#name = `{${encodeURIComponent(namespace)}}`;
     this.#log = log;
     this.#lockMs = lockMs;
-    this.#redis = this.#connect({ enableOfflineQueue: false, maxRetriesPerRequest: 0, commandTimeout: ANSWER_MS });
+    this.#redis = this.#connect({
+      enableOfflineQueue: false,
+      maxRetriesPerRequest: 0,
+      commandTimeout: ANSWER_MS,
+      reconnectOnError: (error) => {
+        if (isReadOnly(error)) this.#refusal = error;
+        return isReadOnly(error);
+      },
+    });
     this.#redis.on("error", (error) => {
       if (!this.#outage) log.warn({ error }, "the queue is unreachable; no work is lost");
       this.#outage = error;
@@ -54,6 +67,7 @@ export class BullQueue implements Queue {
     this.#redis.on("ready", () => {
       if (this.#outage) log.info({}, "the queue is reachable again");
       this.#outage = undefined;
+      this.#refusal = undefined;
     });
     this.#firstAttempt = once(this.#redis, "ready", { signal: AbortSignal.timeout(ANSWER_MS) }).catch(() => {});
     this.#jobs = new JobQueue(this.#name, {
@@ -68,7 +82,34 @@ export class BullQueue implements Queue {
   }
 
   async announce(wakeup: Wakeup): Promise<void> {
-    await this.#promptly(() => this.#jobs.add(wakeup.kind, wakeup, { deduplication: { id: nameOf(wakeup) } }));
+    const deduplication = { id: nameOf(wakeup) };
+    const jobId = randomUUID();
+    const add = () => this.#jobs.add(wakeup.kind, wakeup, { jobId, deduplication });
+    await this.#promptly(async () => {
+      const job = await add();
+      if (job.id === jobId || (await job.isWaiting())) return;
+      // It was merged with a job that no worker will take, or that one has just taken.
+      await this.#jobs.removeDeduplicationKey(deduplication.id);
+      await this.#jobs.remove(job.id as string);
+      await add();
+    });
+  }
+
+  async check(): Promise<string[]> {
+    // A replica and a full server still answer reads.
+    await this.#promptly(() => this.#redis.set(`handoff:${this.#name}:check`, "", "PX", ANSWER_MS));
+    // Hosted servers often forbid CONFIG, and seldom INFO.
+    const info = await this.#redis.info().catch(() => "");
+    const policy = /^maxmemory_policy:(\S+)/m.exec(info)?.[1];
+    const eviction =
+      `${policy ? `The server's maxmemory-policy is ${policy}` : "The server does not tell its maxmemory-policy"}. ` +
+      "An evicted wake-up loses no work, but delays it by seconds. Set the policy to noeviction.";
+    return [
+      ...(policy === "noeviction" ? [] : [eviction]),
+      ...(/^cluster_enabled:1/m.test(info)
+        ? [`It works only while this node has the queue's slot. ${NO_CLUSTER}.`]
+        : []),
+    ];
   }
 
   depth(): Promise<number> {
@@ -84,6 +125,8 @@ export class BullQueue implements Queue {
     connection.on("error", (error) => this.#log.debug({ error }, "queue error"));
 
     const take = async (job: Job<Wakeup>, token?: string): Promise<void> => {
+      // The job's own key was lost. The ledger announces its work again.
+      if (!job.data?.id) return;
       await job.removeDeduplicationKey();
       if (!stopping) return handlers.run(job.data);
       // Fetched as this consumer stopped, so it belongs to another.
@@ -125,12 +168,15 @@ export class BullQueue implements Queue {
   }
 
   #connect(options: RedisOptions): Redis {
+    const { protocol, hostname } = new URL(this.#url);
+    const isAddress = hostname.startsWith("[") || isIP(hostname) !== 0;
     return new Redis(this.#url, {
+      // Node sends no server name unless asked, and hosted servers route by it. An address is not allowed as one.
+      ...(protocol === "rediss:" && !isAddress && { tls: { servername: hostname } }),
       connectTimeout: ANSWER_MS,
       disconnectTimeout: 0,
       retryStrategy: reconnectDelayMs,
-      // After a failover the old primary keeps our connection and refuses writes.
-      reconnectOnError: (error) => error.message.startsWith("READONLY"),
+      reconnectOnError: isReadOnly,
       ...options,
     });
   }
@@ -138,15 +184,17 @@ export class BullQueue implements Queue {
   async #promptly<T>(call: () => Promise<T>): Promise<T> {
     await this.#firstAttempt;
     try {
-      if (this.#redis.status !== "ready") throw this.#outage ?? new Error("not connected");
+      if (this.#redis.status !== "ready") throw new Error("not connected");
       return await call();
     } catch (cause) {
-      // ioredis words a connection that broke under a command as advice about its own options.
-      const said = (cause as Error).name === "MaxRetriesPerRequestError" ? "the connection was lost" : messageOf(cause);
-      const message = `the queue at ${new URL(this.#url).host} is unavailable: ${said}. ${FIX}.`;
-      throw new HandoffError("queue_unavailable", message, { cause, details: { fix: FIX } });
+      throw queueUnavailable(new URL(this.#url).host, this.#outage ?? this.#refusal ?? cause);
     }
   }
+}
+
+/** After a failover the old primary keeps our connection and refuses writes. */
+function isReadOnly(error: Error): boolean {
+  return error.message.startsWith("READONLY");
 }
 
 function reconnectDelayMs(attempt: number): number {

@@ -22,5 +22,8 @@ export interface Queue {
   /** Wake-ups waiting for a worker. Throws promptly when the queue is down. */
   depth(): Promise<number>;
 
+  /** For `handoff doctor`: throws if the server would refuse a wake-up, and returns warnings about its settings. */
+  check?(): Promise<string[]>;
+
   close(): Promise<void>;
 }
