@@ -4,6 +4,7 @@ import { codeOf, HandoffError, messageOf } from "../exporters/format/errors.js";
 import { openStore } from "../exporters/stores/open.js";
 import { probeStore } from "../exporters/stores/probe.js";
 import type { Store } from "../exporters/stores/store.js";
+import type { Environment } from "../sandbox-adapters/environments.js";
 import { openAdapter } from "../sandbox-adapters/open.js";
 import type { DoctorReport } from "./api/resources.js";
 import { type Config, loadConfig } from "./config.js";
@@ -23,6 +24,11 @@ type Check = DoctorReport["checks"][number];
 
 /** Longer than a store keeps resending, so that the part's own message is the one shown. */
 const CHECK_DEADLINE_MS = 60_000;
+
+const PROXY_VARIABLES = ["HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY"].flatMap((name) => [
+  name,
+  name.toLowerCase(),
+]);
 
 const NO_ISOLATION =
   "There is no isolation: an action can read and change whatever its user can, and forge its own receipt. " +
@@ -97,6 +103,21 @@ async function checkParts(settings: Settings, parts: Parts): Promise<Check[]> {
   return [...checks, history];
 }
 
+/** A proxy that the service needs is likely to be needed by its actions too. */
+function proxyWarnings(name: string, environment: Environment, env: Variables): string[] {
+  if ("network" in environment && !environment.network) return [];
+  const set = PROXY_VARIABLES.filter((variable) => env[variable]);
+  const missing = set.filter(
+    (variable) => !environment.inheritEnv?.includes(variable) && !(variable in environment.env),
+  );
+  if (missing.every((variable) => variable.toUpperCase() === "NO_PROXY")) return [];
+  return [
+    `Actions do not get the service's ${missing.join(", ")}. If they need that proxy, add ` +
+      `"inheritEnv": ${JSON.stringify([...(environment.inheritEnv ?? []), ...missing])} to environments.${name} ` +
+      'in HANDOFF_CONFIG; if not, set each to "" in its "env".',
+  ];
+}
+
 function checkEnvironments({ environments }: Config, { home }: Settings, env: Variables): Promise<Check[]> {
   return Promise.all(
     Object.entries(environments).map(([name, environment]) =>
@@ -108,6 +129,7 @@ function checkEnvironments({ environments }: Config, { home }: Settings, env: Va
           try {
             const detail = await adapter.check();
             if (adapter.isolation === "none") warnings.push(NO_ISOLATION);
+            warnings.push(...proxyWarnings(name, environment, env));
             // An environment that passed its check works, even if more cannot be learned about it.
             const own = await adapter
               .warnings?.()

@@ -36,3 +36,22 @@ test.each([
     new RegExp(`^${status} +environment box +a machine${warnings.map((w) => `\n +${w}`).join("")}`, "m"),
   );
 });
+
+test("a proxy that actions do not get is named with the way to pass it, and never with its value", async () => {
+  const open = { adapter: "local", isolation: "none" };
+  const environments = {
+    local: { ...open, inheritEnv: ["LANG"] },
+    passed: { ...open, inheritEnv: ["HTTPS_PROXY", "no_proxy"] },
+    declined: { ...open, env: { HTTPS_PROXY: "" } },
+  };
+  const cluster = await Cluster.create(
+    { HTTPS_PROXY: "http://me:hunter2@127.0.0.1:1", no_proxy: "x" },
+    { environments },
+  );
+  onTestFinished(() => cluster.close());
+  const { stdout } = await cluster.command(["doctor"]);
+  expect(stdout.match(/"inheritEnv".* in HANDOFF_CONFIG/g)).toEqual([
+    '"inheritEnv": ["LANG","HTTPS_PROXY","no_proxy"] to environments.local in HANDOFF_CONFIG',
+  ]);
+  expect(stdout).not.toContain("hunter2");
+});
