@@ -28,7 +28,8 @@ x-worker: &worker
   <<: *handoff
   command: [worker, --host, 0.0.0.0, --metrics-port, "8080"]
 
-x-minio: &minio ${MINIO_IMAGE:-minio/minio:RELEASE.2025-01-20T14-49-07Z}
+# The release that the tests run. MinIO has left Docker Hub, and its images on Quay get no more updates.
+x-minio: &minio ${MINIO_IMAGE:-quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z}
 
 services:
   api:
