@@ -7,16 +7,17 @@ const PROBE_PREFIX = "probes/";
 
 const FIRST = Buffer.from("the first write stays");
 const SECOND = Buffer.from("the second write is refused");
-const FIX = "Use a store with conditional writes and read-after-write consistency, such as Amazon S3 or MinIO";
+/** Shaped like the journal's keys: folders and names of one length each. */
+const LISTED = ["0/0", "0/1", "1/0", "1/1"];
+const FIX = "Use a store with conditional writes and consistent reads and listings, such as Amazon S3 or MinIO";
 
 /**
  * Throws `store_unsafe` unless the store refuses to overwrite a key. Some S3 servers accept `If-None-Match` and
- * ignore it; on those, a worker that was presumed dead could rewrite history.
+ * ignore it; on those, a worker that was presumed dead could rewrite history. It also has to list the journal in
+ * order, or a rebuild would replay history in another.
  */
 export async function probeStore(store: Store): Promise<void> {
   const key = PROBE_PREFIX + randomUUID();
-  const unsafe = (fault: string) =>
-    new HandoffError("store_unsafe", `the store at ${store.location} ${fault}. ${FIX}.`, { details: { fix: FIX } });
   const assertRefused = async (route: string, overwrite: Promise<void> | undefined) => {
     if (!overwrite) return;
     const refused = await overwrite.then(
@@ -24,13 +25,14 @@ export async function probeStore(store: Store): Promise<void> {
       (error) => (hasCode(error, "store_conflict") ? true : Promise.reject(error)),
     );
     if (!refused || !(await store.read(key))?.equals(FIRST)) {
-      throw unsafe(`ignores If-None-Match on ${route}, so it cannot keep history create-only`);
+      throw unsafe(store, `ignores If-None-Match on ${route}, so it cannot keep history create-only`);
     }
   };
 
   await store.create(key, FIRST);
   try {
-    if (!(await store.read(key))?.equals(FIRST)) throw unsafe("did not return the bytes that it had just accepted");
+    if (!(await store.read(key))?.equals(FIRST))
+      throw unsafe(store, "did not return the bytes that it had just accepted");
     await assertRefused("put (PutObject)", store.create(key, SECOND));
     await assertRefused("multipart completion (CompleteMultipartUpload)", store.createInParts?.(key, SECOND));
   } catch (error) {
@@ -38,4 +40,28 @@ export async function probeStore(store: Store): Promise<void> {
     throw error;
   }
   await store.delete(key);
+  await probeListing(store);
+}
+
+async function probeListing(store: Store): Promise<void> {
+  const folder = `${PROBE_PREFIX}${randomUUID()}/`;
+  const keys = LISTED.map((name) => folder + name);
+  try {
+    // All have settled before any is deleted, so that a failure leaves none behind.
+    const writes = await Promise.allSettled(keys.toReversed().map((key) => store.create(key, FIRST)));
+    for (const write of writes) if (write.status === "rejected") throw write.reason;
+    const listed: string[] = [];
+    for await (const { key } of store.list(folder, keys[0])) listed.push(key);
+    if (listed.join() !== keys.slice(1).join()) {
+      throw unsafe(store, "does not list new keys at once, in order and from a given key, so history could be misread");
+    }
+  } finally {
+    await Promise.allSettled(keys.map((key) => store.delete(key)));
+  }
+}
+
+function unsafe(store: Store, fault: string): HandoffError {
+  return new HandoffError("store_unsafe", `the store at ${store.location} ${fault}. ${FIX}.`, {
+    details: { fix: FIX },
+  });
 }

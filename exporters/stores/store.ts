@@ -37,7 +37,10 @@ export interface Store {
   /** Undefined if the key does not exist. */
   size(key: string): Promise<number | undefined>;
 
-  /** Keys at any depth under `prefix`, which is "" or ends in "/", in byte order, starting past `after`. */
+  /**
+   * Keys at any depth under `prefix`, which is "" or ends in "/", in byte order, starting past `after`. Some S3
+   * servers sort folder by folder, so rely on the order only among keys whose names have equal lengths.
+   */
   list(prefix: string, after?: string): AsyncIterable<StoredKey>;
 
   /** Deleting a key that does not exist succeeds. */

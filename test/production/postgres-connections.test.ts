@@ -115,7 +115,7 @@ describe.runIf(hasServers() && hasPrograms("pgbouncer"))("PgBouncer", () => {
     const names = ["a", "b", "c", "d"];
     const ran = names.map((task, at) => (at % 2 ? one : two).sh("site", `printf ${task} > ${task}`, { task }));
     expect((await Promise.all(ran)).map(({ state }) => state)).toEqual(names.map(() => "completed"));
-    expect(await one.service.maintenance.gc({})).toMatchObject({ problems: [] });
+    expect(await one.service.maintenance.gc({ dryRun: false, graceSeconds: 0 })).toMatchObject({ problems: [] });
     expect(await two.service.maintenance.rebuild()).toMatchObject({ problems: [] });
     expect(await two.files("site")).toEqual({ a: "a", b: "b", c: "c", d: "d" });
     await one.service.maintenance.deleteWorkspace(one.operator, "site");

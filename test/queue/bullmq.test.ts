@@ -104,7 +104,10 @@ describe.runIf(hasServers())("the BullMQ queue", () => {
 
   test("a wrong password is named as the cause", async () => {
     const url = Object.assign(new URL((await ownValkey()).url), { password: "wrong" });
-    await expect((await queueAt(url.href)).depth()).rejects.toThrow("WRONGPASS");
+    await expect((await queueAt(url.href)).depth()).rejects.toMatchObject({
+      ...unavailable,
+      message: expect.stringContaining("WRONGPASS"),
+    });
   });
 
   test("a URL of another kind is refused", async () => {

@@ -49,7 +49,10 @@ describe.runIf(hasServers())("the IAM policy", () => {
     const { open, refusals } = await confined();
     await useEverything(open());
     expect(refusals()).toEqual([]);
-    await expect(open("s3://handoff/elsewhere").create("k", Buffer.from("v"))).rejects.toThrow("AccessDenied");
+    await expect(open("s3://handoff/elsewhere").create("k", Buffer.from("v"))).rejects.toMatchObject({
+      code: "store_unavailable",
+      message: expect.stringContaining("AccessDenied"),
+    });
   });
 
   test.each(actions)("needs %s", async (action) => {
