@@ -14,13 +14,18 @@ export class ByteReader {
     this.#chunks = source[Symbol.asyncIterator]();
   }
 
-  /** Up to `length` bytes; none only at the end. */
-  async some(length: number): Promise<Buffer> {
+  async ended(): Promise<boolean> {
     while (this.#held.length === 0) {
       const { done, value } = await this.#chunks.next();
-      if (done) return this.#held;
+      if (done) return true;
       this.#held = Buffer.from(value.buffer, value.byteOffset, value.byteLength);
     }
+    return false;
+  }
+
+  /** Up to `length` bytes; none only at the end. */
+  async some(length: number): Promise<Buffer> {
+    if (this.#held.length === 0) await this.ended();
     const part = this.#held.subarray(0, length);
     this.#held = this.#held.subarray(part.length);
     this.position += part.length;
@@ -53,6 +58,11 @@ export class ByteReader {
       left -= part.length;
       yield part;
     }
+  }
+
+  /** `start`, which was already read, and then all that is left. */
+  async *rest(start: Buffer): AsyncGenerator<Buffer> {
+    for (let part = start; part.length > 0; part = await this.some(Number.POSITIVE_INFINITY)) yield part;
   }
 
   async skipTo(position: number): Promise<void> {

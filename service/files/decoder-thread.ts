@@ -1,4 +1,5 @@
 import { type MessagePort, parentPort, receiveMessageOnPort, workerData } from "node:worker_threads";
+import { messageOf } from "../../exporters/format/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
 
 // The thread that decodes one compressed stream. The libraries ask for input without waiting, and keep one memory for
@@ -23,13 +24,10 @@ function report(message: Report): void {
 const input = {
   bytes: Buffer.alloc(0) as Buffer,
   at: 0,
-  /** How many bytes came before `bytes`. */
-  before: 0,
   ended(): boolean {
     if (this.at < this.bytes.length) return false;
     report("input");
     const { buffer } = (receiveMessageOnPort(port) as { message: Uint8Array }).message;
-    this.before += this.bytes.length;
     this.bytes = Buffer.from(buffer);
     this.at = 0;
     return this.bytes.length === 0;
@@ -39,12 +37,9 @@ const input = {
     while (!this.ended() && this.bytes[this.at] === 0) this.at++;
     return this.at < this.bytes.length;
   },
-  needMore(): void {
-    if (this.ended()) throw new Error("unexpected end of file");
-  },
-  take(end: number): Buffer {
-    const part = this.bytes.subarray(this.at, end);
-    this.at += part.length;
+  take(): Buffer {
+    const part = this.bytes.subarray(this.at);
+    this.at = this.bytes.length;
     return part;
   },
 };
@@ -74,7 +69,7 @@ const output = {
 async function bzip2(): Promise<void> {
   const { default: library } = await import("seek-bzip");
   const readByte = (): number => {
-    input.needMore();
+    if (input.ended()) throw new Error("unexpected end of file");
     return input.bytes[input.at++] as number;
   };
   const read = (into: Buffer, offset: number, length: number): number => {
@@ -86,21 +81,22 @@ async function bzip2(): Promise<void> {
   while (input.hasAnother());
 }
 
+/** By the number of `XZ_MEMLIMIT_ERROR` and `XZ_OPTIONS_ERROR`. */
+const XZ_LIMITS: Record<string, string> = {
+  4: "its dictionary is over 64 MiB",
+  6: "it uses a SHA-256 check or a filter other than LZMA2",
+};
+
 async function xz(): Promise<void> {
   const { XzReadableStream } = await import("xz-decompress");
-  // The library drops what it was given beyond the end of a stream. A stream ends in "YZ" at a multiple of four
-  // bytes, so no piece goes past a place where one could end.
-  const pull = (controller: ReadableStreamDefaultController<Uint8Array>): void => {
-    input.needMore();
-    const { bytes, at, before } = input;
-    let end = at + 4 - ((before + at) % 4);
-    while (end < bytes.length && bytes[end - 1] !== 0x5a) end += 4;
-    controller.enqueue(input.take(end));
-  };
-  do
-    for await (const part of new XzReadableStream(new ReadableStream({ pull }, { highWaterMark: 0 })))
-      output.write(part);
-  while (input.hasAnother());
+  const pull = (controller: ReadableStreamDefaultController<Uint8Array>): void =>
+    input.ended() ? controller.close() : controller.enqueue(input.take());
+  try {
+    for await (const part of new XzReadableStream(new ReadableStream({ pull }))) output.write(part);
+  } catch (error) {
+    const limit = XZ_LIMITS[/error code (\d+)$/.exec(messageOf(error))?.[1] ?? ""];
+    throw limit ? new Error(`${limit}; compress it with one of the levels -0 to -9 and no other option`) : error;
+  }
 }
 
 /** `ZSTD_error_frameParameter_windowTooLarge`. */
@@ -122,7 +118,7 @@ async function zstd(): Promise<void> {
     }
   }
   function* pieces(): Generator<Buffer> {
-    while (!input.ended()) yield input.take(input.bytes.length);
+    while (!input.ended()) yield input.take();
   }
   const decoder = new Checked();
   await decoder.init();

@@ -59,9 +59,15 @@ function checksum(block: Buffer): number {
   return sum(block) - sum(own) + own.length * 0x20;
 }
 
+/** Old Sun and HP programs summed the bytes as signed. */
+function hasValidChecksum(block: Buffer): boolean {
+  const shortfall = checksum(block) - numberIn(field(block, "checksum"));
+  return shortfall === 0 || shortfall === 0x100 * block.filter((byte) => byte >= 0x80).length;
+}
+
 /** Undefined unless the block is a tar header. */
 export function decodeHeader(block: Buffer): Header | undefined {
-  if (block.length < BLOCK || numberIn(field(block, "checksum")) !== checksum(block)) return undefined;
+  if (block.length < BLOCK || !hasValidChecksum(block)) return undefined;
   const name = untilNul(field(block, "name"));
   // GNU's own format keeps other things where ustar has the prefix.
   const prefix = field(block, "magic").toString("latin1") === USTAR ? untilNul(field(block, "prefix")) : "";

@@ -2,8 +2,8 @@ import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { hasCode } from "../../exporters/format/errors.js";
+import { readArchive } from "../../service/files/archive-reader.js";
 import { encodeHeader } from "../../service/files/tar-header.js";
-import { readTar } from "../../service/files/tar-reader.js";
 import { hasPrograms, stacks } from "../support/servers.js";
 import { damage, noise, scratch, sha256, shell, startApi, tarOf } from "./api.js";
 
@@ -94,13 +94,14 @@ describe.runIf(hasPrograms("tar", "bsdtar", "git"))("tar", () => {
     );
   });
 
-  test("sparse files come out whole, and the obsolete encoding is refused by name", async () => {
+  test("sparse files come out whole, in every encoding", async () => {
     const { admin } = await startApi();
     const source = scratch();
     const holes =
       "for n in $(seq 40); do printf $n | dd of=disk bs=64k seek=$n conv=notrunc; done; truncate -s 5M disk";
     const expected = sha256(shell(`${holes}; echo after > next; cat disk`, source));
-    for (const [index, writer] of ["tar -S", "tar -S --format=posix", "bsdtar"].entries()) {
+    const pax = ["0.0", "0.1", "1.0"].map((version) => `tar -S --format=posix --sparse-version=${version}`);
+    for (const [index, writer] of ["tar -S", ...pax, "bsdtar"].entries()) {
       await admin.importTar(shell(`${writer} -cf - disk next`, source), "", `w${index}`);
       const { items } = await admin.get(`/workspaces/w${index}/versions/head/tree`);
       expect(items.map((item) => [item.path, item.digest])).toEqual([
@@ -108,8 +109,6 @@ describe.runIf(hasPrograms("tar", "bsdtar", "git"))("tar", () => {
         ["next", sha256("after\n")],
       ]);
     }
-    const obsolete = shell("tar -S --format=posix --sparse-version=0.1 -cf - disk", source);
-    expect((await admin.send("POST", "/workspaces/w/imports", obsolete)).json.detail).toMatch(/"disk" is in sparse/);
   });
 
   test("the last duplicate wins, devices are counted, and the same archive is the same request", async () => {
@@ -184,7 +183,7 @@ describe.runIf(hasPrograms("tar", "bsdtar", "git"))("tar", () => {
         for (let at = 0; at < bytes.length; at += step) yield bytes.subarray(at, at + step);
       }
       const found = [];
-      for await (const entry of readTar(pieces())) {
+      for await (const entry of readArchive(pieces())) {
         const parts = [];
         for await (const part of entry.bytes) parts.push(part);
         found.push([entry.path, sha256(Buffer.concat(parts))]);
@@ -225,7 +224,8 @@ describe.runIf(hasPrograms("tar", "bsdtar", "git"))("tar", () => {
     const large = noise(9 * 2 ** 20);
     await admin.put("large", large);
     await damage(service, large.subarray(-1000), "corrupt");
-    await expect(admin.get(`${HEAD}/archive`)).rejects.toThrow(/terminated|fetch failed/);
-    await expect(admin.get(`${HEAD}/archive?gzip`)).rejects.toThrow();
+    const cut = { cause: { code: expect.stringMatching(/^(UND_ERR_SOCKET|ECONNRESET)$/) } };
+    await expect(admin.get(`${HEAD}/archive`)).rejects.toMatchObject(cut);
+    await expect(admin.get(`${HEAD}/archive?gzip`)).rejects.toMatchObject(cut);
   });
 });

@@ -77,7 +77,7 @@ export const importRoutes: Route[] = [
     method: "POST",
     path: "/v1/workspaces/{workspace}/imports",
     id: "importArchive",
-    summary: "Import a tar or tar.gz, creating the workspace if need be",
+    summary: "Import a zip or a tar (plain, gzip, zstd, xz or bzip2), creating the workspace if need be",
     access: AGENTS,
     idempotent: true,
     query: { ...importQuery, mode: z.enum(["overlay", "replace"]).default("overlay"), prefix: path.default(".") },
@@ -87,10 +87,10 @@ export const importRoutes: Route[] = [
     async handle(call) {
       const { service, actor, exchange, query } = call;
       const key = idempotencyKeyOf(exchange);
-      // Gzip is recognised by its first bytes, whichever header announces it.
+      // Compression is recognised by its first bytes, whichever header announces it.
       refuseUnenforced(exchange, "content-encoding");
-      const { storeTar, MAX_TAR_BYTES } = await import("../../files/tar-import.js");
-      const { tree, skipped } = await storeTar(service.content(actor), exchange.upload(MAX_TAR_BYTES));
+      const { storeArchive, MAX_ARCHIVE_BYTES } = await import("../../files/archive-import.js");
+      const { tree, skipped } = await storeArchive(service.content(actor), exchange.upload(MAX_ARCHIVE_BYTES));
       const response = await submitImport(call, key, tree, { mode: query.mode, prefix: query.prefix });
       if (skipped > 0) response.headers.set("handoff-skipped-entries", String(skipped));
       return response;

@@ -3,11 +3,11 @@ import { HandoffError } from "../../exporters/format/errors.js";
 import { MAX_TREE_ENTRIES, MIB } from "../../exporters/format/limits.js";
 import { parsePath, splitPath } from "../../exporters/format/names.js";
 import { assertWithinLimits, type TreeRef } from "../../exporters/format/tree.js";
+import { readArchive } from "./archive-reader.js";
 import { invalidTar } from "./byte-reader.js";
 import { DraftTree, draftFolder } from "./draft-tree.js";
-import { readTar } from "./tar-reader.js";
 
-export { MAX_TAR_BYTES } from "./tar-reader.js";
+export { MAX_ARCHIVE_BYTES } from "./archive-entry.js";
 
 /** Names and link targets stay in memory until the archive ends. */
 const MAX_NAMES_BYTES = 256 * MIB;
@@ -15,17 +15,18 @@ const MAX_NAMES_BYTES = 256 * MIB;
 const MAX_ENTRIES = 2 * MAX_TREE_ENTRIES;
 
 /** Stores an archive's content as a tree that no workspace names yet. The same archive gives the same tree. */
-export async function storeTar(
+export async function storeArchive(
   content: Content,
   body: AsyncIterable<Uint8Array>,
 ): Promise<{ tree: TreeRef; skipped: number }> {
   const stage = content.stage();
   const draft = new DraftTree();
   const seen = { entries: 0, bytes: 0, names: 0, skipped: 0 };
-  for await (const entry of readTar(body)) {
+  for await (const entry of readArchive(body)) {
     const { type, mode, mtime, target } = entry;
     const quoted = (): string => JSON.stringify(entry.path.slice(0, 200));
-    const parents = splitPath(parsePath(entry.path));
+    // Python writes the root as "/" when it is given no name for it.
+    const parents = type === "folder" && entry.path === "/" ? [] : splitPath(parsePath(entry.path));
     const name = parents.pop();
     seen.names += entry.path.length + target.length;
     if (++seen.entries > MAX_ENTRIES || seen.names > MAX_NAMES_BYTES) {
