@@ -26,7 +26,7 @@ export function isNotAFile(error: unknown): boolean {
 }
 
 export function unreadable(path: string, cause: unknown): HandoffError {
-  const message = `${JSON.stringify(path || ".")} cannot be read; change its permissions or exclude it`;
+  const message = `${JSON.stringify(path || ".")} cannot be read; change its permissions`;
   return new HandoffError("unreadable", message, { cause, details: { path } });
 }
 
