@@ -210,6 +210,9 @@ describe.runIf(hasPrograms("chromium"))("in a browser", () => {
     await upload("w", "a", "two", { overwrite: true });
     expect(await textOf("#stale")).toContain("changed");
     expect(await approve.count()).toBe(0);
+    expect(await page.getByRole("link", { name: "a", exact: true }).first().getAttribute("href")).toContain(
+      "/versions/1/",
+    );
   });
 
   test("an update waits for the pointer, keeps focus and typed text, and never swaps a decision", async () => {

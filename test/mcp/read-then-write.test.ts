@@ -10,7 +10,7 @@ test("of two agents that read one file, the second to write is refused until it 
   const cli = await installCli().serve();
   const stored = async () => (await cli.run(["cat", "d/f", "-w", "w"])).stdout;
   const [ada, bo] = await Promise.all(["ada", "bo"].map((task) => connect(cli, "-w", "w", "--task", task)));
-  expect((await ada.call("write", { path: "d/f", content: "base\n" })).created).toContain("Created workspace w");
+  const { created } = await ada.call("write", { path: "d/f", content: "base\n" });
   const edit = (agent, content: string) => agent.call("write", { path: "d/f", content, overwrite: true });
   await ada.call("read", { path: "d/f" });
   await bo.call("read", { path: "./d//f" });
@@ -25,6 +25,7 @@ test("of two agents that read one file, the second to write is refused until it 
   expect(await edit(bo, "base\nada\nbo\nagain\n")).toMatchObject(COMPLETED);
   expect(await edit(ada, "base\nada\nmore\n")).toMatchObject(REFUSED);
   expect(await stored()).toBe("base\nada\nbo\nagain\n");
+  expect(created).toContain("Created workspace w");
 });
 
 test("only a read of the newest file, from its start, counts as having seen it", async () => {

@@ -63,14 +63,14 @@ function settingsOf(values: Record<string, unknown>): JSX.Element | null {
 
 function Covered({ operation, binding }: { operation: Operation; binding: Binding }): JSX.Element {
   const { request, workspace } = operation;
+  // The head may have moved on from what the digest binds.
+  const bound = { workspace, version: operation.baseVersion ?? undefined };
   const { command: _command, env: _env, secrets: _secrets, ...parameters } = binding.parameters;
   const exec = request.kind === "exec" ? request : undefined;
   const targets = listOf(binding.targets, ({ path, type, mode, digest }) => (
     <>
       {digest ? (
-        <a href={treeHref({ workspace }, "files", { path })}>
-          {path === "." ? "The whole workspace" : <Code value={path} />}
-        </a>
+        <a href={treeHref(bound, "files", { path })}>{path === "." ? "The whole workspace" : <Code value={path} />}</a>
       ) : (
         <Code value={path} />
       )}{" "}
