@@ -145,7 +145,8 @@ export interface Calls {
   restore: { request: { fence: Fence; operationId: string; steps: Step[] }; reply: Record<string, never> };
   /** Trades the ticket for a claim and starts the action, or attaches to the claim; then watches. */
   launch: {
-    request: Watching & { scope: Scope; action: Action; secrets?: Record<string, string> };
+    /** `shown` names those of `secrets` that are only kept off the disk, and not redacted from logs. */
+    request: Watching & { scope: Scope; action: Action; secrets?: Record<string, string>; shown?: string[] };
     reply: Report;
   };
   watch: { request: Watching; reply: Report };

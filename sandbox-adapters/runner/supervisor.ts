@@ -54,7 +54,8 @@ export class Supervisor {
   }
 
   /** Trades the ticket for a claim and starts the action. Needs the lock. */
-  start(ticket: Ticket, launch: Launch, body: Buffer): void {
+  start(ticket: Ticket, received: Launch, body: Buffer): void {
+    const launch = withShownAsVariables(received);
     const { config, records } = this.#parts;
     const { key } = ticket;
     const { action, scope } = launch;
@@ -167,4 +168,14 @@ export class Supervisor {
       return { exit: { kind: "exited", code: 1 }, killed: [] };
     }
   }
+}
+
+/** A secret that may be shown is an ordinary variable from here on. Neither kind is written to the disk. */
+function withShownAsVariables(launch: Launch): Launch {
+  const { action, shown = [] } = launch;
+  if (action.kind !== "exec") return launch;
+  const [env, secrets]: [Record<string, string>, Record<string, string>] = [{ ...action.env }, {}];
+  for (const [name, value] of Object.entries(launch.secrets ?? {}))
+    (shown.includes(name) ? env : secrets)[name] = value;
+  return { ...launch, action: { ...action, env }, secrets };
 }
