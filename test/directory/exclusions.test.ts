@@ -4,6 +4,7 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { exclusionsOf } from "../../exporters/directory/exclusions.js";
 import { type ScanOptions, scanDirectory } from "../../exporters/directory/scan.js";
+import { hasPrograms } from "../support/servers.js";
 import { writeFiles } from "../support/trees.js";
 import { folderWith } from "./folder.js";
 import { entriesOf, pathsOf } from "./transfer.js";
@@ -28,7 +29,7 @@ async function expectSameAsGit(root: string, options: ScanOptions, ...gitOptions
   expect(ours.map(([path]) => path).sort()).toEqual(theirs.filter(Boolean).sort());
 }
 
-describe("against git", () => {
+describe.runIf(hasPrograms("git"))("against git", () => {
   const NAMES = ["x.log", "X.LOG", "keep", "...", "a\\b", "sp ace ", "#h", "!n", "[z]", "é", "line\nbreak", "(p)+"];
   const FOLDERS = ["", "a/", "a/build/", "a/build/deep/", "build/", "b/a/", "x.log.d/"];
   const FILES = Object.fromEntries(FOLDERS.flatMap((folder) => NAMES.map((name) => [folder + name, ""])));
