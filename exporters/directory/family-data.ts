@@ -1,11 +1,12 @@
 import { buffer } from "node:stream/consumers";
+import { hasCode } from "../format/errors.js";
 import { MIB } from "../format/limits.js";
 import { joinPath } from "../format/names.js";
 import { type Entry, type FileEntry, sameContent } from "../format/tree.js";
 import { diffTrees } from "../format/tree-diff.js";
 import { findEntry, type TreeReader } from "../format/tree-reader.js";
 import { type Family, holdsNoData, REPOSITORY, SQLITE } from "./families.js";
-import { NOTHING_STAGED, stagedDigest } from "./git-staged.js";
+import { NOTHING_STAGED, stagedDigest } from "./git-index.js";
 import { checkpointedDigest, committedIn } from "./sqlite-wal.js";
 
 /** A larger git index or write-ahead log is not parsed, so any difference in it counts as a change. */
@@ -50,7 +51,8 @@ export async function sameFileData(
   const bytes = await bytesOf(contents, log, joinPath(folder, logName));
   const committed = bytes && committedIn(bytes);
   if (committed?.size !== after.size) return false;
-  return (await checkpointedDigest(contents.read(before, joinPath(folder, family.main)), committed)) === after.digest;
+  const database = contents.read(before, joinPath(folder, family.main));
+  return (await checkpointedDigest(database, committed).catch(whenUnreadable)) === after.digest;
 }
 
 /** The same for a folder that is one family. */
@@ -80,5 +82,11 @@ export async function stagesTheSame(contents: Contents, path: string, sides: [Si
 }
 
 async function bytesOf(contents: Contents, entry: Side, path: string): Promise<Buffer | undefined> {
-  return entry?.type === "file" && entry.size <= MAX_PARSED_BYTES ? buffer(contents.read(entry, path)) : undefined;
+  if (entry?.type !== "file" || entry.size > MAX_PARSED_BYTES) return undefined;
+  return buffer(contents.read(entry, path)).catch(whenUnreadable);
+}
+
+/** An old version that is lost or damaged proves nothing, and must not stop the work that replaces it. */
+function whenUnreadable(error: unknown): undefined {
+  if (!hasCode(error, "content_missing", "content_corrupt")) throw error;
 }

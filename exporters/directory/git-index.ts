@@ -1,4 +1,5 @@
 // Reads the paths in a git index, as gitformat-index(5) lays it out. The file may be damaged or hostile.
+import { createHash, type Hash } from "node:crypto";
 import { MIB } from "../format/limits.js";
 import { nameToBytes } from "../format/names.js";
 
@@ -79,18 +80,30 @@ export async function readIndex(
   return new Tracked(shared.paths.filter((_, position) => !deleted[position]).concat(added));
 }
 
-function decode(bytes: Buffer): Index | undefined {
+export const NOTHING_STAGED = createHash("sha256").digest("hex");
+
+/**
+ * A digest of what an index stages: each path with its mode, object and flags. It leaves out the cached file times that
+ * `git status` refreshes. Undefined if the index is damaged, or is split and so holds only some of that.
+ */
+export function stagedDigest(bytes: Buffer): string | undefined {
+  const index = decode(bytes, () => createHash("sha256"));
+  return index?.link ? undefined : index?.staged?.digest("hex");
+}
+
+function decode(bytes: Buffer, newHash?: () => Hash): (Index & { staged?: Hash }) | undefined {
   if (bytes.length < HEADER_BYTES || bytes.toString("latin1", 0, 4) !== "DIRC") return undefined;
   for (const hashWidth of HASH_WIDTHS) {
     const body = bytes.subarray(0, -hashWidth);
-    const entries = body.length >= HEADER_BYTES ? entriesOf(body, hashWidth) : undefined;
+    const staged = newHash?.();
+    const entries = body.length >= HEADER_BYTES ? entriesOf(body, hashWidth, staged) : undefined;
     const index = entries && withExtensions(entries.paths, body.subarray(entries.end), hashWidth);
-    if (index) return index;
+    if (index) return { ...index, staged };
   }
   return undefined;
 }
 
-function entriesOf(body: Buffer, hashWidth: number): { paths: string[]; end: number } | undefined {
+function entriesOf(body: Buffer, hashWidth: number, staged?: Hash): { paths: string[]; end: number } | undefined {
   const version = body.readUInt32BE(4);
   if (version < 2 || version > 4) return undefined;
   const paths: string[] = [];
@@ -99,7 +112,8 @@ function entriesOf(body: Buffer, hashWidth: number): { paths: string[]; end: num
     const flagsAt = at + STAT_BYTES + hashWidth;
     if (flagsAt + 2 > body.length) return undefined;
     const flags = body.readUInt16BE(flagsAt);
-    let nameAt = flagsAt + (flags & EXTENDED ? 4 : 2);
+    const flagsEnd = flagsAt + (flags & EXTENDED ? 4 : 2);
+    let nameAt = flagsEnd;
     let prefix = "";
     if (version === 4) {
       // How much to drop from the end of the previous path, in git's variable-width encoding.
@@ -118,6 +132,8 @@ function entriesOf(body: Buffer, hashWidth: number): { paths: string[]; end: num
     if (spelledOut > MAX_INDEX_BYTES) return undefined;
     path = prefix + body.toString("latin1", nameAt, nameEnd);
     paths.push(body.readUInt32BE(at + MODE_AT) === GITLINK ? `${path}\0` : path);
+    staged?.update(body.subarray(at + MODE_AT, at + MODE_AT + 4)).update(body.subarray(at + STAT_BYTES, flagsEnd));
+    staged?.update(`${path}\0`, "latin1");
     // Before version 4, an entry is padded with NULs to a multiple of eight bytes.
     at = version === 4 ? nameEnd + 1 : at + ((nameEnd - at + 8) & ~7);
   }

@@ -93,7 +93,8 @@ describe.runIf(hasPrograms("sqlite3"))("a SQLite database", () => {
   test("leaves no stale log behind when it is pushed, uploaded or imported over an older one", async () => {
     const world = await synced("create; insert_and_exit late");
     world.locally("insert mine");
-    await world.client.push(world.mine, "w");
+    const pushed = await world.client.push(world.mine, "w");
+    expect(pushed).toMatchObject({ removed: ["app.db-shm", "app.db-wal"], leftBehind: [] });
     expect(await world.atHead("ls; rows")).toBe("app.db\nok base late mine");
 
     const backup = fs.readFileSync(join(world.mine, "app.db"));
@@ -181,6 +182,24 @@ describe.runIf(hasPrograms("git"))("a repository", () => {
     await world.pull();
     world.expectTheirs();
   });
+
+  test.each(["pull", "push"])(
+    "is pulled after retention has removed the last %s, unless it was edited",
+    async (sync) => {
+      const world = await synced("repository");
+      await world.client.workspaces.set("w", { retention: { keepVersions: 1 } });
+      await (sync === "pull" ? world.pull() : world.client.push(world.mine, "w"));
+      world.locally("refresh 2001; echo mine > a");
+      await world.publish("git rm -q b; commit a second");
+      await world.publish("commit a third");
+      await world.client.maintenance.gc({ graceSeconds: 0 });
+      await expect(world.client.push(world.mine, "w")).rejects.toMatchObject({ code: "base_pruned" });
+      await world.expectRefusal("a");
+      world.locally("echo 1 > a");
+      await world.pull();
+      world.expectTheirs();
+    },
+  );
 
   test("that is bare is pushed whole, so a packed branch does not keep its old tip", async () => {
     const world = await synced("repository; git init -q --bare bare; git push -q bare main");

@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { labelled, sha256 } from "../../exporters/format/digest.js";
 import { startRig } from "../operations/rig.js";
 import { installCli, tempFolder } from "../support/cli.js";
 import { hasPrograms } from "../support/servers.js";
@@ -22,6 +23,7 @@ async function diverge(setUp: string, head: string, ours: string) {
   started.open();
   const operation = await running;
   return {
+    rig,
     operation,
     sh,
     merge: (choices: object, head?: number) =>
@@ -76,6 +78,34 @@ describe.runIf(hasPrograms("sqlite3"))("a SQLite database", () => {
     expect(await atHead("rows")).toBe("ok base ours");
   });
 });
+
+test.runIf(hasPrograms("sqlite3"))(
+  "a hold that lists a database's files one by one is ended by one side for them all",
+  async () => {
+    const { rig, operation, atHead } = await diverge("create", "insert_and_exit head", "insert_and_exit ours");
+    // Format 1 was released with a merge that knew no families.
+    const { db } = rig.service.context.ledger;
+    const stored = await db.selectFrom("holds").select("body").executeTakeFirstOrThrow();
+    const conflicts = ["app.db-shm", "app.db-wal"].map((path) => ({
+      path,
+      reason: "both sides added it, differently",
+    }));
+    const body = JSON.stringify({ ...JSON.parse(stored.body), conflicts });
+    await db
+      .updateTable("holds")
+      .set({ body, digest: sha256(body) })
+      .execute();
+    const merge = (choices: object) =>
+      rig.service.holds.merge(operator, operation.id, { hold: labelled(sha256(body)), choices });
+
+    for (const choices of [{ "app.db-shm": "head" }, { "app.db": "head", "app.db-wal": "operation" }]) {
+      const refusal = { code: "unresolved_conflict", details: { conflicts: [{ path: "app.db" }] } };
+      await expect(merge(choices)).rejects.toMatchObject(refusal);
+    }
+    expect((await merge({ "app.db-shm": "head", "app.db-wal": "operation" })).state).toBe("completed");
+    expect(await atHead("rows")).toBe("ok base ours");
+  },
+);
 
 describe.runIf(hasPrograms("git"))("a repository", () => {
   test.each([

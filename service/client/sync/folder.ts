@@ -111,6 +111,10 @@ export class Folder {
     await saveWhole(this.#memoryFile(workspaceId), JSON.stringify({ format: MEMORY_FORMAT, ...memory }));
   }
 
+  baseCopyFile(workspaceId: string): string {
+    return join(this.#records, `${sha256(workspaceId)}.base`);
+  }
+
   saveCache(): Promise<void> {
     return this.cache.save(join(this.#records, "stat-cache"));
   }

@@ -12,6 +12,7 @@ import type { ObjectSource } from "../../../exporters/format/pack.js";
 import { EMPTY_TREE, sameContent, type TreeRef } from "../../../exporters/format/tree.js";
 import type { Abortable } from "../connection.js";
 import type { Source } from "../files.js";
+import { loadBaseCopy, saveBaseCopy } from "./base-copy.js";
 import { deliver } from "./deliver.js";
 import { Folder, HALF_WRITTEN, literalPattern, type Progress, type Synced } from "./folder.js";
 import { folded, type PullPlan, planPull } from "./pull-plan.js";
@@ -60,11 +61,15 @@ async function bring(
   { workspace, treeNode, ...bases }: Target,
   options: PullOptions,
 ): Promise<PullResult> {
-  const [{ id, settings }, target] = await Promise.all([peer.workspaces.get(workspace), remote.tree({ treeNode })]);
+  const [described, target] = await Promise.all([peer.workspaces.get(workspace), remote.tree({ treeNode })]);
+  const { id, settings } = described;
   const exists = await folder.exists();
   const { synced, pulling = [] } = exists ? await folder.recall(peer, id) : {};
+  const copy = await loadBaseCopy(folder.baseCopyFile(id));
+  if (copy) remote.alsoUse(copy.objects);
   const treeOf = async (base: Base | undefined): Promise<TreeRef> => {
-    const found = base && (await remote.find(workspace, base));
+    const copied = copy && copy.of === JSON.stringify(base) ? { treeNode: labelled(copy.root) } : undefined;
+    const found = base && ((await remote.find(workspace, base)) ?? copied);
     return found ? remote.tree(found) : EMPTY_TREE;
   };
   const known = await Promise.all([synced?.base, ...pulling].map(treeOf));
@@ -93,6 +98,8 @@ async function bring(
   });
   await folder.remember(id, { synced: { ...bases, absent: [], unseen: [], identity: await folder.identity() } });
   await folder.saveCache();
+  if (scan) remote.alsoUse(scan.nodes);
+  if (copy?.of !== JSON.stringify(bases.base)) await saveBaseCopy(folder, remote, described, bases.base);
   return {
     workspace,
     version: "version" in bases.base ? bases.base.version : null,
@@ -164,7 +171,7 @@ async function refuseHarm({ root, homeInside }: Folder, { changes, conflicts, co
     throw new HandoffError(
       "local_changes",
       `nothing was changed, because the pull would destroy local work: ${someOf(conflicts)}. ` +
-        "Push it or move it away first, or discard it with --overwrite",
+        "Push it or move it away first, or discard it with --overwrite. A database or a repository counts as a whole",
       { details: { paths: conflicts } },
     );
   }

@@ -1,5 +1,5 @@
 import { lstat } from "node:fs/promises";
-import { readerOf, type Scan } from "../../../exporters/directory/scan.js";
+import type { Scan } from "../../../exporters/directory/scan.js";
 import { labelled } from "../../../exporters/format/digest.js";
 import { HandoffError, hasCode } from "../../../exporters/format/errors.js";
 import { diskPath, joinPath, splitPath } from "../../../exporters/format/names.js";
@@ -10,7 +10,9 @@ import type { RequestOf } from "../../api/requests.js";
 import type { Workspace } from "../../api/resources.js";
 import { ApiError, ifFound } from "../errors.js";
 import type { SubmitOptions } from "../operations.js";
+import { saveBaseCopy } from "./base-copy.js";
 import { Folder, HALF_WRITTEN, type Memory, type Progress, whenAbsent } from "./folder.js";
+import { goneWithFamilies } from "./push-families.js";
 import { type Base, type Peer, Remote } from "./remote.js";
 import { type PushWarning, RepositoryWarnings } from "./repository-warnings.js";
 import { looksSecret } from "./secrets.js";
@@ -36,7 +38,7 @@ export interface PushPreview {
   bytesToUpload: number;
   added: string[];
   modified: string[];
-  /** With `replace`, and inside a `.git` folder. A folder stands for all that it holds. */
+  /** With `replace`, and inside a repository or a database. A folder stands for all that it holds. */
   removed: string[];
   /** Deleted here and, without `replace`, left in the workspace. */
   leftBehind: string[];
@@ -112,6 +114,8 @@ export async function push(peer: Peer, path: string, name: string, options: Push
     const headMoved = !base && operation.baseVersion !== head;
     const late = headMoved ? await lackedOfResult(setting, name, operation, scan) : undefined;
     await folder.remember(id, { synced: late ? { ...synced, absent: late, unseen: late } : synced });
+    setting.remote.alsoUse(scan.nodes);
+    if (setting.workspace) await saveBaseCopy(folder, setting.remote, setting.workspace, synced.base);
   }
   return { operation, ...preview };
 }
@@ -162,7 +166,7 @@ async function survey(setting: Setting, options: PushOptions) {
     findLacking(remote, scan),
     compare(remote, setting.reference, scan),
   ]);
-  const gone = base || options.overwrite ? await insideRepositories(scan, notHere) : new Set<string>();
+  const gone = base || options.overwrite ? await insideFamilies(setting, scan, notHere) : new Set<string>();
   const absent = notHere.filter((path) => !gone.has(path));
   const neverHeld = new Set(base ? memory.synced?.unseen : absent);
   const isUnseen = (path: string): boolean => ancestryOf(path).some((above) => neverHeld.has(above));
@@ -216,15 +220,11 @@ async function compare(
   return found;
 }
 
-/** An import replaces a repository's `.git` whole, so what this one lacks goes even without `replace`. */
-async function insideRepositories(scan: Scan, paths: string[]): Promise<Set<string>> {
-  const reader = readerOf(scan);
-  const inside = new Set<string>();
-  for (const path of paths) {
-    const repository = ancestryOf(path).find((above) => splitPath(above).at(-1) === ".git");
-    if (repository && (await reader.lookup(scan.tree, joinPath(repository, "HEAD")))) inside.add(path);
-  }
-  return inside;
+/** An import replaces a family whole, so what this folder's copy of one lacks goes even without `replace`. */
+async function insideFamilies({ remote, reference }: Setting, scan: Scan, paths: string[]): Promise<Set<string>> {
+  if (!reference || paths.length === 0) return new Set();
+  const reader = remote.reader.including(scan.nodes);
+  return goneWithFamilies(reader, await remote.tree(reference, reader), scan.tree, paths);
 }
 
 /** For a push that landed on a newer head than the one it was compared with. */

@@ -27,7 +27,8 @@ const DIGESTS_PER_REQUEST = 16_000;
 
 /** The tenant's stored objects, through the API. */
 export class Remote {
-  readonly reader: TreeReader = new TreeReader((nodes) => this.carefully((source) => fetchObjects(source, nodes)));
+  readonly reader: TreeReader = new TreeReader((nodes) => this.objects(nodes));
+  readonly #atHand: ReadonlyMap<Digest, Buffer>[] = [];
   readonly #peer: Peer;
   readonly #signal: AbortSignal | undefined;
 
@@ -69,10 +70,28 @@ export class Remote {
     return (await reader.node(unlabelled(treeNode))).ref;
   }
 
+  /** These verified objects are not fetched, and need not be stored any more. */
+  alsoUse(objects: ReadonlyMap<Digest, Buffer>): void {
+    this.#atHand.push(objects);
+  }
+
+  /** A few small objects, verified. */
+  async objects(digests: readonly Digest[]): Promise<Map<Digest, Buffer>> {
+    const found = new Map<Digest, Buffer>();
+    for (const digest of digests) {
+      const bytes = this.#atHand.find((objects) => objects.has(digest))?.get(digest);
+      if (bytes) found.set(digest, bytes);
+    }
+    const rest = digests.filter((digest) => !found.has(digest));
+    for (const [digest, bytes] of await this.carefully((source) => fetchObjects(source, rest)))
+      found.set(digest, bytes);
+    return found;
+  }
+
   /** Each chunk is verified before it is yielded. */
   async *read(file: FileEntry): AsyncGenerator<Buffer> {
     for (const { digest } of chunksOf(file)) {
-      yield (await this.carefully((source) => fetchObjects(source, [digest]))).get(digest) as Buffer;
+      yield (await this.objects([digest])).get(digest) as Buffer;
     }
   }
 
