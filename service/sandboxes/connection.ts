@@ -14,6 +14,7 @@ import type { Calls, Report, Scope, Watching } from "../../sandbox-adapters/runn
 import { RunnerClient, RunnerRefused } from "../../sandbox-adapters/runner-client.js";
 import type { Context } from "../context.js";
 import type { SandboxRow } from "../ledger/tables.js";
+import { withInherited } from "./inherited.js";
 
 /** One `missing` can be the provider's own fault. */
 const MISSING_ANSWERS = 3;
@@ -45,15 +46,17 @@ export class Connection {
     private readonly adapter: SandboxAdapter,
     private readonly handle: SandboxHandle,
     private readonly signal: AbortSignal,
+    private readonly inherit: <Request extends object>(launch: Request) => Request,
   ) {
     this.#runner = new RunnerClient(adapter, handle, signal);
   }
 
   async call<Name extends keyof Calls>(
     name: Name,
-    request: Calls[Name]["request"],
+    given: Calls[Name]["request"],
     body?: Buffer,
   ): Promise<Answer<Calls[Name]["reply"]>> {
+    const request = name === "launch" ? this.inherit(given) : given;
     try {
       return await this.#runner.call(name, request, body);
     } catch (error) {
@@ -80,7 +83,9 @@ export class Connection {
 
 export async function connect(context: Context, sandbox: SandboxRow, signal: AbortSignal): Promise<Connection> {
   if (!sandbox.handle) throw new Error(`sandbox ${sandbox.id} has no handle`);
-  return new Connection(await context.environments.adapter(sandbox.definition), sandbox.handle, signal);
+  return new Connection(await context.environments.adapter(sandbox.definition), sandbox.handle, signal, (launch) =>
+    withInherited(launch, sandbox.definition, context.env),
+  );
 }
 
 /** What exporting and recovering may do in a sandbox. It cannot launch an action or change a file. */
