@@ -120,6 +120,9 @@ test("without working bubblewrap, auto runs plain processes and says so, and wha
     await expect(sandboxIn(refusing.adapter)).rejects.toBeInstanceOf(SandboxRefused);
     expect(readdirSync(refusing.home)).toEqual([]);
   }
+});
+
+test.runIf(hasPrograms("bwrap"))("with bubblewrap, a sandbox can be cut off from the network", async () => {
   const offline = (await local({ network: false })).adapter;
   expect((await (await sandboxIn(offline)).driver.run(sh("grep -c : /proc/net/dev"))).stdout).toBe("1\n");
 });
