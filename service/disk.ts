@@ -118,13 +118,15 @@ class Reserve {
 /** One for each disk. */
 function reservesOf(places: Places): Reserve[] {
   if (places.databaseUrl && places.storeUrl) return [];
-  const disks = new Map<number, string>();
+  const disks = new Map<number, Reserve>();
   for (const folder of places.storeUrl ? [places.home] : [storeFolder(places), places.home]) {
-    const stats = statSync(folder, { throwIfNoEntry: false });
-    if (stats) disks.set(stats.dev, folder);
+    try {
+      disks.set(statSync(folder).dev, new Reserve(folder, folder === places.home ? sizeOf(ledgerFile(places)) : 0));
+    } catch {
+      // A folder that is out of reach has no reserve, and the work that needs it names the fault.
+    }
   }
-  const ledgerBytes = (folder: string): number => (folder === places.home ? sizeOf(ledgerFile(places)) : 0);
-  return [...disks.values()].map((folder) => new Reserve(folder, ledgerBytes(folder)));
+  return [...disks.values()];
 }
 
 export function keepReserve(places: Places): void {
