@@ -93,7 +93,7 @@ export interface Service {
   holds: {
     /** Oldest first. Open ones, or with `operation`, all that it ever had. */
     list(actor: Actor, filter: Paging & { workspace?: string; operation?: string }): Promise<Page<Hold>>;
-    /** Asks a worker to look, and waits for that look. A fruitless one leaves it held, with `hold.lastLook`. */
+    /** Asks a worker for a recovery and waits for it. One that finds nothing leaves it held, with `hold.lastLook`. */
     recover(actor: Actor, id: string, request: Body<"resolveRequest">, waiting: Waiting): Promise<Operation>;
     /** Returns the new operation. */
     reExecute(actor: Actor, id: string, request: Body<"reExecuteRequest">): Promise<Operation>;

@@ -24,7 +24,7 @@ import { dataRuns, type Run } from "./holes.js";
 import { Pacer } from "./pacer.js";
 import { PackReader } from "./pack-reader.js";
 import { baseName, Parents, parentOf } from "./parents.js";
-import { Primer } from "./primer.js";
+import { WrittenFiles } from "./primer.js";
 import { removeTree } from "./remove.js";
 import { setMtime } from "./stamps.js";
 import type { StatCache } from "./stat-cache.js";
@@ -65,10 +65,10 @@ export async function applyOpened(
   { steps, objects }: OpenBatch,
   { cache }: { cache?: StatCache },
 ): Promise<void> {
-  const primer = cache && new Primer(cache);
+  const written = cache && new WrittenFiles(cache);
   mkdirSync(root, { recursive: true });
-  await new Writer(root, objects, primer).run(steps).finally(() => objects.close());
-  await primer?.commit();
+  await new Writer(root, objects, written).run(steps).finally(() => objects.close());
+  await written?.commit();
 }
 
 /** Beside the file, so the rename cannot cross a mount; the same each time, so a later attempt takes it over. */
@@ -83,14 +83,14 @@ export function isStagedName(name: string): boolean {
 class Writer {
   readonly #root: string;
   readonly #objects: PackReader;
-  readonly #primer?: Primer;
+  readonly #written?: WrittenFiles;
   readonly #parents: Parents;
   readonly #pacer = new Pacer();
 
-  constructor(root: string, objects: PackReader, primer: Primer | undefined) {
+  constructor(root: string, objects: PackReader, written: WrittenFiles | undefined) {
     this.#root = root;
     this.#objects = objects;
-    this.#primer = primer;
+    this.#written = written;
     this.#parents = new Parents(root, TO_EDIT);
   }
 
@@ -236,7 +236,7 @@ class Writer {
     fchmodSync(fd, step.mode);
     if (step.mtime !== undefined) setMtime(this.#disk(staged), step.mtime);
     await this.#rename(staged, step.path);
-    if (step.mtime !== undefined) this.#primer?.note(fd, step);
+    if (step.mtime !== undefined) this.#written?.note(fd, step);
   }
 
   async #makeLink({ path, target, mtime }: StepOf<"link">): Promise<void> {

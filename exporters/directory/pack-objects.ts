@@ -169,9 +169,9 @@ class Collector {
 }
 
 /** A search passes over what it cannot open, since the bytes may be elsewhere too. */
-function ifInReach<T>(look: () => T): T | undefined {
+function ifInReach<T>(read: () => T): T | undefined {
   try {
-    return look();
+    return read();
   } catch (error) {
     if (isAbsent(error) || isDenied(error) || hasCode(error, "ENAMETOOLONG")) return undefined;
     throw error;

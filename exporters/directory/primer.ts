@@ -17,7 +17,7 @@ const WORTH_WAITING_BYTES = 8 * CHUNK_BYTES;
  * counts: a write during the batch would have moved that. And only if the clock has left the tick of its ctime by
  * the end of the batch: any write after the batch moves the ctime.
  */
-export class Primer {
+export class WrittenFiles {
   readonly #cache: StatCache;
   readonly #written: (Known & { folder: string })[] = [];
   #latestCtimeMs = 0;
@@ -51,7 +51,7 @@ export class Primer {
       if (siblings) siblings.push(file);
       else byFolder.set(file.folder, [file]);
     }
-    for (const [folder, files] of byFolder) this.#cache.prime(folder, files);
+    for (const [folder, files] of byFolder) this.#cache.addWritten(folder, files);
   }
 
   // A later file's ctime shows the file system's own clock, which is more exact than allowing for a whole tick.

@@ -8,7 +8,7 @@ import { TreeReader } from "../format/tree-reader.js";
 import { isAbsent, isDenied, unreadable } from "./disk.js";
 import { Pacer } from "./pacer.js";
 import { isFileMode, Reshaped, readEntry } from "./read-entry.js";
-import { Scope, type ScopeOptions } from "./scope.js";
+import { PathFilter, type ScopeOptions } from "./scope.js";
 import { STAMP_WIDTH, sameStamps, stampAt } from "./stamps.js";
 import { StatCache } from "./stat-cache.js";
 import { inFolder, type Scanning, type Skipped, type Surveyed, survey } from "./survey.js";
@@ -43,7 +43,7 @@ export interface ScanOptions extends ScopeOptions {
 /** Records a folder as a tree. Throws `limit_exceeded`, `unreadable`, `tree_changing` or `folder_missing`. */
 export async function scanDirectory(root: string, options: ScanOptions = {}): Promise<Scan> {
   const { cache = new StatCache(), untouched = false, onProgress } = options;
-  const scope = new Scope(root, options);
+  const scope = new PathFilter(root, options);
   cache.beginScan();
   let ceiling = options.partial ? MAX_TREE_BYTES : undefined;
   for (let surveys = 1; ; ) {

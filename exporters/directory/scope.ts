@@ -46,7 +46,7 @@ const WHOLE: View = { kind: "whole" };
 const UNIT: Restricted = { kind: "unit", repositories: new Repositories() };
 
 /** Decides which entries of a folder belong to a scan. */
-export class Scope {
+export class PathFilter {
   readonly top: View;
   readonly #root: string;
   readonly #options: ScopeOptions;

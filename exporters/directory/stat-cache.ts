@@ -99,7 +99,7 @@ export class StatCache {
   }
 
   /** Remembers some of a folder's entries, as a restore writes them. */
-  prime(path: string, written: readonly Known[]): void {
+  addWritten(path: string, written: readonly Known[]): void {
     const entries = written.map(({ entry }) => entry);
     const stamps = Float64Array.from(written.flatMap(({ stamp }) => stamp));
     this.remember({ path, names: "", stamps, bytes: Buffer.from(JSON.stringify({ entries })) });

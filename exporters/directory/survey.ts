@@ -6,7 +6,7 @@ import { childPath } from "../format/tree-reader.js";
 import { borrow, giveBack, isAbsent, isDenied, listNames, lstatIfPresent, TO_LIST, unreadable } from "./disk.js";
 import { lengthLimit, type OverLimit } from "./over-limit.js";
 import type { Pacer } from "./pacer.js";
-import type { Scope, View } from "./scope.js";
+import type { PathFilter, View } from "./scope.js";
 import { sameStamps, stampOf } from "./stamps.js";
 import type { StatCache } from "./stat-cache.js";
 
@@ -30,7 +30,7 @@ export type Surveyed = TreeRef | Unsettled;
 export interface Scanning {
   root: string;
   untouched: boolean;
-  scope: Scope;
+  scope: PathFilter;
   cache: StatCache;
   pacer: Pacer;
   nodes: Map<Digest, Buffer>;

@@ -1,14 +1,14 @@
 import type { Frame } from "../../exporters/format/frame.js";
-import type { Connection } from "../runner/connection.js";
+import type { RunnerConnection } from "../runner/connection.js";
 
 /** Each idle runner holds some 50 MB. Closing one costs the sandbox's next turn a Node start-up. */
 const MAX_IDLE = 16;
 const IDLE_MS = 5 * 60_000;
 
-type Connect = () => Connection | Promise<Connection>;
+type Connect = () => RunnerConnection | Promise<RunnerConnection>;
 
 interface Entry {
-  connection: Connection;
+  connection: RunnerConnection;
   timer: NodeJS.Timeout;
 }
 
@@ -62,7 +62,7 @@ export class ConnectionPool {
     return opening;
   }
 
-  #add(name: string, connection: Connection): Entry {
+  #add(name: string, connection: RunnerConnection): Entry {
     const timer = setTimeout(() => connection.idle && this.drop(name), IDLE_MS).unref();
     void connection.ended.then(() => {
       clearTimeout(timer);

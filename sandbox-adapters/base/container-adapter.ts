@@ -8,7 +8,7 @@ import {
   SandboxRefused,
   type SandboxSpec,
 } from "../adapter.js";
-import { Connection } from "../runner/connection.js";
+import { RunnerConnection } from "../runner/connection.js";
 import { assertCreated, BaseAdapter, forbidden } from "./base-adapter.js";
 import { type Container, type Containers, OWNER_LABEL, TENANT_LABEL } from "./containers.js";
 import { install, readNodeBinary } from "./install.js";
@@ -208,9 +208,9 @@ export class ContainerAdapter extends BaseAdapter {
   }
 
   /** Installs first, since the container may have another release's runner. */
-  async #connect(shell: StreamShell, layout: Layout): Promise<Connection> {
+  async #connect(shell: StreamShell, layout: Layout): Promise<RunnerConnection> {
     await install(shell, await installationOf(layout, this.#settings.nodeBinary));
-    return new Connection(await shell.start(await runnerWords(layout, "serve")));
+    return new RunnerConnection(await shell.start(await runnerWords(layout, "serve")));
   }
 
   async #findShell({ externalId }: SandboxHandle): Promise<StreamShell | TextShell> {

@@ -9,7 +9,7 @@ import {
   type SandboxSpec,
 } from "../adapter.js";
 import type { BubblewrapConfig, RunnerConfig } from "../runner/config.js";
-import { type Connection, untrustedError } from "../runner/connection.js";
+import { type RunnerConnection, untrustedError } from "../runner/connection.js";
 import { type HostCalls, type HostRequest, stateFolder } from "../runner/host.js";
 import { BaseAdapter } from "./base-adapter.js";
 import { bubblewrapFix } from "./bubblewrap-advice.js";
@@ -31,7 +31,7 @@ export interface Machine {
   /** Carries a request to `manageHost`. */
   manage(request: HostRequest): Promise<unknown>;
   /** Makes sure that a runner can be started, and returns the way to start one. */
-  connector(): Promise<(config: RunnerConfig) => Connection>;
+  connector(): Promise<(config: RunnerConfig) => RunnerConnection>;
   close(): Promise<void>;
 }
 

@@ -5,7 +5,7 @@ import { type AdapterContext, type SandboxAdapter, SandboxRefused } from "../ada
 import { noIsolationWarning } from "../base/bubblewrap-advice.js";
 import { MachineAdapter, NETWORK_NEEDS_ISOLATION, needsBubblewrap } from "../base/machine-adapter.js";
 import { bubblewrapProblem } from "../runner/bubblewrap.js";
-import { Connection, spawnServer } from "../runner/connection.js";
+import { RunnerConnection, spawnServer } from "../runner/connection.js";
 import { manageHost } from "../runner/host.js";
 import { runnerPath } from "../runner-script.js";
 import type { LocalEnvironment } from "./provider.js";
@@ -55,7 +55,7 @@ export async function openLocalAdapter(
     warnings: async () =>
       confined ? [] : [noIsolationWarning("this machine", isolation, probeOnce(network, env.PATH))],
     manage: manageHost,
-    connector: async () => (config) => new Connection(spawnServer(runnerPath(), config, env)),
+    connector: async () => (config) => new RunnerConnection(spawnServer(runnerPath(), config, env)),
     close: async () => {},
   });
 }

@@ -1,6 +1,6 @@
 import type { Frame } from "../../exporters/format/frame.js";
 import type { RunnerConfig } from "./config.js";
-import { Connection, spawnServer } from "./connection.js";
+import { RunnerConnection, spawnServer } from "./connection.js";
 import { Runner } from "./runner.js";
 
 /**
@@ -10,7 +10,7 @@ import { Runner } from "./runner.js";
 export async function answerOnce(config: RunnerConfig, request: Frame): Promise<Frame> {
   const launching = (request.header as { call?: unknown } | null)?.call === "launch";
   if (launching) {
-    const connection = new Connection(spawnServer(process.argv[1] as string, config, process.env));
+    const connection = new RunnerConnection(spawnServer(process.argv[1] as string, config, process.env));
     return connection.call(request).finally(() => connection.close());
   }
   const runner = new Runner(config);

@@ -56,7 +56,7 @@ export interface RunnerProcess {
 }
 
 /** The caller's end of `serve`. While no call is waiting it does not keep the process alive. */
-export class Connection {
+export class RunnerConnection {
   /** Settles when no more calls can be answered. */
   readonly ended: Promise<void>;
   readonly #child: RunnerProcess;

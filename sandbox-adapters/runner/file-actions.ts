@@ -43,13 +43,13 @@ export async function runFileAction(
   }
 }
 
-function look(at: Buffer): Stats | undefined {
+function statIfPresent(at: Buffer): Stats | undefined {
   return lstatSync(at, { throwIfNoEntry: false });
 }
 
 function sourceAt(places: Places, path: string): Place & { stats: Stats } {
   const place = places.find(parsePath(path));
-  const stats = place && look(place.at);
+  const stats = place && statIfPresent(place.at);
   if (!place || !stats) throw new HandoffError("source_missing", `${JSON.stringify(path)} does not exist`);
   return { ...place, stats };
 }
@@ -65,7 +65,7 @@ function pastReturn(path: string, work: Promise<void>): Promise<void> {
 }
 
 async function write(target: Place, content: Buffer, { overwrite }: { overwrite: boolean }, pause: BeforeEffect) {
-  const existing = look(target.at);
+  const existing = statIfPresent(target.at);
   if (existing && !overwrite) throw targetExists(target);
   const onFolder = new HandoffError("target_exists", `${JSON.stringify(target.path)} is a folder; delete it first`);
   if (existing?.isDirectory()) throw onFolder;
@@ -101,7 +101,7 @@ async function transfer(places: Places, action: Extract<Action, { kind: "copy" |
     throw new HandoffError("invalid_path", `${JSON.stringify(source.path)} is not a file, a folder or a link`);
   }
   const target = places.make(destination);
-  if (!action.overwrite && look(target.at)) throw targetExists(target);
+  if (!action.overwrite && statIfPresent(target.at)) throw targetExists(target);
   const put = action.overwrite ? replace : create;
   const copy = (then: BeforeEffect): Promise<void> =>
     staging(target, async (staged) => {
@@ -127,7 +127,7 @@ async function staging(target: Place, work: (staged: Buffer) => Promise<void>): 
   try {
     await work(staged);
   } finally {
-    if (look(staged)) await removeAt(staged);
+    if (statIfPresent(staged)) await removeAt(staged);
   }
 }
 
@@ -171,7 +171,7 @@ async function linkOrCopy(from: Buffer, to: Buffer): Promise<void> {
 }
 
 async function replace(from: Buffer, target: Place): Promise<void> {
-  const [incoming, existing] = [await fs.lstat(from), look(target.at)];
+  const [incoming, existing] = [await fs.lstat(from), statIfPresent(target.at)];
   // A rename cannot replace a folder or put one over a file, and does nothing between two names of one file.
   if (!existing || !(existing.isDirectory() || incoming.isDirectory() || existing.ino === incoming.ino)) {
     return fs.rename(from, target.at);
@@ -202,7 +202,7 @@ async function copyEntry(from: Buffer, to: Buffer): Promise<void> {
   const copyChild = (name: Buffer): Promise<void> => copyEntry(inFolder(from, name), inFolder(to, name));
   // Folders go one at a time, so that the copies in flight do not multiply with depth.
   await eachAhead(await fs.readdir(from, "buffer"), COPIES_AT_ONCE, async (name) =>
-    look(inFolder(from, name))?.isDirectory() ? folders.push(name) : copyChild(name),
+    statIfPresent(inFolder(from, name))?.isDirectory() ? folders.push(name) : copyChild(name),
   );
   for (const name of folders) await copyChild(name);
   await fs.chmod(to, stats.mode & 0o777);

@@ -23,7 +23,7 @@ export interface Surroundings {
 }
 
 /** The leftovers at one moment. */
-interface Look {
+interface Sample {
   isEmpty: boolean;
   /** Without bubblewrap's own processes. */
   own: (Member & ReturnType<typeof activityOf>)[];
@@ -37,12 +37,12 @@ interface Look {
   outputs: Map<string, string>;
 }
 
-function stateOf(processes: Look["own"]): string {
+function stateOf(processes: Sample["own"]): string {
   return processes.map(({ pid, ticks, line }) => `${pid} ${ticks} ${line}`).join();
 }
 
 /** For processes that are at rest. */
-function mayBeAboutToWrite({ own, files, outputs }: Look): boolean {
+function mayBeAboutToWrite({ own, files, outputs }: Sample): boolean {
   const pids = new Set(own.map(({ pid }) => pid));
   // A script in a short pause has more to do, as in `(sleep 1; echo done > file) &`.
   const paused = own.some(({ line, parent }) => pids.has(parent) && Number(SLEEP.exec(line)?.[1]) * 1000 < QUIET_MS);
@@ -70,37 +70,37 @@ export class Leftovers {
     const changedAt = new Map<string, number>();
     let wroteAt = startedAt;
     let changedUnseen = false;
-    let before = this.#look();
+    let before = this.#sample();
     for (let pauseMs = 1; ; pauseMs = Math.min(pauseMs * 2, LONGEST_PAUSE_MS)) {
       if (before.own.length > 0) {
         if (isCancelled()) return false;
         await delay(pauseMs);
       }
-      const look = this.#look();
+      const sample = this.#sample();
       const now = performance.now();
-      const open = [...before.files, ...look.files];
-      const changed = [...look.outputs].flatMap(([path, stamp]) =>
+      const open = [...before.files, ...sample.files];
+      const changed = [...sample.outputs].flatMap(([path, stamp]) =>
         (before.outputs.get(path) ?? stamp) === stamp ? [] : path,
       );
       for (const path of [...changed, ...open.filter((file) => this.#isOutput(file))]) changedAt.set(path, now);
       // A loop that appends has its file open too briefly to be seen.
       changedUnseen ||= changed.some((path) => !open.some((file) => isWithin(file, path)));
-      if (changed.length > 0 || look.isWriting || look.progress !== before.progress) wroteAt = now;
+      if (changed.length > 0 || sample.isWriting || sample.progress !== before.progress) wroteAt = now;
 
-      // One look can miss a process that starts or wakes during it, so only two that agree show that all is at rest.
+      // One sample can miss a process that starts or wakes during it, so only two that agree show that all is at rest.
       const atRest =
-        stateOf(look.own) === stateOf(before.own) && ![...before.own, ...look.own].some(({ running }) => running);
-      const mayWrite = !atRest || (look.own.length > 0 && (changedUnseen || mayBeAboutToWrite(look)));
-      const waits = look.files.some((file) => this.#isOutput(file)) || (mayWrite && now - wroteAt < QUIET_MS);
+        stateOf(sample.own) === stateOf(before.own) && ![...before.own, ...sample.own].some(({ running }) => running);
+      const mayWrite = !atRest || (sample.own.length > 0 && (changedUnseen || mayBeAboutToWrite(sample)));
+      const waits = sample.files.some((file) => this.#isOutput(file)) || (mayWrite && now - wroteAt < QUIET_MS);
       if (!waits) {
-        this.#gone = atRest && look.isEmpty;
+        this.#gone = atRest && sample.isEmpty;
         return true;
       }
       if (now - startedAt >= WRITING_MS) {
         this.#unfinished = [...changedAt].flatMap(([path, at]) => (now - at < QUIET_MS ? path : []));
         return true;
       }
-      before = look;
+      before = sample;
     }
   }
 
@@ -120,7 +120,7 @@ export class Leftovers {
     return killed.sort((a, b) => rank(a.writing?.[0]) - rank(b.writing?.[0])).slice(0, MAX_LISTED);
   }
 
-  #look(): Look {
+  #sample(): Sample {
     const members = membersOf(this.#family);
     const own = members.filter((member) => !isBubblewrap(member)).map((row) => ({ ...row, ...activityOf(row.pid) }));
     const writing = this.#writing(own);

@@ -5,7 +5,7 @@ import { type AdapterContext, type SandboxAdapter, SandboxRefused } from "../ada
 import { noIsolationWarning } from "../base/bubblewrap-advice.js";
 import { type Machine, MachineAdapter, NETWORK_NEEDS_ISOLATION, needsBubblewrap } from "../base/machine-adapter.js";
 import { type BubblewrapConfig, type RunnerConfig, runnerArguments } from "../runner/config.js";
-import { Connection } from "../runner/connection.js";
+import { RunnerConnection } from "../runner/connection.js";
 import type { HostRequest } from "../runner/host.js";
 import { SshClient } from "./client.js";
 import { installRunner } from "./install.js";
@@ -72,10 +72,10 @@ class SshMachine implements Machine {
     }
   }
 
-  async connector(): Promise<(config: RunnerConfig) => Connection> {
+  async connector(): Promise<(config: RunnerConfig) => RunnerConnection> {
     const runner = await this.#installed();
     return (config) =>
-      new Connection(this.#client.start([...runner, ...runnerArguments("serve", config)]), (stderr) => {
+      new RunnerConnection(this.#client.start([...runner, ...runnerArguments("serve", config)]), (stderr) => {
         if (/Cannot find module|not found|No such file/.test(stderr)) this.#runner = undefined;
         return this.#client.explain(stderr);
       });

@@ -3,7 +3,7 @@ import { HandoffError, hasCode, messageOf } from "../../exporters/format/errors.
 import type { Page } from "../api/resources.js";
 import { ApiError, refusalOf } from "./errors.js";
 import {
-  type Answer,
+  type HttpReply,
   type Fetch,
   fetchTransport,
   httpTransport,
@@ -61,7 +61,7 @@ const FIRST_CONTACT_MS = 1500;
 const FIRST_PAUSE_MS = 100;
 const LONGEST_PAUSE_MS = 5000;
 
-export class Connection {
+export class ApiConnection {
   /** Whether the address is this machine's. */
   readonly isLocal: boolean;
   readonly #url: string;
@@ -174,7 +174,7 @@ export class Connection {
 }
 
 async function* guarded(
-  { body }: Answer,
+  { body }: HttpReply,
   guard: <T>(step: Promise<T>, bounded: boolean) => Promise<T>,
 ): AsyncGenerator<Uint8Array> {
   if (!body) return;

@@ -5,7 +5,7 @@ import type { DiffEntry, TreeEntry } from "../api/files.js";
 import type { Operation } from "../api/operation.js";
 import {
   type Abortable,
-  type Connection,
+  type ApiConnection,
   collect,
   type Listing,
   type Paging,
@@ -26,9 +26,9 @@ export interface UploadOptions extends SubmitOptions {
 }
 
 export class Files {
-  readonly #api: Connection;
+  readonly #api: ApiConnection;
 
-  constructor(api: Connection) {
+  constructor(api: ApiConnection) {
     this.#api = api;
   }
 

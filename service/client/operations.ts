@@ -2,7 +2,7 @@ import type { OperationTreeSummaries } from "../api/files.js";
 import type { Availability, Hold, LogPage, LogQuery, Operation, OperationState } from "../api/operation.js";
 import type { OperationInput } from "../api/requests.js";
 import { hasEnded, isSettled } from "../api/states.js";
-import { type Abortable, type Connection, type Listing, type Paging, POLL_SECONDS, route } from "./connection.js";
+import { type Abortable, type ApiConnection, type Listing, type Paging, POLL_SECONDS, route } from "./connection.js";
 
 export interface SubmitOptions extends Abortable {
   /** Default: a random one, which makes resends safe. Give your own to also cover a restart of your program. */
@@ -39,9 +39,9 @@ function isOver(operation: Operation, until: WaitOptions["until"]): boolean {
 }
 
 export class Operations {
-  readonly #api: Connection;
+  readonly #api: ApiConnection;
 
-  constructor(api: Connection) {
+  constructor(api: ApiConnection) {
     this.#api = api;
   }
 
@@ -147,9 +147,9 @@ export class Operations {
 
 /** Each resolver takes the held operation's id. `hold` is the digest of the hold that the caller saw. */
 export class Holds {
-  readonly #api: Connection;
+  readonly #api: ApiConnection;
 
-  constructor(api: Connection) {
+  constructor(api: ApiConnection) {
     this.#api = api;
   }
 

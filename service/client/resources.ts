@@ -14,12 +14,12 @@ import type {
   Version,
   Workspace,
 } from "../api/resources.js";
-import { type Abortable, type Connection, type Listing, type Paging, POLL_SECONDS, route } from "./connection.js";
+import { type Abortable, type ApiConnection, type Listing, type Paging, POLL_SECONDS, route } from "./connection.js";
 
 export class Workspaces {
-  readonly #api: Connection;
+  readonly #api: ApiConnection;
 
-  constructor(api: Connection) {
+  constructor(api: ApiConnection) {
     this.#api = api;
   }
 
@@ -65,9 +65,9 @@ export interface AttachRequest {
 }
 
 export class Sandboxes {
-  readonly #api: Connection;
+  readonly #api: ApiConnection;
 
-  constructor(api: Connection) {
+  constructor(api: ApiConnection) {
     this.#api = api;
   }
 
@@ -95,9 +95,9 @@ export class Sandboxes {
 }
 
 export class Environments {
-  readonly #api: Connection;
+  readonly #api: ApiConnection;
 
-  constructor(api: Connection) {
+  constructor(api: ApiConnection) {
     this.#api = api;
   }
 
@@ -135,9 +135,9 @@ export interface EventFilter {
 }
 
 export class Events {
-  readonly #api: Connection;
+  readonly #api: ApiConnection;
 
-  constructor(api: Connection) {
+  constructor(api: ApiConnection) {
     this.#api = api;
   }
 
@@ -158,9 +158,9 @@ export class Events {
 }
 
 export class Keys {
-  readonly #api: Connection;
+  readonly #api: ApiConnection;
 
-  constructor(api: Connection) {
+  constructor(api: ApiConnection) {
     this.#api = api;
   }
 
@@ -180,9 +180,9 @@ export class Keys {
 
 /** For operators of the default tenant. */
 export class Maintenance {
-  readonly #api: Connection;
+  readonly #api: ApiConnection;
 
-  constructor(api: Connection) {
+  constructor(api: ApiConnection) {
     this.#api = api;
   }
 

@@ -2,7 +2,7 @@ import type { ClientRequest } from "node:http";
 
 export type RequestBody = string | Uint8Array | AsyncIterable<Uint8Array>;
 
-export interface Answer {
+export interface HttpReply {
   status: number;
   headers: { get(name: string): string | null };
   body: AsyncIterable<Uint8Array> | null;
@@ -15,7 +15,7 @@ export interface Sending {
   signal: AbortSignal;
 }
 
-export type Transport = (url: string, sending: Sending) => Promise<Answer>;
+export type Transport = (url: string, sending: Sending) => Promise<HttpReply>;
 export type Fetch = (url: string, init: RequestInit) => Response | Promise<Response>;
 
 /** Notices a peer that vanished during a call that has no deadline. */

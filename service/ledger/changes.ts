@@ -5,7 +5,7 @@ import type { EventRow } from "./tables.js";
 /** How soon a waiter hears of another process's event. One query serves every waiter in this process. */
 const EVENT_POLL_MS = 50;
 /** Covers changes that have no event, such as new log output in another process. */
-const LOOK_AGAIN_MS = 500;
+const READ_AGAIN_MS = 500;
 
 type Subjects = Pick<EventRow, "tenant" | "workspaceId" | "operationId">;
 
@@ -30,14 +30,14 @@ export class Changes {
     for (const topic of new Set([...subjects, ...more])) if (topic) this.#emitter.emit(topic);
   }
 
-  /** Looks until `enough` accepts what it sees or the wait ends, and returns the last look either way. */
+  /** Reads until `enough` accepts what it sees or the wait ends, and returns the last reading either way. */
   async until<T>(
     topics: string[],
     waiting: { seconds: number; signal?: AbortSignal } | undefined,
-    look: () => Promise<T>,
+    read: () => Promise<T>,
     enough: (seen: T) => boolean,
   ): Promise<T> {
-    if (!waiting || waiting.seconds <= 0) return look();
+    if (!waiting || waiting.seconds <= 0) return read();
     const deadline = Date.now() + waiting.seconds * 1000;
     let wake = (): void => {};
     const listener = (): void => wake();
@@ -47,14 +47,14 @@ export class Changes {
     void this.#poll();
     try {
       for (;;) {
-        // Made before the look, so that a change during the look is not missed.
+        // Made before the read, so that a change during the read is not missed.
         const changed = new Promise<void>((resolve) => {
           wake = resolve;
         });
-        const seen = await look();
+        const seen = await read();
         const left = deadline - Date.now();
         if (enough(seen) || left <= 0 || waiting.signal?.aborted || this.#closed.signal.aborted) return seen;
-        const timer = setTimeout(wake, Math.min(left, LOOK_AGAIN_MS));
+        const timer = setTimeout(wake, Math.min(left, READ_AGAIN_MS));
         await changed;
         clearTimeout(timer);
         if (waiting.signal?.aborted || this.#closed.signal.aborted) return seen;
@@ -91,7 +91,7 @@ export class Changes {
         this.notify(events);
       }
     } catch {
-      // Waiters still look by themselves, and meet the ledger's fault there.
+      // Waiters still read by themselves, and meet the ledger's fault there.
     } finally {
       this.#polling = false;
     }

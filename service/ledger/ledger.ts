@@ -6,7 +6,7 @@ import type { Database, Db } from "./database.js";
 import { encodeRecord, type Fact, STORE_FORMAT, storeAhead } from "./records.js";
 import type { EventRow } from "./tables.js";
 
-/** Only the restating of a whole workspace has more, and its facts need not arrive together. */
+/** Only a whole workspace that is journalled again has more, and its facts need not arrive together. */
 const FACTS_PER_RECORD = 256;
 
 /** Wraps every ledger write, by name. */
@@ -17,7 +17,7 @@ export class Tx {
   readonly events: Omit<EventRow, "seq" | "at">[] = [];
   readonly facts = new Map<string, Fact[]>();
   readonly wakeups: Wakeup[] = [];
-  /** Ids whose waiters in this process should look again. */
+  /** Ids whose waiters in this process should read the ledger again. */
   readonly topics = new Set<string>();
 
   constructor(

@@ -18,7 +18,7 @@ export const JOURNAL_PREFIX = "journal/";
 export const NO_WORKSPACE = "";
 
 /** An operation as the store keeps it. Only its first fact carries the request. */
-export type OperationFact = Omit<OperationRow, keyof Leasable | "request" | "look" | "recorded"> &
+export type OperationFact = Omit<OperationRow, keyof Leasable | "request" | "recovery" | "recorded"> &
   Partial<Pick<OperationRow, "request">>;
 
 /** A later fact about a workspace, operation or sandbox replaces an earlier one. The others never change. */

@@ -94,7 +94,7 @@ export interface OperationRow extends Leasable {
   outcome: "completed" | "failed" | "cancelled" | null;
   holdDigest: Digest | null;
   /** A recovery that someone asked for and no worker has finished. */
-  look: { id: string; by: string } | null;
+  recovery: { id: string; by: string } | null;
   availability: Availability | null;
   review: Review | null;
   /** Whether the journal has its request. */
@@ -283,7 +283,7 @@ export const JSON_COLUMNS: ReadonlySet<string> = new Set([
   "lastLook",
   "lineage",
   "logTree",
-  "look",
+  "recovery",
   "request",
   "restoringTo",
   "resultTree",

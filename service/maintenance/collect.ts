@@ -11,7 +11,7 @@ import type { Tx } from "../ledger/ledger.js";
 import { NO_WORKSPACE } from "../ledger/records.js";
 import type { PackRow } from "../ledger/tables.js";
 import { DELETES_AT_ONCE } from "./bounds.js";
-import { oweChore } from "./chores.js";
+import { addPendingWork } from "./chores.js";
 import { Compaction } from "./compact.js";
 import { fitting, surveyPacks, type Usage, worthRewriting } from "./pack-plan.js";
 import { forgetPacks, packsOf } from "./packs.js";
@@ -196,7 +196,7 @@ export class Collection {
       const untouched = old.where((row) => row.or([row("suspect", "=", this.#id), row("suspect", "is", null)]));
       const ours = await untouched.select("id").where("state", "=", "live").execute();
       // A collection that overtook this one may have purged content that the new packs bring back.
-      if (ours.length < packs.length) await oweChore(tx.db, "purge", this.tenant);
+      if (ours.length < packs.length) await addPendingWork(tx.db, "purge", this.tenant);
     });
     report.packsCompacted += replaced.length;
 

@@ -7,11 +7,11 @@ import type { Tx } from "../ledger/ledger.js";
 import { NO_WORKSPACE } from "../ledger/records.js";
 import type { SandboxRow, WorkspaceRow } from "../ledger/tables.js";
 import { removeRunner } from "../sandboxes/attach.js";
-import { tendSandbox } from "../sandboxes/release.js";
+import { releaseSandbox } from "../sandboxes/release.js";
 import { DEFAULT_TENANT } from "../service.js";
 import { findWorkspace, lockWorkspace, workspaceNotFound } from "../workspaces/rows.js";
-import { oweChore } from "./chores.js";
-import { bury, emptyWriteAheadLog, eraseRecords, type Tombstone } from "./erase.js";
+import { addPendingWork } from "./chores.js";
+import { eraseWorkspaces, emptyWriteAheadLog, eraseRecords, type Tombstone } from "./erase.js";
 
 const SANDBOXES_AT_ONCE = 8;
 /** How long a deletion stays to see its sandboxes destroyed. Workers finish the rest. */
@@ -55,10 +55,10 @@ export function deleteTenant(context: Context, tenant: string): Promise<Deletion
 }
 
 async function remove(tx: Tx, tenant: string, workspaces: WorkspaceRow[], keyIds: string[]): Promise<SandboxRow[]> {
-  const buried = workspaces.map(({ id, forkedFrom }) => ({ id, parentId: forkedFrom?.id ?? null }));
-  const tombstone: Tombstone = { type: "tombstone", workspaces: buried, keyIds };
-  const { sandboxes, records } = await bury(tx, tombstone);
-  await oweChore(tx.db, "purge", tenant);
+  const deleted = workspaces.map(({ id, forkedFrom }) => ({ id, parentId: forkedFrom?.id ?? null }));
+  const tombstone: Tombstone = { type: "tombstone", workspaces: deleted, keyIds };
+  const { sandboxes, records } = await eraseWorkspaces(tx, tombstone);
+  await addPendingWork(tx.db, "purge", tenant);
   tx.record(NO_WORKSPACE, tombstone);
   tx.record(NO_WORKSPACE, { type: "void", records });
   return sandboxes;
@@ -102,7 +102,7 @@ async function dismiss(context: Context, sandboxes: SandboxRow[]): Promise<void>
   await eachAhead(sandboxes, SANDBOXES_AT_ONCE, async (sandbox) => {
     if (sandbox.attached) return removeRunner(context, sandbox);
     // A failure is kept on the sandbox's row, where a worker finds it.
-    if (!stop.aborted) await tendSandbox(context, sandbox.id, { stop, leave: () => {} }).catch(() => {});
+    if (!stop.aborted) await releaseSandbox(context, sandbox.id, { stop, leave: () => {} }).catch(() => {});
   });
   const taken = db
     .selectFrom("sandboxes")

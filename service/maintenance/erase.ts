@@ -15,7 +15,7 @@ const OWNED_TABLES = ["operations", "checks", "holds", "resolutions", "events", 
 
 export type Tombstone = Extract<Fact, { type: "tombstone" }>;
 
-export interface Buried {
+export interface Erased {
   /** Those that were open. Handoff's own are now due to be destroyed; the attached ones have lost their rows. */
   sandboxes: SandboxRow[];
   /** The numbers of the records that have to leave the store. */
@@ -23,7 +23,7 @@ export interface Buried {
 }
 
 /** Takes from the ledger all that a tombstone names. The workspaces must be locked. */
-export async function bury(tx: Tx, { workspaces, keyIds }: Tombstone): Promise<Buried> {
+export async function eraseWorkspaces(tx: Tx, { workspaces, keyIds }: Tombstone): Promise<Erased> {
   const { db, dialect, now } = tx;
   const ids = dialect.among(workspaces.map(({ id }) => id));
   for (const tombstone of workspaces) {

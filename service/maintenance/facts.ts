@@ -2,8 +2,8 @@ import { operationRequest } from "../api/requests.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { Fact, OperationFact } from "../ledger/records.js";
 import { type SandboxRow, UNLEASED, type VersionRow, type WorkspaceRow } from "../ledger/tables.js";
-import { oweChore } from "./chores.js";
-import { bury } from "./erase.js";
+import { addPendingWork } from "./chores.js";
+import { eraseWorkspaces } from "./erase.js";
 import { rebuildTransitions } from "./rebuild-transitions.js";
 import { prune } from "./retention.js";
 
@@ -42,7 +42,7 @@ export async function applyFact(tx: Tx, fact: Fact, complaints: Complaints): Pro
     case "pruned":
       return prune(tx, fact);
     case "tombstone":
-      await bury(tx, fact);
+      await eraseWorkspaces(tx, fact);
       return;
     case "void":
     case "repacked":
@@ -64,7 +64,7 @@ export async function applyWorkspace({ db }: Tx, workspace: WorkspaceRow, compla
     // Most likely it was deleted, and its tombstone never arrived. That is a guess, so it is kept.
     const aside = `${name.slice(0, 40)}-${rival.id.slice(-12)}`;
     await db.updateTable("workspaces").set({ name: aside }).where("id", "=", rival.id).execute();
-    await oweChore(db, "restate", rival.id);
+    await addPendingWork(db, "rejournal", rival.id);
     const text = `two workspaces of tenant ${tenant} were named ${name}; the one that the store met first is now ${aside}`;
     complaints.set(rival.id, { workspaceId: rival.id, text });
   }
@@ -85,7 +85,7 @@ async function applyVersion({ db }: Tx, row: VersionRow, complaints: Complaints)
 async function applyOperation(tx: Tx, fact: OperationFact, complaints: Complaints): Promise<void> {
   const { db } = tx;
   const { id, workspaceId, task, request, logTree } = fact;
-  const row = { ...fact, ...UNLEASED, look: null, recorded: 1 as const };
+  const row = { ...fact, ...UNLEASED, recovery: null, recorded: 1 as const };
   if (request) complaints.delete(id);
   if (logTree) await db.deleteFrom("logs").where("operationId", "=", id).execute();
   await takeKey(tx, fact);
@@ -114,7 +114,7 @@ async function takeKey(tx: Tx, { id, workspaceId, idempotencyKey }: OperationFac
   if (!rival) return;
   if (rival.open && rival.effect === "none")
     await rebuildTransitions.cancelIfOpen(tx, rival, `the store has this request as ${id}`);
-  await oweChore(tx.db, "restate", workspaceId);
+  await addPendingWork(tx.db, "rejournal", workspaceId);
 }
 
 async function applySandbox({ db }: Tx, sandbox: SandboxRow): Promise<void> {

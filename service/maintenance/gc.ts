@@ -4,7 +4,7 @@ import type { Context } from "../context.js";
 import { timeOfId } from "../ids.js";
 import type { Service } from "../service.js";
 import { DELETES_AT_ONCE } from "./bounds.js";
-import { owedChores, settleChore } from "./chores.js";
+import { listPendingWork, finishPendingWork } from "./chores.js";
 import { Collection, type Run } from "./collect.js";
 import { emptyWriteAheadLog, eraseRecords } from "./erase.js";
 import { type StoredPack, storedPacks } from "./packs.js";
@@ -35,13 +35,13 @@ export async function collectGarbage(
   if (!dryRun) await eraseRecords(context, context.now() - graceMs);
 
   // Read before any root is, so that a deletion during this run is still owed after it.
-  const purges = await owedChores(ledger.db, "purge");
+  const purges = await listPendingWork(ledger.db, "purge");
   const damaged = new Set<string>();
   for (const tenant of new Set([...(await listTenants(ledger)), ...purges.keys()])) {
     const purge = purges.get(tenant);
     const { whole, purged } = await new Collection(context, tenant, run).collect(purge !== undefined);
     if (!whole) damaged.add(tenant);
-    if (purge && purged && !dryRun) await ledger.write("gc.purged", ({ db }) => settleChore(db, purge));
+    if (purge && purged && !dryRun) await ledger.write("gc.purged", ({ db }) => finishPendingWork(db, purge));
   }
   await deleteStrays(context, run, damaged);
   if (!dryRun) await emptyWriteAheadLog(ledger);

@@ -4,13 +4,13 @@ import type { Context } from "../context.js";
 import { assertOwnStore } from "../ledger/installation.js";
 import type { Tx } from "../ledger/ledger.js";
 import { NO_WORKSPACE, recordKey } from "../ledger/records.js";
-import { oweChore, owedChores, settleChore } from "./chores.js";
+import { addPendingWork, listPendingWork, finishPendingWork } from "./chores.js";
 import { emptyWriteAheadLog, eraseRecords } from "./erase.js";
 import type { Complaints } from "./facts.js";
 import { findLosses } from "./losses.js";
 import { reindexPacks } from "./reindex.js";
 import { replay } from "./replay.js";
-import { restate } from "./restate.js";
+import { rejournal } from "./restate.js";
 import { distrustSandboxes, resumeWork, settleWorkspaces } from "./resume.js";
 import { listTenants } from "./roots.js";
 
@@ -32,7 +32,7 @@ export async function rebuild(context: Context): Promise<RebuildReport> {
   const problems = await reindexPacks(context, behind);
   if (behind) {
     await distrustSandboxes(context);
-    await ledger.write("rebuild.finish", (tx) => thaw(tx, newest, complaints));
+    await ledger.write("rebuild.finish", (tx) => unfreeze(tx, newest, complaints));
   }
   await journal.flushAll();
   await eraseRecords(context, 0);
@@ -68,7 +68,7 @@ async function countOf({ ledger }: Context, table: "versions" | "operations" | "
   return (await query.executeTakeFirstOrThrow()).count;
 }
 
-async function thaw(tx: Tx, newest: number, complaints: Complaints): Promise<void> {
+async function unfreeze(tx: Tx, newest: number, complaints: Complaints): Promise<void> {
   const { db, now } = tx;
   await tx.dialect.exclusive(db, "rebuild");
   const sequence = await db.selectFrom("sequence").selectAll().executeTakeFirstOrThrow();
@@ -76,20 +76,20 @@ async function thaw(tx: Tx, newest: number, complaints: Complaints): Promise<voi
   await settleWorkspaces(tx, complaints);
   await resumeWork(tx);
 
-  for (const [workspaceId, token] of await owedChores(db, "restate")) {
+  for (const [workspaceId, token] of await listPendingWork(db, "rejournal")) {
     // Its unsent records go too, or they would arrive without the earlier one that lost its number.
     const unsent = db.deleteFrom("journal").where("workspaceId", "=", workspaceId).where("body", "is not", null);
     const records = (await unsent.returning("seq").execute()).map(({ seq }) => seq).filter((seq) => seq > 0);
     if (records.length > 0) tx.record(NO_WORKSPACE, { type: "void", records });
-    await restate(tx, workspaceId);
-    await settleChore(db, token);
+    await rejournal(tx, workspaceId);
+    await finishPendingWork(db, token);
   }
   await db.deleteFrom("journal").where("seq", "<", 0).execute();
 
   // A tombstone does not say whose packs held the workspace.
   if (await db.selectFrom("tombstones").select("id").limit(1).executeTakeFirst()) {
     const tenants = await db.selectFrom("packs").select("tenant").distinct().execute();
-    for (const { tenant } of tenants) await oweChore(db, "purge", tenant);
+    for (const { tenant } of tenants) await addPendingWork(db, "purge", tenant);
   }
   // A collection that began on the old state must condemn nothing.
   await db.updateTable("packs").set({ suspect: null }).where("suspect", "is not", null).execute();

@@ -12,7 +12,7 @@ import {
   seqOfKey,
 } from "../ledger/records.js";
 import { RECORD_READS_AT_ONCE } from "./bounds.js";
-import { oweChore } from "./chores.js";
+import { addPendingWork } from "./chores.js";
 import { applyFact, type Complaints } from "./facts.js";
 import { rewind } from "./rewind.js";
 
@@ -124,7 +124,7 @@ class Pass {
       // The store used this number for something else. Ours steps aside, to be told again under a new one.
       await db.deleteFrom("journal").where("seq", "=", -seq).execute();
       await db.updateTable("journal").set({ seq: -seq }).where("seq", "=", seq).execute();
-      await oweChore(db, "restate", known.workspaceId);
+      await addPendingWork(db, "rejournal", known.workspaceId);
     }
     if (!deleted && (await this.#hasDiverged(tx, read))) return;
     if (!deleted) for (const fact of facts) await applyFact(tx, fact, this.complaints);

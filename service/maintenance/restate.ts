@@ -5,9 +5,9 @@ import { recordSandbox } from "../sandboxes/rows.js";
 import { lockWorkspace } from "../workspaces/rows.js";
 
 /** Journals all that the ledger knows of a workspace, so that a rebuild needs none of its earlier records. */
-export async function restate(tx: Tx, workspaceId: string): Promise<void> {
+export async function rejournal(tx: Tx, workspaceId: string): Promise<void> {
   const { db } = tx;
-  if (workspaceId === NO_WORKSPACE) return restateDeletions(tx);
+  if (workspaceId === NO_WORKSPACE) return rejournalDeletions(tx);
   const workspace = await lockWorkspace(tx, workspaceId);
   if (!workspace) return;
   tx.record(workspaceId, { type: "workspace", workspace });
@@ -37,7 +37,7 @@ export async function restate(tx: Tx, workspaceId: string): Promise<void> {
   for (const check of await checks.orderBy("id").execute()) tx.record(workspaceId, { type: "check", check });
 }
 
-async function restateDeletions(tx: Tx): Promise<void> {
+async function rejournalDeletions(tx: Tx): Promise<void> {
   const { db } = tx;
   const workspaces = await db.selectFrom("tombstones").selectAll().orderBy("id").execute();
   tx.record(NO_WORKSPACE, { type: "tombstone", workspaces, keyIds: [] });

@@ -5,7 +5,7 @@ import type { Context } from "../context.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow, SandboxRow } from "../ledger/tables.js";
 import { sandboxTransitions } from "../sandboxes/transitions.js";
-import { oweChore } from "./chores.js";
+import { addPendingWork } from "./chores.js";
 import { applyWorkspace, type Complaints } from "./facts.js";
 import { rebuildTransitions } from "./rebuild-transitions.js";
 
@@ -44,7 +44,7 @@ export async function settleWorkspaces(tx: Tx, complaints: Complaints): Promise<
   for (const { workspaceId, tenant, workspace: name } of unnamed) {
     const blank = { head: 0, tree: EMPTY_TREE, settings: {}, forkedFrom: null, createdAt: tx.now };
     await applyWorkspace(tx, { id: workspaceId, tenant, name, ...blank }, complaints);
-    await oweChore(db, "restate", workspaceId);
+    await addPendingWork(db, "rejournal", workspaceId);
     const text = `the settings of workspace ${name} of tenant ${tenant} are lost, its approval policy too; set them again`;
     complaints.set(workspaceId, { workspaceId, text });
   }
@@ -77,15 +77,15 @@ export async function resumeWork(tx: Tx): Promise<void> {
     .orderBy("id")
     .execute();
   const users = new Map<string | null, string>();
-  const lineLengths = new Map<string, number>();
+  const nextPositions = new Map<string, number>();
   for (const operation of [...open.filter(isUnderWay), ...open.filter((row) => !isUnderWay(row))]) {
-    const { id, workspaceId, task, state, holdDigest, look } = operation;
-    const position = lineLengths.get(`${workspaceId} ${task}`) ?? 0;
-    lineLengths.set(`${workspaceId} ${task}`, position + 1);
+    const { id, workspaceId, task, state, holdDigest, recovery } = operation;
+    const position = nextPositions.get(`${workspaceId} ${task}`) ?? 0;
+    nextPositions.set(`${workspaceId} ${task}`, position + 1);
     if (isUnderWay(operation) && !operation.outcome) users.set(operation.sandboxId, id);
     const due =
       state === "held"
-        ? look !== null || kinds.get(holdDigest) === "export_failed"
+        ? recovery !== null || kinds.get(holdDigest) === "export_failed"
         : position === 0 || isUnderWay(operation) || state === "awaiting_approval";
     const resume = state === "preparing" ? rebuildTransitions.requeueIfPreparing : rebuildTransitions.resumeIfOpen;
     await resume(tx, operation, { position, dueAt: due ? now : null });

@@ -2,7 +2,7 @@ import { labelled } from "../../exporters/format/digest.js";
 import { EMPTY_TREE } from "../../exporters/format/tree.js";
 import type { Tx } from "../ledger/ledger.js";
 import { decodeRecord, type Fact } from "../ledger/records.js";
-import { oweChore } from "./chores.js";
+import { addPendingWork } from "./chores.js";
 import { rebuildTransitions } from "./rebuild-transitions.js";
 
 /**
@@ -16,7 +16,7 @@ export async function rewind(tx: Tx, workspaceId: string): Promise<void> {
     for (const fact of (body && decodeRecord(Buffer.from(body))?.facts) || []) await takeBack(tx, fact);
   }
   await db.updateTable("workspaces").set({ head: 0, tree: EMPTY_TREE }).where("id", "=", workspaceId).execute();
-  await oweChore(db, "restate", workspaceId);
+  await addPendingWork(db, "rejournal", workspaceId);
 }
 
 async function takeBack(tx: Tx, fact: Fact): Promise<void> {

@@ -7,7 +7,7 @@ import { assertOwnStore, encodeMarker, MARKER_KEY } from "../ledger/installation
 import { decodeRecord, JOURNAL_PREFIX, NO_WORKSPACE, recordKey, seqOfKey } from "../ledger/records.js";
 import type { JournalRow } from "../ledger/tables.js";
 import { RECORD_READS_AT_ONCE } from "./bounds.js";
-import { restate } from "./restate.js";
+import { rejournal } from "./restate.js";
 
 const ROWS_AT_ONCE = 1000;
 /** How many of the newest records may be damaged before a store is no longer recognised as ours. */
@@ -89,7 +89,7 @@ export async function scrubRecords(context: Context, share: number, report: Scru
 
 /** A record is never rewritten. Its workspace is told again under new numbers, and only then does the old one go. */
 async function replace({ ledger, journal, store }: Context, workspaceId: string, records: number[]): Promise<void> {
-  await ledger.write("scrub.restate", (tx) => restate(tx, workspaceId));
+  await ledger.write("scrub.rejournal", (tx) => rejournal(tx, workspaceId));
   await journal.flush(workspaceId);
   await ledger.write("scrub.void", async (tx) => tx.record(NO_WORKSPACE, { type: "void", records }));
   await journal.flush(NO_WORKSPACE);

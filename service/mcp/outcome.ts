@@ -1,7 +1,7 @@
 import { writersFirst } from "../api/killed.js";
 import { type HandoffClient, hasEnded, needsPerson, type Operation } from "../client/index.js";
 import { Excerpt } from "./excerpt.js";
-import { ANSWER_CHARACTERS, type Answer } from "./tools.js";
+import { ANSWER_CHARACTERS, type ToolResult } from "./tools.js";
 
 const LISTED_ITEMS = 20;
 const LISTED_CHARACTERS = 200;
@@ -9,7 +9,7 @@ const LISTED_CHARACTERS = 200;
 const NOT_TEXT = "U+FFFD stands for bytes that are not UTF-8. For those, print to a file and read it as base64.";
 
 /** How an operation stands, with what it printed. */
-export async function answerOf(client: HandoffClient, operation: Operation): Promise<Answer> {
+export async function answerOf(client: HandoffClient, operation: Operation): Promise<ToolResult> {
   const { id, state, effect, error, execution, handoff, hold, availability } = operation;
   const text = operation.request.kind === "exec" ? await printedBy(client, id) : "";
   const killed = writersFirst(execution?.killed).map(({ command, writing = [] }) => ({

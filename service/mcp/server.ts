@@ -6,7 +6,7 @@ import type { HandoffClient } from "../client/index.js";
 import { addActingTools } from "./acting.js";
 import { TIMING, type Timing } from "./call.js";
 import { addReadingTools } from "./reading.js";
-import { type Scope, Tools } from "./tools.js";
+import { type Defaults, Tools } from "./tools.js";
 
 const INSTRUCTIONS =
   "These tools work on a durable workspace. Commands run in a sandbox that may be replaced between calls: files in " +
@@ -14,7 +14,7 @@ const INSTRUCTIONS =
   "its answer was slow or unclear: call check with its operation id.";
 
 /** A server for one MCP client. */
-export function createMcpServer(client: HandoffClient, scope: Scope, timing: Timing = TIMING): McpServer {
+export function createMcpServer(client: HandoffClient, scope: Defaults, timing: Timing = TIMING): McpServer {
   const server = new McpServer({ name: "handoff", version: manifest.version }, { instructions: INSTRUCTIONS });
   const tools = new Tools(server, scope, timing);
   addActingTools(tools, client);
@@ -23,7 +23,7 @@ export function createMcpServer(client: HandoffClient, scope: Scope, timing: Tim
 }
 
 /** Serves until the client closes stdin. */
-export async function serveMcp(client: HandoffClient, scope: Scope): Promise<void> {
+export async function serveMcp(client: HandoffClient, scope: Defaults): Promise<void> {
   await createMcpServer(client, scope).connect(new StdioServerTransport());
   await once(process.stdin, "end");
 }

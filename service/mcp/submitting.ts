@@ -4,7 +4,7 @@ import { noticingCreation } from "../client/creation.js";
 import { ApiError, type HandoffClient, type OperationInput } from "../client/index.js";
 import type { Call } from "./call.js";
 import { answerOf } from "./outcome.js";
-import type { Answer, Tools } from "./tools.js";
+import type { ToolResult, Tools } from "./tools.js";
 
 const REPEATED = "This repeats a call that got no answer. Both are this one operation, which runs once.";
 
@@ -14,7 +14,7 @@ export async function carryOut(
   client: HandoffClient,
   call: Call,
   { workspace, request, waitSeconds }: { workspace: string; request: OperationInput; waitSeconds?: number },
-): Promise<Answer> {
+): Promise<ToolResult> {
   const { operations, workspaces } = client;
   const { submission, repeated } = tools.unanswered.begin(sha256(JSON.stringify([workspace, request])));
   const { idempotencyKey } = submission;

@@ -6,13 +6,13 @@ import { Call, type Timing } from "./call.js";
 import { KnownFiles } from "./known-files.js";
 import { Unanswered } from "./unanswered.js";
 
-export interface Scope {
+export interface Defaults {
   /** If given, the only workspace that the tools reach. */
   workspace: string | undefined;
   task: string | undefined;
 }
 
-export interface Answer {
+export interface ToolResult {
   facts: Record<string, unknown>;
   /** Shown as it is, since escaping it into JSON would make it harder for a model to read. */
   text?: string;
@@ -25,7 +25,7 @@ interface Tool<Shape extends z.ZodRawShape> {
   annotations: ToolAnnotations;
   /** It follows an operation, so it must answer before the client gives up. */
   waits?: boolean;
-  call(input: z.output<z.ZodObject<Shape>> & { workspace?: string }, call: Call): Promise<Answer>;
+  call(input: z.output<z.ZodObject<Shape>> & { workspace?: string }, call: Call): Promise<ToolResult>;
 }
 
 /** The most text in one answer: about 10,000 tokens. */
@@ -35,13 +35,13 @@ const UNANSWERED = "Earlier calls submitted these and got no answer. Call check 
 
 /** The tools of one client, and what they remember about it. */
 export class Tools {
-  readonly scope: Scope;
+  readonly scope: Defaults;
   readonly files = new KnownFiles();
   readonly unanswered = new Unanswered();
   readonly #server: McpServer;
   readonly #timing: Timing;
 
-  constructor(server: McpServer, scope: Scope, timing: Timing) {
+  constructor(server: McpServer, scope: Defaults, timing: Timing) {
     this.#timing = timing;
     this.#server = server;
     this.scope = scope;
@@ -73,17 +73,17 @@ export class Tools {
   }
 }
 
-function refusal(error: unknown): Answer {
+function refusal(error: unknown): ToolResult {
   return { facts: { error: failureOf(error, "internal_error") }, isError: true };
 }
 
-function overdue({ facts }: Call): Answer {
+function overdue({ facts }: Call): ToolResult {
   if (facts.operation) return { facts: { next: "Handoff is slow to answer. Call check; do not run it again." } };
   const message = "Handoff has not answered yet. Make exactly this call again: it continues this one, and runs once.";
   return refusal(new HandoffError("service_unreachable", message));
 }
 
-function resultOf({ facts, text, isError = false }: Answer): CallToolResult {
+function resultOf({ facts, text, isError = false }: ToolResult): CallToolResult {
   const texts = text ? [JSON.stringify(facts), text] : [JSON.stringify(facts)];
   return { content: texts.map((part) => ({ type: "text", text: part })), isError };
 }

@@ -22,7 +22,7 @@ const ALLOWED = {
 export type HoldKind = keyof typeof ALLOWED;
 
 /** The shortest pause before a background recovery. */
-export const FIRST_LOOK_MS = 1000;
+export const FIRST_RECOVERY_MS = 1000;
 
 /** What a hold's stored bytes say. */
 export interface HoldBody {
@@ -71,8 +71,8 @@ export function blockersOf(holds: OpenHold[], operation: Pick<OperationRow, "id"
 }
 
 /** Whether a worker is recovering a held operation, or is about to. */
-export function isBeingLookedAt(held: Pick<OperationRow, "dueAt" | "leaseToken" | "look">, now: number): boolean {
-  return held.look !== null || held.leaseToken !== null || (held.dueAt !== null && held.dueAt <= now);
+export function isBeingRecovered(held: Pick<OperationRow, "dueAt" | "leaseToken" | "recovery">, now: number): boolean {
+  return held.recovery !== null || held.leaseToken !== null || (held.dueAt !== null && held.dueAt <= now);
 }
 
 /** Stops the operation until a resolution. It keeps its sandbox. */
@@ -114,7 +114,7 @@ export async function openHold(
     .insertInto("holds")
     .values({ ...hold, open: 1 })
     .execute();
-  const recoverAt = kind === "export_failed" ? tx.now + FIRST_LOOK_MS : null;
+  const recoverAt = kind === "export_failed" ? tx.now + FIRST_RECOVERY_MS : null;
   await operationTransitions.holdIfUnderWay(tx, operation, { holdDigest: hold.digest, recoverAt });
   tx.record(workspaceId, { type: "hold", hold });
   await recordOperation(tx, operation);

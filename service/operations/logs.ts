@@ -9,7 +9,7 @@ import type { Context } from "../context.js";
 import type { Db } from "../ledger/database.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow } from "../ledger/tables.js";
-import type { Answer } from "../sandboxes/connection.js";
+import type { RunnerReply } from "../sandboxes/connection.js";
 
 // Output rests in the ledger while the action runs, where any API process can follow it, and then in the store.
 
@@ -30,12 +30,12 @@ export async function logOffsets(db: Db, operationId: string): Promise<PerStream
   return { stdout: await endOf("stdout"), stderr: await endOf("stderr") };
 }
 
-export function hasLogs({ reply }: Answer<Report>): boolean {
+export function hasLogs({ reply }: RunnerReply<Report>): boolean {
   return reply.logBytes.stdout + reply.logBytes.stderr > 0;
 }
 
 /** What follows the logs in a report's body. */
-export function previewOf({ reply, body }: Answer<Report>): Buffer {
+export function previewOf({ reply, body }: RunnerReply<Report>): Buffer {
   return body.subarray(reply.logBytes.stdout + reply.logBytes.stderr);
 }
 
@@ -44,7 +44,7 @@ export async function appendLogs(
   tx: Tx,
   operationId: string,
   offsets: PerStream<number>,
-  { reply, body }: Answer<Report>,
+  { reply, body }: RunnerReply<Report>,
 ): Promise<PerStream<number>> {
   const { stdout, stderr } = reply.logBytes;
   const parts = { stdout: body.subarray(0, stdout), stderr: body.subarray(stdout, stdout + stderr) };

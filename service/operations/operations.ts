@@ -8,7 +8,7 @@ import type { Service } from "../service.js";
 import { findWorkspace } from "../workspaces/rows.js";
 import { check, review } from "./check.js";
 import { approve, cancel, reject } from "./decisions.js";
-import { isBeingLookedAt } from "./holds.js";
+import { isBeingRecovered } from "./holds.js";
 import { readLogs } from "./logs.js";
 import { abandonHold, mergeHold, recoverHold, reExecute } from "./resolve.js";
 import { findOperation } from "./rows.js";
@@ -21,9 +21,9 @@ async function isAtRest(context: Context, operation: Operation): Promise<boolean
   if (hasEnded(operation) || !isSettled(operation)) return hasEnded(operation);
   const ids = operation.state === "held" ? [operation.id] : operation.blockedBy;
   if (ids.length === 0) return true;
-  const query = context.ledger.db.selectFrom("operations").select(["state", "dueAt", "leaseToken", "look"]);
+  const query = context.ledger.db.selectFrom("operations").select(["state", "dueAt", "leaseToken", "recovery"]);
   const held = await query.where("id", "in", ids).execute();
-  return held.some((row) => row.state === "held" && !isBeingLookedAt(row, context.now()));
+  return held.some((row) => row.state === "held" && !isBeingRecovered(row, context.now()));
 }
 
 export function operationsOf(context: Context): Service["operations"] {
@@ -38,12 +38,12 @@ export function operationsOf(context: Context): Service["operations"] {
     async get({ tenant }, id, waiting) {
       const first = await findOperation(db, tenant, id);
       if (!waiting || !first.open) return viewOperation(context, first);
-      const look = async (): Promise<[Operation, boolean]> => {
+      const read = async (): Promise<[Operation, boolean]> => {
         const operation = await viewed(findOperation(db, tenant, id));
         if (waiting.seconds > 0 && operation.waiting?.code === "store_ahead") throw storeAhead();
         return [operation, waiting.untilEnded ? hasEnded(operation) : await isAtRest(context, operation)];
       };
-      return (await changes.until([id, first.workspaceId], waiting, look, ([, enough]) => enough))[0];
+      return (await changes.until([id, first.workspaceId], waiting, read, ([, enough]) => enough))[0];
     },
 
     async list({ tenant }, filter) {
@@ -62,14 +62,14 @@ export function operationsOf(context: Context): Service["operations"] {
 
     async logs({ tenant }, id, query, waiting) {
       const { workspaceId } = await findOperation(db, tenant, id);
-      const look = async () => {
+      const read = async () => {
         const row = await findOperation(db, tenant, id);
         const page = await readLogs(context, row, query);
         const news = page.done || page.stdout !== "" || page.stderr !== "";
         if (!news && row.waiting?.code === "store_ahead") throw storeAhead();
         return { page, enough: news || (await isAtRest(context, await viewOperation(context, row))) };
       };
-      return (await changes.until([id, workspaceId], waiting, look, ({ enough }) => enough)).page;
+      return (await changes.until([id, workspaceId], waiting, read, ({ enough }) => enough)).page;
     },
 
     approve: (actor, id, { digest }) => viewed(approve(context, actor, id, digest)),

@@ -6,7 +6,7 @@ import type { Scope } from "../../sandbox-adapters/runner/protocol.js";
 import { RunnerRefused } from "../../sandbox-adapters/runner-client.js";
 import type { Slot } from "../ledger/leases.js";
 import type { SandboxRow, WorkspaceRow } from "../ledger/tables.js";
-import { type Connection, connect, viewOf } from "../sandboxes/connection.js";
+import { type SandboxConnection, connect, viewOf } from "../sandboxes/connection.js";
 import { exportDrift, hasDrift } from "../sandboxes/drift.js";
 import { Restorer } from "../sandboxes/restore.js";
 import { announceSandbox, recordSandbox } from "../sandboxes/rows.js";
@@ -80,7 +80,7 @@ class Sync {
   constructor(
     private readonly leased: LeasedOperation,
     private sandbox: SandboxRow,
-    private readonly connection: Connection,
+    private readonly connection: SandboxConnection,
     private readonly base: TreeRef,
     private readonly exclude: string[],
     /** Until its first restore, a sandbox that was made just now holds only what its image brought. */

@@ -5,7 +5,7 @@ import { SERVICE_IDENTITY } from "../service.js";
 import { filled } from "./filled.js";
 import { handOff } from "./hand-off.js";
 import type { Resolving } from "./holds.js";
-import { allowedFor, FIRST_LOOK_MS, type HoldKind, openHold, resolveHold } from "./holds.js";
+import { allowedFor, FIRST_RECOVERY_MS, type HoldKind, openHold, resolveHold } from "./holds.js";
 import type { LeasedOperation } from "./leased.js";
 import { appendLogs, logOffsets, previewOf } from "./logs.js";
 import { endUnstarted, NO_TRACE, recordSeal, unsealedKind, watchingOf } from "./supervise.js";
@@ -45,10 +45,10 @@ export async function recover(
   if (!allowedFor(hold.kind).includes("recover")) {
     return leased.write("hold.leave", (tx, locked) => operationTransitions.stopRecoveringIfHeld(tx, locked));
   }
-  const resolving: Resolving = { hold: digest, action: "recover", by: operation.look?.by ?? SERVICE_IDENTITY };
+  const resolving: Resolving = { hold: digest, action: "recover", by: operation.recovery?.by ?? SERVICE_IDENTITY };
   let found: Diagnosis | undefined;
   try {
-    found = await look(leased, sandbox, await openView(), resolving);
+    found = await findResult(leased, sandbox, await openView(), resolving);
   } catch (error) {
     if (leased.signal.aborted || hasCode(error, "lease_lost")) throw error;
     const ran = leased.operation.effect !== "possible";
@@ -56,10 +56,10 @@ export async function recover(
     // A store or a sandbox that is merely down does not show that the lost bytes are back.
     if (hold.kind === "artifact_lost") found.kind = hold.kind;
   }
-  if (found) await conclude(leased, hold.kind, found, resolving, operation.look);
+  if (found) await conclude(leased, hold.kind, found, resolving, operation.recovery);
 }
 
-async function look(
+async function findResult(
   leased: LeasedOperation,
   sandbox: SandboxRow,
   view: SandboxView,
@@ -93,15 +93,15 @@ async function look(
   return undefined;
 }
 
-/** A fruitless look resolves nothing, unless it shows that the hold is of the wrong kind. */
+/** A recovery that finds nothing resolves nothing, unless it shows that the hold is of the wrong kind. */
 function conclude(
   leased: LeasedOperation,
   kind: string,
   found: Diagnosis,
   resolving: Resolving,
-  asked: OperationRow["look"],
+  asked: OperationRow["recovery"],
 ): Promise<void> {
-  return leased.write("hold.looked", async (tx, locked) => {
+  return leased.write("hold.recovered", async (tx, locked) => {
     // The commit went through and only its reply was lost. Parking now would leave nobody to finish it.
     if (locked.outcome) return;
     if (found.kind !== kind) {
@@ -111,14 +111,14 @@ function conclude(
     const lastLook = { ...found.cause, at: tx.now };
     await tx.db.updateTable("holds").set({ lastLook }).where("digest", "=", resolving.hold).execute();
     tx.topics.add(locked.workspaceId);
-    if (locked.look && locked.look.id !== asked?.id) {
-      // Someone asked while this look was under way, perhaps having just repaired something.
+    if (locked.recovery && locked.recovery.id !== asked?.id) {
+      // Someone asked while this recovery was under way, perhaps having just repaired something.
       tx.wake({ kind: "operation", id: locked.id });
       return operationTransitions.recoverAgainNowIfHeld(tx, locked);
     }
     const again = kind === "export_failed" || found.cause === STILL_RUNNING;
     if (!again) return operationTransitions.stopRecoveringIfHeld(tx, locked);
-    const delay = { soonestMs: FIRST_LOOK_MS, longestMs: LONGEST_DELAY_MS };
+    const delay = { soonestMs: FIRST_RECOVERY_MS, longestMs: LONGEST_DELAY_MS };
     return operationTransitions.recoverAgainLaterIfHeld(tx, locked, { cause: found.cause, ...delay });
   });
 }

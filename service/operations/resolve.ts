@@ -37,18 +37,18 @@ async function intend(context: Context, actor: Actor, id: string, action: Resolu
   return { operation, resolving };
 }
 
-async function requestLook(tx: Tx, operation: OperationRow, by: string): Promise<void> {
+async function requestRecovery(tx: Tx, operation: OperationRow, by: string): Promise<void> {
   await operationTransitions.askForRecoveryIfHeld(tx, operation, { by });
   tx.wake({ kind: "operation", id: operation.id });
 }
 
-/** Asks for a look if the operation has a hold that allows one. */
+/** Asks for a recovery if the operation has a hold that allows one. */
 export async function askForRecovery(context: Context, by: string, id: string): Promise<void> {
   const holds = context.ledger.db.selectFrom("holds").select(["digest", "kind", "workspaceId"]);
   const hold = await holds.where("operationId", "=", id).where("open", "=", 1).executeTakeFirst();
   if (!hold || !allowedFor(hold.kind).includes("recover")) return;
   await changeOperation(context, "hold.ask", { id, workspaceId: hold.workspaceId }, async (tx, operation) => {
-    if (operation.holdDigest === hold.digest && !operation.look) await requestLook(tx, operation, by);
+    if (operation.holdDigest === hold.digest && !operation.recovery) await requestRecovery(tx, operation, by);
   });
 }
 
@@ -63,13 +63,13 @@ export async function recoverHold(
   const { operation, resolving } = await intend(context, actor, id, "recover", named);
   await changeOperation(context, "hold.ask", operation, async (tx, locked) => {
     const hold = await findHold(tx.db, locked, resolving.hold, "recover");
-    if (hold.open) return requestLook(tx, locked, actor.name);
+    if (hold.open) return requestRecovery(tx, locked, actor.name);
     // A background recovery that got there first has done what was asked.
     if (!locked.outcome || (await recoveredBy(tx, hold)) !== SERVICE_IDENTITY)
       throw await alreadyResolved(tx.db, hold.digest);
   });
-  const looked = (row: OperationRow): boolean => !row.open || (row.state === "held" && !row.look);
-  return ledger.changes.until([id], waiting, () => findOperation(ledger.db, actor.tenant, id), looked);
+  const hasTried = (row: OperationRow): boolean => !row.open || (row.state === "held" && !row.recovery);
+  return ledger.changes.until([id], waiting, () => findOperation(ledger.db, actor.tenant, id), hasTried);
 }
 
 async function recoveredBy(tx: Tx, { digest }: HoldRow): Promise<string | undefined> {

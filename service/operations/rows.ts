@@ -83,7 +83,7 @@ export function newOperation(
     salvage: null,
     outcome: null,
     holdDigest: null,
-    look: null,
+    recovery: null,
     availability: null,
     review: null,
     recorded: 0,
@@ -96,7 +96,7 @@ export function newOperation(
 
 /** Tells the store how the operation stands. A committed one is recorded in the state that this record will give it. */
 export async function recordOperation(tx: Tx, operation: OperationRow): Promise<void> {
-  const { request, look: _look, recorded, ...fact } = withoutLease(operation);
+  const { request, recovery: _recovery, recorded, ...fact } = withoutLease(operation);
   const ending = operation.outcome && { state: operation.outcome, open: 0 as const };
   tx.record(operation.workspaceId, {
     type: "operation",

@@ -3,7 +3,7 @@ import type { Report, Seal, Watching } from "../../sandbox-adapters/runner/proto
 import type { Slot } from "../ledger/leases.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow, SandboxRow } from "../ledger/tables.js";
-import { type Answer, type Connection, connect } from "../sandboxes/connection.js";
+import { type RunnerReply, type SandboxConnection, connect } from "../sandboxes/connection.js";
 import { findSandbox } from "../sandboxes/rows.js";
 import { filled } from "./filled.js";
 import { openHold } from "./holds.js";
@@ -121,10 +121,10 @@ export function endUnstarted(tx: Tx, operation: OperationRow): Promise<void> {
 
 async function launch(
   leased: LeasedOperation,
-  connection: Connection,
+  connection: SandboxConnection,
   sandbox: SandboxRow,
   watching: Watching,
-): Promise<Answer<Report>> {
+): Promise<RunnerReply<Report>> {
   const { context, operation } = leased;
   const kind = actionKindOf(operation);
   if (operation.cancelRequested || operation.attempts >= LAUNCH_ATTEMPTS) {
@@ -147,7 +147,7 @@ function assertNotOverdue({ context, operation }: LeasedOperation): void {
 /** Never rejects: a cancel that does not get through is sent again. */
 async function killWhenAsked(
   leased: LeasedOperation,
-  connection: Connection,
+  connection: SandboxConnection,
   watching: Watching,
   signal: AbortSignal,
 ): Promise<void> {

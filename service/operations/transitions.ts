@@ -36,7 +36,7 @@ function ending(from: OperationState[], to: OperationState, more: Partial<Operat
   return transition({
     from,
     to,
-    sets: (error, _, now) => ({ ...UNLEASED, ...more, look: null, error, open: 0, endedAt: now }),
+    sets: (error, _, now) => ({ ...UNLEASED, ...more, recovery: null, error, open: 0, endedAt: now }),
   });
 }
 
@@ -128,7 +128,7 @@ export const operationTransitions = {
       ...NO_FAULT,
       approval: spent(row),
       seal: null,
-      look: null,
+      recovery: null,
       endedAt: now,
       // Without a worker on it, one has to be found to send the record.
       ...(!row.leaseToken && { dueAt: now }),
@@ -147,11 +147,11 @@ export const operationTransitions = {
   holdIfUnderWay: transition<{ holdDigest: Digest; recoverAt: number | null }>({
     from: ["preparing", "running", "exporting", "held"],
     to: "held",
-    sets: ({ holdDigest, recoverAt }) => ({ ...UNLEASED, dueAt: recoverAt, holdDigest, look: null }),
+    sets: ({ holdDigest, recoverAt }) => ({ ...UNLEASED, dueAt: recoverAt, holdDigest, recovery: null }),
   }),
   askForRecoveryIfHeld: transition<{ by: string }>({
     from: ["held"],
-    sets: ({ by }, row, now) => ({ look: { id: newId("look"), by }, ...(!row.leaseToken && { dueAt: now }) }),
+    sets: ({ by }, row, now) => ({ recovery: { id: newId("recovery"), by }, ...(!row.leaseToken && { dueAt: now }) }),
   }),
   recoverAgainNowIfHeld: transition({ from: ["held"], sets: (_, __, now) => parked(now) }),
   recoverAgainLaterIfHeld: transition<{ cause: Failure; soonestMs: number; longestMs: number }>({
@@ -159,10 +159,10 @@ export const operationTransitions = {
     sets: ({ cause, soonestMs, longestMs }, row, now) => ({
       ...afterFault(row, cause, now + soonestMs, longestMs),
       waiting: null,
-      look: null,
+      recovery: null,
     }),
   }),
-  stopRecoveringIfHeld: transition({ from: ["held"], sets: () => ({ ...parked(null), waiting: null, look: null }) }),
+  stopRecoveringIfHeld: transition({ from: ["held"], sets: () => ({ ...parked(null), waiting: null, recovery: null }) }),
   resolveIfHeld: transition({ from: ["held"], sets: () => ({ holdDigest: null }) }),
 
   // It ends without a commit.

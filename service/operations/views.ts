@@ -23,7 +23,7 @@ export async function viewOperations(context: Context, rows: OperationRow[]): Pr
   const held =
     digests.length > 0 ? await db.selectFrom("holds").selectAll().where("digest", "in", digests).execute() : [];
   const holds = new Map((await viewHolds(context, held)).map((hold) => [hold.operation, hold]));
-  const behind = await reasonsInLine(db, rows);
+  const behind = await reasonsForWaiting(db, rows);
 
   const views = rows.map(async (row): Promise<Operation> => {
     const { approval } = row;
@@ -79,7 +79,7 @@ export async function viewOperations(context: Context, rows: OperationRow[]): Pr
 }
 
 /** Tells each queued operation that is not at the front of its task what is. */
-async function reasonsInLine(db: Db, rows: OperationRow[]): Promise<Map<string, Failure>> {
+async function reasonsForWaiting(db: Db, rows: OperationRow[]): Promise<Map<string, Failure>> {
   const fronts = new Map<string, Awaited<ReturnType<typeof frontOf>>>();
   const reasons = new Map<string, Failure>();
   for (const row of rows.filter(({ state, dueAt }) => state === "queued" && dueAt === null)) {

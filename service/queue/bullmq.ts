@@ -16,7 +16,7 @@ const RECONNECT_MAX_MS = 1000;
 /** How soon a dead worker's job is delivered again. Too short costs only a repeated wake-up. */
 const LOCK_MS = 10_000;
 /** A frozen worker can swallow the signal that a job is waiting. The others look for themselves this often. */
-const IDLE_LOOK_SECONDS = 1;
+const IDLE_POLL_SECONDS = 1;
 const EVENTS_KEPT = 100;
 
 /**
@@ -142,7 +142,7 @@ export class BullQueue implements Queue {
       stalledInterval: this.#lockMs / 2,
       // By default the second death of a worker fails its job for good.
       maxStalledCount: Number.MAX_SAFE_INTEGER,
-      drainDelay: IDLE_LOOK_SECONDS,
+      drainDelay: IDLE_POLL_SECONDS,
       runRetryDelay: RECONNECT_MAX_MS,
     });
     worker.on("error", (error) => this.#log.debug({ error }, "queue error"));

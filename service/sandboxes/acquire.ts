@@ -9,12 +9,12 @@ import { lockSandbox, newSandbox, sandboxOfTask } from "./rows.js";
 import { sandboxTransitions } from "./transitions.js";
 
 /** The end of a release wakes its own task at once; this is for room that others make. */
-const LOOK_FOR_ROOM_MS = 500;
+const CHECK_FOR_ROOM_MS = 500;
 /** A release that has failed for this long, because the sandbox does not answer, may never succeed. */
 const LOST_TOUCH_MS = 10 * 60_000;
 
 function waitFor(code: string, message: string): SandboxBusy {
-  return Object.assign(new SandboxBusy(message, LOOK_FOR_ROOM_MS), { code });
+  return Object.assign(new SandboxBusy(message, CHECK_FOR_ROOM_MS), { code });
 }
 
 /**

@@ -19,7 +19,7 @@ import { withInherited } from "./inherited.js";
 /** One `missing` can be the provider's own fault. */
 const MISSING_ANSWERS = 3;
 
-export interface Answer<Reply> {
+export interface RunnerReply<Reply> {
   reply: Reply;
   body: Buffer;
 }
@@ -39,7 +39,7 @@ export async function presenceOf(
 }
 
 /** Calls a sandbox's runner, restarting the sandbox if it has stopped. Throws `sandbox_gone` or `sandbox_unreachable`. */
-export class Connection {
+export class SandboxConnection {
   readonly #runner: RunnerClient;
 
   constructor(
@@ -55,7 +55,7 @@ export class Connection {
     name: Name,
     given: Calls[Name]["request"],
     body?: Buffer,
-  ): Promise<Answer<Calls[Name]["reply"]>> {
+  ): Promise<RunnerReply<Calls[Name]["reply"]>> {
     const request = name === "launch" ? this.inherit(given) : given;
     try {
       return await this.#runner.call(name, request, body);
@@ -81,24 +81,24 @@ export class Connection {
   }
 }
 
-export async function connect(context: Context, sandbox: SandboxRow, signal: AbortSignal): Promise<Connection> {
+export async function connect(context: Context, sandbox: SandboxRow, signal: AbortSignal): Promise<SandboxConnection> {
   if (!sandbox.handle) throw new Error(`sandbox ${sandbox.id} has no handle`);
-  return new Connection(await context.environments.adapter(sandbox.definition), sandbox.handle, signal, (launch) =>
+  return new SandboxConnection(await context.environments.adapter(sandbox.definition), sandbox.handle, signal, (launch) =>
     withInherited(launch, sandbox.definition, context.env),
   );
 }
 
 /** What exporting and recovering may do in a sandbox. It cannot launch an action or change a file. */
 export interface SandboxView {
-  watch(watching: Watching): Promise<Answer<Report>>;
+  watch(watching: Watching): Promise<RunnerReply<Report>>;
   /** Watches after spending the ticket, so that a launch still on its way does nothing. */
-  withdraw(watching: Watching): Promise<Answer<Report>>;
+  withdraw(watching: Watching): Promise<RunnerReply<Report>>;
   scan(scope: Scope): Promise<Calls["scan"]["reply"]>;
   /** With `search`, bytes that have left their path are sought by digest. Throws `artifact_lost`. */
   source(options: { search: boolean }): ExportSource;
 }
 
-export function viewOf(connection: Connection): SandboxView {
+export function viewOf(connection: SandboxConnection): SandboxView {
   return {
     watch: (watching) => connection.call("watch", watching),
     withdraw: (watching) => connection.call("cancel", { ...watching, kill: false }),

@@ -3,7 +3,7 @@ import type { DrainReport } from "../api/resources.js";
 import type { Context } from "../context.js";
 import { tenantTopic } from "../ledger/changes.js";
 import type { SandboxRow } from "../ledger/tables.js";
-import { isBeingLookedAt } from "../operations/holds.js";
+import { isBeingRecovered } from "../operations/holds.js";
 import { askForRecovery } from "../operations/resolve.js";
 import { type Actor, isAdministrator, type Waiting } from "../service.js";
 import { lockWorkspace, saveSettings } from "../workspaces/rows.js";
@@ -60,8 +60,8 @@ export async function drainEnvironment(
     if (operationId && held.has(id)) await askForRecovery(context, actor.name, operationId);
   }
   const topics = [...new Set(sandboxes.map((sandbox) => tenantTopic(sandbox.tenant)))];
-  const look = (): Promise<Groups> => sort(context, ids, false);
-  return { ...report, ...(await ledger.changes.until(topics, waiting, look, ({ busy }) => busy.length === 0)) };
+  const read = (): Promise<Groups> => sort(context, ids, false);
+  return { ...report, ...(await ledger.changes.until(topics, waiting, read, ({ busy }) => busy.length === 0)) };
 }
 
 async function redirect(
@@ -113,9 +113,9 @@ async function sort(context: Context, ids: string[], dryRun: boolean): Promise<G
     if (!sandbox.open) return ["moved", sandbox.phase === "gone" ? "the provider had already lost it" : null];
     if (sandbox.attached) return ["attached", null];
     if (held.has(sandbox.id)) {
-      const holder = db.selectFrom("operations").select(["state", "dueAt", "leaseToken", "look"]);
+      const holder = db.selectFrom("operations").select(["state", "dueAt", "leaseToken", "recovery"]);
       const operation = await holder.where("id", "=", sandbox.operationId ?? "").executeTakeFirst();
-      if (!dryRun && operation && (operation.state !== "held" || isBeingLookedAt(operation, context.now()))) {
+      if (!dryRun && operation && (operation.state !== "held" || isBeingRecovered(operation, context.now()))) {
         return ["busy", "it is being recovered"];
       }
       return ["held", "its hold needs an operator"];

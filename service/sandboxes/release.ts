@@ -22,7 +22,7 @@ import { sandboxTransitions } from "./transitions.js";
  * Releases a retired sandbox, destroying it only once the store has all that it holds (P4).
  * Each step is recorded, so any worker can carry on from where another died.
  */
-export function tendSandbox(context: Context, id: string, slot: Slot): Promise<void> {
+export function releaseSandbox(context: Context, id: string, slot: Slot): Promise<void> {
   return withLease(context, "sandboxes", id, slot.stop, async (sandbox, lease) => {
     const release = new Release(context, sandbox, lease);
     try {

@@ -6,7 +6,7 @@ import type { TreeRef } from "../../exporters/format/tree.js";
 import { TreeReader } from "../../exporters/format/tree-reader.js";
 import type { Fence } from "../../sandbox-adapters/runner/protocol.js";
 import type { SandboxRow } from "../ledger/tables.js";
-import { type Connection, viewOf } from "./connection.js";
+import { type SandboxConnection, viewOf } from "./connection.js";
 
 /** The fenced calls that one holder of a sandbox makes for one operation. */
 export class Restorer {
@@ -14,7 +14,7 @@ export class Restorer {
 
   constructor(
     private readonly content: Content,
-    private readonly connection: Connection,
+    private readonly connection: SandboxConnection,
     private readonly sandbox: Pick<SandboxRow, "epoch" | "definition">,
   ) {}
 

@@ -3,7 +3,7 @@ import { SandboxRefused } from "../../sandbox-adapters/adapter.js";
 import type { Exit, Report, Scope, Watching } from "../../sandbox-adapters/runner/protocol.js";
 import type { Slot } from "../ledger/leases.js";
 import type { SandboxRow } from "../ledger/tables.js";
-import type { Connection } from "./connection.js";
+import type { SandboxConnection } from "./connection.js";
 import { exitFailure } from "./exit.js";
 import { confinementOf } from "./isolation.js";
 
@@ -13,7 +13,7 @@ const SHOWN_CHARACTERS = 2000;
 
 /** Runs the environment's `setup` under a ticket of its own, so a worker that takes over attaches to it. */
 export async function runSetup(
-  connection: Connection,
+  connection: SandboxConnection,
   sandbox: SandboxRow,
   scope: Scope,
   ticketFor: (operationId: string) => Promise<string>,

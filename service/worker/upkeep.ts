@@ -59,10 +59,10 @@ function isAlive(pid: number): boolean {
   }
 }
 
-/** Each chore has its own loop, so a store that hangs cannot keep due work from being announced. */
+/** Each job has its own loop, so a store that hangs cannot keep due work from being announced. */
 export function startUpkeep(context: Context, daemon: boolean, abandon: AbortSignal): () => Promise<unknown> {
   const stopped = new AbortController();
-  const repeat = async (name: string, everyMs: number, firstMs: number, chore: () => Promise<void>): Promise<void> => {
+  const repeat = async (name: string, everyMs: number, firstMs: number, job: () => Promise<void>): Promise<void> => {
     let failing = false;
     for (
       let delay = firstMs;
@@ -70,7 +70,7 @@ export function startUpkeep(context: Context, daemon: boolean, abandon: AbortSig
       delay = everyMs
     ) {
       try {
-        await chore();
+        await job();
         failing = false;
       } catch (error) {
         if (!failing && !stopped.signal.aborted) context.log.warn({ chore: name, error }, "upkeep is failing");

@@ -3,7 +3,7 @@ import type { Context } from "../context.js";
 import type { Slot } from "../ledger/leases.js";
 import { advanceOperation } from "../operations/advance.js";
 import type { Wakeup } from "../queue/queue.js";
-import { tendSandbox } from "../sandboxes/release.js";
+import { releaseSandbox } from "../sandboxes/release.js";
 import { within } from "../time.js";
 import { startUpkeep } from "./upkeep.js";
 
@@ -21,7 +21,7 @@ const HAND_BACK_MS = 3000;
 
 /** Does whatever the ledger says is due for one wake-up. Harmless when nothing is. */
 export function handleWakeup(context: Context, { kind, id }: Wakeup, slot: Slot): Promise<void> {
-  return kind === "operation" ? advanceOperation(context, id, slot) : tendSandbox(context, id, slot);
+  return kind === "operation" ? advanceOperation(context, id, slot) : releaseSandbox(context, id, slot);
 }
 
 /** Returns the function that stops it. Stopping leaves actions running, for the next worker to attach to. */

@@ -82,7 +82,7 @@ class Simulation {
       [1, () => this.#cancel()],
       [2, () => this.#release()],
       [3, () => this.#ask("collects", collect)],
-      [2, () => this.#chore()],
+      [2, () => this.#job()],
       [1, () => this.#submissions.length > 0 && this.#ask("submits again", dice.pick(this.#submissions))],
     ]);
     const eagerness = dice.pick([0.02, 0.05, 0.3]);
@@ -201,13 +201,13 @@ class Simulation {
     else this.#ask("drains", ({ sandboxes }) => sandboxes.drain(who, row.environment, { to, dryRun: false }, NO_WAIT));
   }
 
-  #chore() {
-    const chore = this.dice.pick([
+  #job() {
+    const job = this.dice.pick([
       ({ context }) => context.journal.flushAll(),
       ({ context }) => retireIdleSandboxes(context),
       ({ context }) => reclaimOrphans(context, new AbortController().signal),
     ]);
-    this.#ask("does upkeep", chore);
+    this.#ask("does upkeep", job);
   }
 
   #holds() {

@@ -6,14 +6,14 @@ import { fetchObjects, type ObjectSource, parsePack } from "../../../exporters/f
 import { chunksOf, type FileEntry, type TreeRef } from "../../../exporters/format/tree.js";
 import { TreeReader } from "../../../exporters/format/tree-reader.js";
 import type { MissingObjects } from "../../api/files.js";
-import type { Connection } from "../connection.js";
+import type { ApiConnection } from "../connection.js";
 import { ifFound } from "../errors.js";
 import type { Operations } from "../operations.js";
 import type { Workspaces } from "../resources.js";
 
 /** The parts of a client that push and pull need. */
 export interface Peer {
-  api: Connection;
+  api: ApiConnection;
   workspaces: Workspaces;
   operations: Operations;
   home: string | undefined;

@@ -21,7 +21,7 @@ export function errorPage(c: Call, problem: Problem): Response | Promise<Respons
       <Refused problem={problem} />
       <div class="actions">
         {operation && (
-          <Button to={operationHref(operation)} look="primary">
+          <Button to={operationHref(operation)} variant="primary">
             See the operation as it is now
           </Button>
         )}

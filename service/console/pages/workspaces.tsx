@@ -132,7 +132,7 @@ function Summary({ workspace: { name, head, settings, forkedFrom } }: { workspac
   const actions = (
     <>
       <Button to={href(["operations"], { workspace: name })}>Operations</Button>
-      <Button to={treeHref({ workspace: name }, "files")} look="primary">
+      <Button to={treeHref({ workspace: name }, "files")} variant="primary">
         Browse files
       </Button>
     </>

@@ -14,7 +14,7 @@ const SIGNS = { added: "+", removed: "−", modified: "±" };
 const OMITTED = { binary: "The bytes are not text, so there is no patch.", too_large: "Too large for a patch." };
 
 interface Line {
-  look: "added" | "removed" | "context" | "hunk";
+  variant: "added" | "removed" | "context" | "hunk";
   before?: number;
   after?: number;
   text: string;
@@ -24,11 +24,11 @@ function linesOf(patch: string): Line[] {
   // The header holds the file's name, which could pass for a hunk.
   const hunks = parsePatch(patch.slice(patch.indexOf("\n@@ ") + 1))[0]?.hunks ?? [];
   return hunks.flatMap(({ oldStart: before, newStart: after, lines }, at): Line[] => [
-    ...(at > 0 ? [{ look: "hunk", text: "⋯" } as const] : []),
+    ...(at > 0 ? [{ variant: "hunk", text: "⋯" } as const] : []),
     ...lines.map((text): Line => {
-      if (text[0] === "+") return { look: "added", after: after++, text };
-      if (text[0] === "-") return { look: "removed", before: before++, text };
-      return text[0] === "\\" ? { look: "hunk", text } : { look: "context", before: before++, after: after++, text };
+      if (text[0] === "+") return { variant: "added", after: after++, text };
+      if (text[0] === "-") return { variant: "removed", before: before++, text };
+      return text[0] === "\\" ? { variant: "hunk", text } : { variant: "context", before: before++, after: after++, text };
     }),
   ]);
 }
@@ -73,8 +73,8 @@ function Change({ entry, source, from, room }: Compared & { entry: DiffEntry; ro
       </div>
       {lines.length > 0 && (
         <table class="lines">
-          {lines.slice(0, room).map(({ look, before, after, text }) => (
-            <tr class={look}>
+          {lines.slice(0, room).map(({ variant, before, after, text }) => (
+            <tr class={variant}>
               <td class="number">{before}</td>
               <td class="number">{after}</td>
               <td>

@@ -125,9 +125,9 @@ export function Pager({ c, next }: { c: Call; next: string | null }): JSX.Elemen
 }
 
 /** A link that looks like a button. Following it changes nothing. */
-export function Button({ to, look = "", children }: { to: string; look?: string; children: Child }): JSX.Element {
+export function Button({ to, variant = "", children }: { to: string; variant?: string; children: Child }): JSX.Element {
   return (
-    <a class={`button ${look}`} href={to}>
+    <a class={`button ${variant}`} href={to}>
       {children}
     </a>
   );

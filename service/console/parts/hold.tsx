@@ -41,7 +41,7 @@ function Resolver({ hold, action }: { hold: Hold; action: ResolutionAction }): J
     return (
       <Form action={address} carries={{ hold: hold.digest }}>
         <button type="submit" class="button primary">
-          <Icon shape="look" />
+          <Icon shape="search" />
           Recover
         </button>
       </Form>
@@ -49,7 +49,7 @@ function Resolver({ hold, action }: { hold: Hold; action: ResolutionAction }): J
   }
   const merging = action === "merge";
   return (
-    <Button to={address} look={merging ? "primary" : "risky"}>
+    <Button to={address} variant={merging ? "primary" : "risky"}>
       <Icon shape={merging ? "merge" : "warn"} />
       {merging ? "Merge…" : "Re-execute…"}
     </Button>
