@@ -3,7 +3,7 @@ import { randomInt } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import { hasCode } from "../exporters/format/errors.js";
+import { hasCode } from "../common/errors.js";
 
 const START_MS = 60_000;
 const POLL_MS = 25;

@@ -5,8 +5,8 @@ import { existsSync } from "node:fs";
 import { delimiter } from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
-import { messageOf } from "../exporters/format/errors.js";
-import { bubblewrapProblem } from "../sandbox-adapters/runner/bubblewrap.js";
+import { messageOf } from "../common/errors.js";
+import { bubblewrapProblem } from "../sandbox-adapters/runner/isolation/bubblewrap.js";
 import { condaFolders, findProgram, installFromConda, isRoot } from "./programs.js";
 
 interface Source {

@@ -1,4 +1,4 @@
-import { HandoffError } from "../exporters/format/errors.js";
+import { HandoffError } from "../common/errors.js";
 import type { Frame } from "../exporters/format/frame.js";
 
 /** What an adapter needs to find a sandbox again. It is stored as JSON, so it holds no credentials. */

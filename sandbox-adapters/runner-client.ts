@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { isDigest } from "../exporters/format/digest.js";
-import { HandoffError } from "../exporters/format/errors.js";
+import { HandoffError } from "../common/errors.js";
 import { NO_BODY } from "../exporters/format/frame.js";
 import { MAX_PATH_BYTES, MAX_TREE_BYTES, MAX_TREE_ENTRIES } from "../exporters/format/limits.js";
 import type { SandboxAdapter, SandboxHandle } from "./adapter.js";

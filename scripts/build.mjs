@@ -18,7 +18,7 @@ const targets = {
     target: "node18",
   },
   decoder: {
-    entryPoints: ["service/files/decoder-thread.ts"],
+    entryPoints: ["service/files/archives/decoder-thread.ts"],
     outfile: "dist/decoder.cjs",
     format: "cjs",
     target: "node20",

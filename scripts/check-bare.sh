@@ -25,7 +25,7 @@ grep -q 'apt-get install.* bubblewrap.* chromium.* openssh-server' "$log"
 
 # With CI set, the same lack is a failure. Hiding apt-get keeps the set-up from making it good.
 masks+=(--ro-bind /dev/null "$(type -P apt-get)")
-if bare env CI=true npx vitest run test/console/browser.test.ts >"$log" 2>&1; then
+if bare env CI=true npx vitest run test/service/console/browser.test.ts >"$log" 2>&1; then
   echo "With CI set, a suite that could not run did not fail" >&2
   exit 1
 fi

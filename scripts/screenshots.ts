@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
 import { removeTree } from "../exporters/directory/remove.js";
-import { launchBrowser } from "../test/console/launch.js";
+import { launchBrowser } from "../test/service/console/launch.js";
 import { openScene } from "./screenshots/scene.js";
 
 const { all } = parseArgs({ options: { all: { type: "string" } } }).values;

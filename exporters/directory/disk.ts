@@ -1,5 +1,5 @@
 import { accessSync, chmodSync, constants, lstatSync, openSync, readdirSync, readSync, type Stats } from "node:fs";
-import { HandoffError, hasCode } from "../format/errors.js";
+import { HandoffError, hasCode } from "../../common/errors.js";
 import { nameFromBytes } from "../format/names.js";
 
 export type DiskPath = string | Buffer;

@@ -1,10 +1,10 @@
 import { closeSync, fstatSync } from "node:fs";
 import { type Digest, sha256 } from "../format/digest.js";
-import { hasCode } from "../format/errors.js";
+import { hasCode } from "../../common/errors.js";
 import { BLOCK_BYTES, CHUNK_BYTES } from "../format/limits.js";
 import { diskPath, joinPath, parsePath } from "../format/names.js";
 import { PackBuilder } from "../format/pack.js";
-import { discard, scratch } from "../format/scratch.js";
+import { discard, scratch } from "../../common/scratch.js";
 import type { Want } from "../format/wants.js";
 import {
   isAbsent,
@@ -19,8 +19,8 @@ import {
 } from "./disk.js";
 import { Pacer } from "./pacer.js";
 import { baseName, Parents, parentOf } from "./parents.js";
-import { sameStamps, stampOf } from "./stamps.js";
-import type { Known, StatCache } from "./stat-cache.js";
+import { sameStamps, stampOf } from "./scan/stamps.js";
+import type { Known, StatCache } from "./scan/stat-cache.js";
 
 /** Packs are built side by side, so another call may give back the owner bits that this one found in place. */
 const BORROW_ATTEMPTS = 5;

@@ -1,5 +1,5 @@
 import { mkdirSync, type Stats, statSync } from "node:fs";
-import { HandoffError } from "../format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import { diskPath, joinPath, splitPath } from "../format/names.js";
 import { borrow, giveBack, lstatIfPresent } from "./disk.js";
 

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { renameSync, rmdirSync, unlinkSync } from "node:fs";
-import { hasCode } from "../format/errors.js";
+import { hasCode } from "../../common/errors.js";
 import { byteLength, diskPath, joinPath } from "../format/names.js";
 import { borrow, isAbsent, listNames, lstatIfPresent, TO_EDIT } from "./disk.js";
 import { Pacer } from "./pacer.js";

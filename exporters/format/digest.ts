@@ -1,5 +1,5 @@
 import crypto from "node:crypto";
-import { HandoffError } from "./errors.js";
+import { HandoffError } from "../../common/errors.js";
 
 /** SHA-256 as 64 lowercase hex digits. The API adds a `sha256:` label. */
 export type Digest = string;

@@ -1,5 +1,5 @@
 import { isUtf8 } from "node:buffer";
-import { HandoffError } from "./errors.js";
+import { HandoffError } from "../../common/errors.js";
 import { MAX_NAME_BYTES, MAX_PATH_BYTES } from "./limits.js";
 
 // Names are bytes. As text, a byte that is not part of valid UTF-8 becomes U+FFFD and two lowercase hex digits.

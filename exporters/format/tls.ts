@@ -1,4 +1,4 @@
-import { codeOf } from "./errors.js";
+import { codeOf } from "../../common/errors.js";
 
 /** Node's codes for a certificate that no trusted authority signed. */
 const UNTRUSTED = /SELF_SIGNED|^UNABLE_TO_(GET_ISSUER_CERT|VERIFY_LEAF)|^CERT_UNTRUSTED/;

@@ -2,9 +2,9 @@ import { randomUUID } from "node:crypto";
 import { type FileHandle, link, mkdir, open, readdir, rm, rmdir, stat, unlink } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { LRUCache } from "lru-cache";
-import { mapAhead } from "../format/ahead.js";
-import { HandoffError, hasCode, messageOf } from "../format/errors.js";
-import { scratch } from "../format/scratch.js";
+import { mapAhead } from "../../common/concurrency.js";
+import { HandoffError, hasCode, messageOf } from "../../common/errors.js";
+import { scratch } from "../../common/scratch.js";
 import { assertKey, assertPrefix, conflictAt, isKeyName } from "./keys.js";
 import type { ByteRange, Marker, Store, StoredKey } from "./store.js";
 

@@ -1,4 +1,4 @@
-import { HandoffError } from "../format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 
 const NAME = /^[A-Za-z0-9._-]{1,255}$/;
 

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { HandoffError, hasCode } from "../format/errors.js";
+import { HandoffError, hasCode } from "../../common/errors.js";
 import type { Store } from "./store.js";
 
 /** Keys under this are scratch. One survives only if its process dies during the probe. */

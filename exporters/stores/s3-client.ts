@@ -1,6 +1,6 @@
 import type { IncomingMessage } from "node:http";
 import { S3Client } from "@aws-sdk/client-s3";
-import { HandoffError } from "../format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import { isKeyName } from "./keys.js";
 
 export interface S3Address {

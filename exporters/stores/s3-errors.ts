@@ -1,4 +1,4 @@
-import { HandoffError, messageOf } from "../format/errors.js";
+import { HandoffError, messageOf } from "../../common/errors.js";
 import { certificateFix } from "../format/tls.js";
 
 const CREDENTIALS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give this process a role";

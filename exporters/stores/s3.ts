@@ -16,10 +16,10 @@ import {
   UploadPartCommand,
 } from "@aws-sdk/client-s3";
 import pLimit, { type LimitFunction } from "p-limit";
-import { mapAhead } from "../format/ahead.js";
-import { HandoffError } from "../format/errors.js";
+import { mapAhead } from "../../common/concurrency.js";
+import { HandoffError } from "../../common/errors.js";
 import { MIB } from "../format/limits.js";
-import { scratch } from "../format/scratch.js";
+import { scratch } from "../../common/scratch.js";
 import { assertKey, assertPrefix, conflictAt } from "./keys.js";
 import { createS3Client, parseS3Url, type S3Address } from "./s3-client.js";
 import { isTransient, nameOf, s3Failure, statusOf } from "./s3-errors.js";

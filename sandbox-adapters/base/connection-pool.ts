@@ -1,5 +1,5 @@
 import type { Frame } from "../../exporters/format/frame.js";
-import type { RunnerConnection } from "../runner/connection.js";
+import type { RunnerConnection } from "../runner/transport/connection.js";
 
 /** Each idle runner holds some 50 MB. Closing one costs the sandbox's next turn a Node start-up. */
 const MAX_IDLE = 16;

@@ -1,5 +1,5 @@
 import { LRUCache } from "lru-cache";
-import { HandoffError, hasCode } from "../../exporters/format/errors.js";
+import { HandoffError, hasCode } from "../../common/errors.js";
 import type { Frame } from "../../exporters/format/frame.js";
 import {
   type AttachSpec,
@@ -8,7 +8,7 @@ import {
   SandboxRefused,
   type SandboxSpec,
 } from "../adapter.js";
-import { RunnerConnection } from "../runner/connection.js";
+import { RunnerConnection } from "../runner/transport/connection.js";
 import { assertCreated, BaseAdapter, forbidden } from "./base-adapter.js";
 import { type Container, type Containers, OWNER_LABEL, TENANT_LABEL } from "./containers.js";
 import { install, readNodeBinary } from "./install.js";

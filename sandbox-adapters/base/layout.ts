@@ -1,9 +1,9 @@
 import { posix } from "node:path";
 import { z } from "zod";
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import { type AttachSpec, type SandboxHandle, SandboxRefused } from "../adapter.js";
 import { type RunnerCommand, type RunnerConfig, runnerArguments } from "../runner/config.js";
-import { isInside } from "../runner/mounts.js";
+import { isInside } from "../runner/isolation/mounts.js";
 import { runnerScript } from "../runner-script.js";
 import type { Installation } from "./install.js";
 import { runScript, type Shell, unexpected } from "./shell.js";

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import type { Frame } from "../../exporters/format/frame.js";
 import {
   type AttachSpec,
@@ -9,7 +9,7 @@ import {
   type SandboxSpec,
 } from "../adapter.js";
 import type { BubblewrapConfig, RunnerConfig } from "../runner/config.js";
-import { type RunnerConnection, untrustedError } from "../runner/connection.js";
+import { type RunnerConnection, untrustedError } from "../runner/transport/connection.js";
 import { type HostCalls, type HostRequest, stateFolder } from "../runner/host.js";
 import { BaseAdapter } from "./base-adapter.js";
 import { bubblewrapFix } from "./bubblewrap-advice.js";

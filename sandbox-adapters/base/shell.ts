@@ -1,5 +1,5 @@
-import { HandoffError } from "../../exporters/format/errors.js";
-import type { RunnerProcess } from "../runner/connection.js";
+import { HandoffError } from "../../common/errors.js";
+import type { RunnerProcess } from "../runner/transport/connection.js";
 
 /** Commands and files on one running host or container. Any request may be delivered twice. */
 export interface Shell {

@@ -1,6 +1,6 @@
 import { Daytona, DaytonaError } from "@daytonaio/sdk";
 import { sha256 } from "../../exporters/format/digest.js";
-import { HandoffError, messageOf } from "../../exporters/format/errors.js";
+import { HandoffError, messageOf } from "../../common/errors.js";
 import { type AdapterContext, SandboxBusy, SandboxQuota, SandboxRefused } from "../adapter.js";
 import type { DaytonaEnvironment } from "./provider.js";
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Daytona, type Sandbox } from "@daytonaio/sdk";
-import { HandoffError, messageOf } from "../../exporters/format/errors.js";
+import { HandoffError, messageOf } from "../../common/errors.js";
 import { type SandboxHandle, SandboxRefused } from "../adapter.js";
 import { type Account, CONTROL_TIMEOUT_MS, hasStatus, translate, translateControl } from "./account.js";
 import type { DaytonaEnvironment } from "./provider.js";

@@ -11,14 +11,14 @@ import {
 } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { removeTree } from "../../exporters/directory/remove.js";
-import { type Failure, failureOf, HandoffError, hasCode } from "../../exporters/format/errors.js";
-import { bubblewrapProblem } from "./bubblewrap.js";
+import { type Failure, failureOf, HandoffError, hasCode } from "../../common/errors.js";
+import { bubblewrapProblem } from "./isolation/bubblewrap.js";
 import type { RunnerConfig } from "./config.js";
 import { initSandbox, removeSandbox, stopSandbox } from "./lifecycle.js";
-import { Lock, namesIn, removeIfEmpty } from "./lock.js";
-import { isInside } from "./mounts.js";
-import { Records } from "./records.js";
-import { ensureVolatile, volatileFolder } from "./volatile.js";
+import { Lock, namesIn, removeIfEmpty } from "./state/lock.js";
+import { isInside } from "./isolation/mounts.js";
+import { Records } from "./state/records.js";
+import { ensureVolatile, volatileFolder } from "./state/volatile.js";
 
 // Keeps many sandboxes on one machine, under one root:
 //   sandboxes/NAME/owner       a link whose text is the installation; attached sandboxes have none

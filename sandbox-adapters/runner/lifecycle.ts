@@ -2,10 +2,10 @@ import { mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { removeTree } from "../../exporters/directory/remove.js";
 import type { RunnerConfig } from "./config.js";
-import { namesIn, removeIfEmpty } from "./lock.js";
-import { endFamily } from "./process-family.js";
-import { isAlive, ownIdentity, pidOf, signalProcess } from "./processes.js";
-import { familyOf, Records } from "./records.js";
+import { namesIn, removeIfEmpty } from "./state/lock.js";
+import { endFamily } from "./system/process-family.js";
+import { isAlive, ownIdentity, pidOf, signalProcess } from "./system/processes.js";
+import { familyOf, Records } from "./state/records.js";
 
 /** Makes a sandbox's folders. Repeating it is harmless. */
 export function initSandbox(config: RunnerConfig): void {

@@ -1,13 +1,13 @@
-import { messageOf } from "../../exporters/format/errors.js";
+import { messageOf } from "../../common/errors.js";
 import { encodeFrame, type Frame, NO_BODY, readFrames } from "../../exporters/format/frame.js";
-import { steadyHeapSoon } from "../../exporters/format/heap.js";
-import { answerOnce } from "./call.js";
+import { steadyHeapSoon } from "../../common/heap.js";
+import { answerOnce } from "./transport/call.js";
 import type { RunnerCommand, RunnerConfig } from "./config.js";
-import { GREETING } from "./connection.js";
+import { GREETING } from "./transport/connection.js";
 import { type HostRequest, manageHost } from "./host.js";
 import { initSandbox, removeSandbox, stopSandbox } from "./lifecycle.js";
-import { relay } from "./relay.js";
-import { serve } from "./serve.js";
+import { relay } from "./transport/relay.js";
+import { serve } from "./transport/serve.js";
 
 function print(frame: Frame): void {
   for (const part of encodeFrame(frame)) process.stdout.write(part);

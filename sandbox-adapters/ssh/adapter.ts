@@ -5,7 +5,7 @@ import { type AdapterContext, type SandboxAdapter, SandboxRefused } from "../ada
 import { noIsolationWarning } from "../base/bubblewrap-advice.js";
 import { type Machine, MachineAdapter, NETWORK_NEEDS_ISOLATION, needsBubblewrap } from "../base/machine-adapter.js";
 import { type BubblewrapConfig, type RunnerConfig, runnerArguments } from "../runner/config.js";
-import { RunnerConnection } from "../runner/connection.js";
+import { RunnerConnection } from "../runner/transport/connection.js";
 import type { HostRequest } from "../runner/host.js";
 import { SshClient } from "./client.js";
 import { installRunner } from "./install.js";

@@ -5,10 +5,10 @@ import { rm } from "node:fs/promises";
 import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { join as shellJoin } from "shlex";
-import { HandoffError, messageOf } from "../../exporters/format/errors.js";
+import { HandoffError, messageOf } from "../../common/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
 import { type AdapterContext, SandboxRefused } from "../adapter.js";
-import { afterGreeting, KEPT_STDERR_LENGTH, untrustedError } from "../runner/connection.js";
+import { afterGreeting, KEPT_STDERR_LENGTH, untrustedError } from "../runner/transport/connection.js";
 import type { SshEnvironment } from "./provider.js";
 
 /** OpenSSH's server allows ten sessions on one connection unless told otherwise. */

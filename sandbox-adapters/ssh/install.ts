@@ -3,7 +3,7 @@ import { quote, join as shellJoin } from "shlex";
 import { sha256 } from "../../exporters/format/digest.js";
 import { install, readNodeBinary } from "../base/install.js";
 import type { Shell } from "../base/shell.js";
-import { GREETING } from "../runner/connection.js";
+import { GREETING } from "../runner/transport/connection.js";
 import { runnerScript } from "../runner-script.js";
 import type { SshClient } from "./client.js";
 import type { SshEnvironment } from "./provider.js";

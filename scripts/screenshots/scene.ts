@@ -3,7 +3,7 @@ import { join } from "node:path";
 import type { OperationInput, Role } from "../../service/api/requests.js";
 import { HandoffClient } from "../../service/client/client.js";
 import { serve } from "../../service/http/serve.js";
-import { openService } from "../../service/open.js";
+import { openService } from "../../service/app/open.js";
 
 const CONFIG = {
   defaultEnvironment: "build",

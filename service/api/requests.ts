@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { messageOf } from "../../exporters/format/errors.js";
+import { messageOf } from "../../common/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
 import { parsePath } from "../../exporters/format/names.js";
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { InvalidArgumentError, type Option } from "commander";
-import { messageOf } from "../../exporters/format/errors.js";
+import { messageOf } from "../../common/errors.js";
 import type { Operation } from "../api/operation.js";
 import type { OperationInput } from "../api/requests.js";
 import { isSettled } from "../api/states.js";

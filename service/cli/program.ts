@@ -1,6 +1,6 @@
 import { Command, CommanderError } from "commander";
-import { failureOf, HandoffError, hasCode } from "../../exporters/format/errors.js";
-import { steadyHeap, steadyHeapSoon } from "../../exporters/format/heap.js";
+import { failureOf, HandoffError, hasCode } from "../../common/errors.js";
+import { steadyHeap, steadyHeapSoon } from "../../common/heap.js";
 import manifest from "../../package.json" with { type: "json" };
 import { ApiError } from "../client/errors.js";
 import { addAdministration } from "./commands/administration.js";

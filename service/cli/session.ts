@@ -1,6 +1,6 @@
 import { HandoffClient } from "../client/client.js";
 import { noticingCreation } from "../client/creation.js";
-import type { Actor, Service } from "../service.js";
+import type { Actor, Service } from "../app/service.js";
 import { usageError } from "./status.js";
 import { jsonLine, leave, note, textOf, writeIfRead } from "./terminal.js";
 
@@ -46,7 +46,7 @@ export class Session {
   }
 
   service(options: { daemon?: boolean } = {}): Promise<Service> {
-    this.#service ??= import("../open.js").then(({ openService }) => openService(options));
+    this.#service ??= import("../app/open.js").then(({ openService }) => openService(options));
     return this.#service;
   }
 
@@ -103,7 +103,7 @@ export class Session {
 
   async #connect(rights: Pick<Actor, "role" | "local">): Promise<HandoffClient> {
     if (this.inProcess) {
-      const [{ inProcessClient }, service] = await Promise.all([import("../in-process.js"), this.service()]);
+      const [{ inProcessClient }, service] = await Promise.all([import("../app/in-process.js"), this.service()]);
       // Without this, a lost ledger would look like lost work.
       if (!this.#rebuilding && (await service.context.journal.isFrozen())) note(LEDGER_IS_BEHIND);
       return inProcessClient(service, { ...rights, name: this.#options.as });

@@ -1,4 +1,4 @@
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import type { Operation } from "../api/operation.js";
 import { needsPerson } from "../api/states.js";
 import { ApiError } from "../client/errors.js";

@@ -1,4 +1,4 @@
-import { HandoffError, hasCode } from "../../exporters/format/errors.js";
+import { HandoffError, hasCode } from "../../common/errors.js";
 
 /** What could move the cursor, retitle the window or reorder a line. Tabs can do none of that. */
 const UNPRINTABLE = /[^\P{Cc}\t]|[\p{Bidi_Control}\u2028\u2029]/gu;

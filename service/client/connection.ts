@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { HandoffError, hasCode, messageOf } from "../../exporters/format/errors.js";
+import { HandoffError, hasCode, messageOf } from "../../common/errors.js";
 import type { Page } from "../api/resources.js";
 import { ApiError, refusalOf } from "./errors.js";
 import {

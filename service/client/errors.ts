@@ -1,4 +1,4 @@
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import type { Problem } from "../api/access.js";
 
 /** The service refused a request. `code` is stable; `problem` is its `application/problem+json` answer. */

@@ -1,4 +1,4 @@
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import { parsePath, splitPath } from "../../exporters/format/names.js";
 import type { Link, LinkRequest } from "../api/access.js";
 import type { DiffEntry, TreeEntry } from "../api/files.js";

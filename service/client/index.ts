@@ -1,4 +1,4 @@
-export { HandoffError } from "../../exporters/format/errors.js";
+export { HandoffError } from "../../common/errors.js";
 export type { DiffEntry, TreeEntry } from "../api/files.js";
 export type { Hold, Operation, OperationState } from "../api/operation.js";
 export type { OperationInput } from "../api/requests.js";

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { open, rename, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { writeKeepingHoles } from "../../exporters/directory/holes.js";
+import { writeKeepingHoles } from "../../exporters/directory/restore/holes.js";
 
 /** Gives `destination` its name only after all of `content` has arrived and reached the disk. */
 export async function saveWhole(destination: string, content: string | AsyncIterable<Uint8Array>): Promise<void> {

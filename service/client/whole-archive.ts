@@ -1,7 +1,7 @@
 import { createGunzip } from "node:zlib";
-import { codeOf, HandoffError, messageOf } from "../../exporters/format/errors.js";
+import { codeOf, HandoffError, messageOf } from "../../common/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
-import { BLOCK, decodeHeader, decodePax, padded } from "../files/tar-header.js";
+import { BLOCK, decodeHeader, decodePax, padded } from "../files/archives/tar-header.js";
 
 // An archive is made as it is sent, so it has no length or digest to check, and a gateway can end it as if it were
 // whole. Its own structure tells, for every release of the service.

@@ -1,5 +1,5 @@
 import { createHash, timingSafeEqual } from "node:crypto";
-import { HandoffError, hasCode } from "../../exporters/format/errors.js";
+import { HandoffError, hasCode } from "../../common/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
 import { HandoffClient } from "../client/client.js";
 import { HOME, href } from "./links.js";

@@ -1,7 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { Hono } from "hono";
 import { etag } from "hono/etag";
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import { problemOf } from "../http/problems.js";
 import { type AccessOptions, addAccess } from "./access.js";
 import { addFeed } from "./feed.js";

@@ -1,7 +1,7 @@
 import type { HttpBindings } from "@hono/node-server";
 import type { Context, Hono } from "hono";
 import { createContext, useContext } from "hono/jsx";
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import type { Identity, Problem } from "../api/access.js";
 import type { Role } from "../api/requests.js";
 import type { HandoffClient } from "../client/client.js";

@@ -1,8 +1,8 @@
 import type { HttpBindings } from "@hono/node-server";
 import { Hono, type Context as HonoContext } from "hono";
 import { z } from "zod";
-import { HandoffError } from "../../exporters/format/errors.js";
-import type { Actor, Service } from "../service.js";
+import { HandoffError } from "../../common/errors.js";
+import type { Actor, Service } from "../app/service.js";
 import { Exchange, type Shared } from "./exchange.js";
 import { Gate } from "./gate.js";
 import { parseQuery, percentDecoded, validated } from "./input.js";

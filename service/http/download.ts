@@ -2,7 +2,7 @@ import mime from "mime";
 import parseRange from "range-parser";
 import type { Content } from "../../exporters/content.js";
 import { labelled } from "../../exporters/format/digest.js";
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import type { Entry, FileEntry } from "../../exporters/format/tree.js";
 import type { ByteRange } from "../../exporters/stores/store.js";
 import type { Exchange } from "./exchange.js";
@@ -40,7 +40,7 @@ export async function sendArchive(
   root: Entry,
   { name, gzip }: { name: string; gzip: boolean },
 ): Promise<Response> {
-  const { archiveOf } = await import("../files/archive.js");
+  const { archiveOf } = await import("../files/archives/archive.js");
   const headers = {
     ...CONFINEMENT,
     "content-type": gzip ? "application/gzip" : "application/x-tar",

@@ -1,7 +1,7 @@
 import type { HttpBindings } from "@hono/node-server";
-import { HandoffError, hasCode } from "../../exporters/format/errors.js";
-import type { Context } from "../context.js";
-import type { Waiting } from "../service.js";
+import { HandoffError, hasCode } from "../../common/errors.js";
+import type { Context } from "../app/context.js";
+import type { Waiting } from "../app/service.js";
 import type { Gate, Pass } from "./gate.js";
 
 /** What the handlers of one app share. */

@@ -1,7 +1,7 @@
 import { lookup } from "node:dns/promises";
 import { BlockList } from "node:net";
-import { HandoffError } from "../../exporters/format/errors.js";
-import type { Context } from "../context.js";
+import { HandoffError } from "../../common/errors.js";
+import type { Context } from "../app/context.js";
 
 async function isLoopback(host: string): Promise<boolean> {
   const loopback = new BlockList();

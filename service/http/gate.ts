@@ -1,8 +1,8 @@
 import type { RateLimiterMemory } from "rate-limiter-flexible";
-import { HandoffError } from "../../exporters/format/errors.js";
-import type { Context } from "../context.js";
+import { HandoffError } from "../../common/errors.js";
+import type { Context } from "../app/context.js";
 import { findKey, isLive } from "../keys/keys.js";
-import type { Actor } from "../service.js";
+import type { Actor } from "../app/service.js";
 
 /** A caller who was let in. */
 export interface Pass {

@@ -1,5 +1,5 @@
 import type { z } from "zod";
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 
 const ISSUES_SHOWN = 10;
 const MAX_ISSUE_LENGTH = 400;

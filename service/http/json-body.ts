@@ -1,5 +1,5 @@
 import { printParseErrorCode, visit } from "jsonc-parser";
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 
 /** Validation reports on each value, so their number is bounded as well as their bytes. */
 const MAX_VALUES = 200_000;

@@ -1,4 +1,4 @@
-import { failureOf, HandoffError } from "../../exporters/format/errors.js";
+import { failureOf, HandoffError } from "../../common/errors.js";
 import type { Problem } from "../api/access.js";
 
 /** The first row with a matching code gives the status. `*` stands for any start or end. */

@@ -1,6 +1,6 @@
 import type { z } from "zod";
 import type { Role } from "../api/requests.js";
-import { type Actor, isAdministrator, type Service } from "../service.js";
+import { type Actor, isAdministrator, type Service } from "../app/service.js";
 import type { Exchange } from "./exchange.js";
 import type { pathParameters } from "./parameters.js";
 

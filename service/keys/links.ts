@@ -1,5 +1,5 @@
 import { createHmac, timingSafeEqual } from "node:crypto";
-import type { Context } from "../context.js";
+import type { Context } from "../app/context.js";
 import { sharedSecret } from "./shared-secret.js";
 
 /** The one file that a link opens. */

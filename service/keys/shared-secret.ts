@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import type { Context } from "../context.js";
+import type { Context } from "../app/context.js";
 
 /** 256 random bits in hex, made on first use. In the ledger, so that every API process honours what another issued. */
 export async function sharedSecret({ ledger }: Context, purpose: "link" | "session"): Promise<string> {

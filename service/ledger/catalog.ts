@@ -1,10 +1,10 @@
 import { sql } from "kysely";
 import type { Catalog, Location } from "../../exporters/catalog.js";
-import { inGroups } from "../../exporters/format/ahead.js";
+import { inGroups } from "../../common/concurrency.js";
 import type { Digest } from "../../exporters/format/digest.js";
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import type { PlacedBlock } from "../../exporters/format/pack.js";
-import { newId } from "../ids.js";
+import { newId } from "./ids.js";
 import type { Ledger, Tx } from "./ledger.js";
 
 /** Bounds how long one lookup keeps SQLite, and so the event loop, busy. */

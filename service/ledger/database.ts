@@ -1,5 +1,5 @@
 import type { Kysely, KyselyPlugin, RawBuilder, SelectQueryBuilder } from "kysely";
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import { JSON_COLUMNS, type Tables } from "./tables.js";
 
 export type Db = Kysely<Tables>;

@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import { HandoffError, hasCode } from "../../exporters/format/errors.js";
+import { HandoffError, hasCode } from "../../common/errors.js";
 import type { Store } from "../../exporters/stores/store.js";
 import type { Ledger } from "./ledger.js";
 import { STORE_FORMAT } from "./records.js";

@@ -1,6 +1,6 @@
 import { sql } from "kysely";
-import { eachAhead } from "../../exporters/format/ahead.js";
-import { HandoffError, hasCode } from "../../exporters/format/errors.js";
+import { eachAhead } from "../../common/concurrency.js";
+import { HandoffError, hasCode } from "../../common/errors.js";
 import type { Store } from "../../exporters/stores/store.js";
 import { assertOwnStore } from "./installation.js";
 import type { Ledger } from "./ledger.js";

@@ -1,8 +1,8 @@
 import { randomBytes } from "node:crypto";
 import { readlinkSync } from "node:fs";
 import { hostname } from "node:os";
-import { type Failure, HandoffError, hasCode } from "../../exporters/format/errors.js";
-import type { Context } from "../context.js";
+import { type Failure, HandoffError, hasCode } from "../../common/errors.js";
+import type { Context } from "../app/context.js";
 import type { Leasable, Tables } from "./tables.js";
 
 export type LeasedTable = "operations" | "sandboxes";

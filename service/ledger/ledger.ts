@@ -1,4 +1,4 @@
-import { inGroups } from "../../exporters/format/ahead.js";
+import { inGroups } from "../../common/concurrency.js";
 import { sha256 } from "../../exporters/format/digest.js";
 import type { Wakeup } from "../queue/queue.js";
 import { Changes } from "./changes.js";

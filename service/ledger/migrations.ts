@@ -1,5 +1,5 @@
 import { type Kysely, sql } from "kysely";
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import type { Database } from "./database.js";
 import type { Tables } from "./tables.js";
 

@@ -1,6 +1,6 @@
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import type { Page } from "../api/resources.js";
-import type { Paging } from "../service.js";
+import type { Paging } from "../app/service.js";
 
 const DEFAULT_PAGE_ITEMS = 100;
 export const MAX_PAGE_ITEMS = 1000;

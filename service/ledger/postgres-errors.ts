@@ -1,5 +1,5 @@
 import pg from "pg";
-import { codeOf, HandoffError, messageOf } from "../../exporters/format/errors.js";
+import { codeOf, HandoffError, messageOf } from "../../common/errors.js";
 import { certificateFix } from "../../exporters/format/tls.js";
 
 /** Connection faults, shutdown and start-up, too many clients, and a transaction that was idle for too long. */

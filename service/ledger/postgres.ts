@@ -10,8 +10,8 @@ import {
   sql,
 } from "kysely";
 import pg from "pg";
-import { hasCode, messageOf } from "../../exporters/format/errors.js";
-import type { Logger } from "../log.js";
+import { hasCode, messageOf } from "../../common/errors.js";
+import type { Logger } from "../app/log.js";
 import { type Database, parseJsonColumns, toParameter } from "./database.js";
 import { queryFailed, unavailable } from "./postgres-errors.js";
 import type { Tables } from "./tables.js";

@@ -1,5 +1,5 @@
 import { sha256 } from "../../exporters/format/digest.js";
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import type {
   CheckRow,
   HoldRow,

@@ -4,9 +4,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import Sqlite from "better-sqlite3";
 import { Kysely, SqliteDialect, SqliteQueryCompiler, type SqliteStatement, sql } from "kysely";
 import { LRUCache } from "lru-cache";
-import { codeOf, HandoffError, messageOf } from "../../exporters/format/errors.js";
+import { codeOf, HandoffError, messageOf } from "../../common/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
-import { DISK_FULL_FIX } from "../disk.js";
+import { DISK_FULL_FIX } from "../app/disk.js";
 import { type Database, parseJsonColumns, toParameter } from "./database.js";
 import type { Tables } from "./tables.js";
 

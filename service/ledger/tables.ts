@@ -1,5 +1,5 @@
 import type { Digest } from "../../exporters/format/digest.js";
-import type { Failure } from "../../exporters/format/errors.js";
+import type { Failure } from "../../common/errors.js";
 import type { Codec } from "../../exporters/format/pack.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
 import type { SandboxHandle } from "../../sandbox-adapters/adapter.js";

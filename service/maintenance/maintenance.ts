@@ -1,10 +1,10 @@
-import type { Context } from "../context.js";
-import { usingReserve } from "../disk.js";
-import type { Service } from "../service.js";
-import { deleteTenant, deleteWorkspace } from "./deletion.js";
-import { collectGarbage } from "./gc.js";
-import { rebuild } from "./rebuild.js";
-import { scrub } from "./scrub.js";
+import type { Context } from "../app/context.js";
+import { usingReserve } from "../app/disk.js";
+import type { Service } from "../app/service.js";
+import { deleteTenant, deleteWorkspace } from "./deletion/deletion.js";
+import { collectGarbage } from "./gc/gc.js";
+import { rebuild } from "./rebuild/rebuild.js";
+import { scrub } from "./scrub/scrub.js";
 
 export function maintenanceOf(context: Context): Omit<Service["maintenance"], "doctor"> {
   const { settings } = context;

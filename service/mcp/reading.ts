@@ -1,6 +1,6 @@
 import { isUtf8 } from "node:buffer";
 import { z } from "zod";
-import { hasCode } from "../../exporters/format/errors.js";
+import { hasCode } from "../../common/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
 import { type HandoffClient, HandoffError, type Source } from "../client/index.js";
 import { Excerpt } from "./excerpt.js";

@@ -1,7 +1,7 @@
 import type { McpServer } from "@modelcontextprotocol/sdk/server/mcp.js";
 import type { CallToolResult, ToolAnnotations } from "@modelcontextprotocol/sdk/types.js";
 import { z } from "zod";
-import { failureOf, HandoffError } from "../../exporters/format/errors.js";
+import { failureOf, HandoffError } from "../../common/errors.js";
 import { Call, type Timing } from "./call.js";
 import { KnownFiles } from "./known-files.js";
 import { Unanswered } from "./unanswered.js";

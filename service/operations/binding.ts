@@ -1,10 +1,10 @@
 import canonicalize from "canonicalize";
 import { type Digest, labelled, sha256 } from "../../exporters/format/digest.js";
-import type { Failure } from "../../exporters/format/errors.js";
+import type { Failure } from "../../common/errors.js";
 import { digestOf } from "../../exporters/format/tree.js";
 import type { Binding } from "../api/operation.js";
 import { type OperationRequest, treePath } from "../api/requests.js";
-import type { Context } from "../context.js";
+import type { Context } from "../app/context.js";
 import type { OperationRow, WorkspaceRow } from "../ledger/tables.js";
 import { type NamedEnvironment, recipeOf } from "../sandboxes/environments.js";
 import { workspaceOf } from "../workspaces/rows.js";

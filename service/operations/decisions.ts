@@ -1,8 +1,8 @@
 import { labelled, unlabelled } from "../../exporters/format/digest.js";
-import { HandoffError } from "../../exporters/format/errors.js";
-import type { Context } from "../context.js";
+import { HandoffError } from "../../common/errors.js";
+import type { Context } from "../app/context.js";
 import type { OperationRow } from "../ledger/tables.js";
-import type { Actor } from "../service.js";
+import type { Actor } from "../app/service.js";
 import { announceOperation } from "./announce.js";
 import { approvalPolicyOf, stalenessNow } from "./binding.js";
 import { type Change, changeOperation, endOperation, findOperation, isSubmitter } from "./rows.js";

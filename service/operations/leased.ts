@@ -1,5 +1,5 @@
-import { hasCode } from "../../exporters/format/errors.js";
-import type { Context } from "../context.js";
+import { hasCode } from "../../common/errors.js";
+import type { Context } from "../app/context.js";
 import { type Lease, leaseLost } from "../ledger/leases.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow, SandboxRow } from "../ledger/tables.js";

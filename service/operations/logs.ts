@@ -1,11 +1,11 @@
 import { StringDecoder } from "node:string_decoder";
 import { exportTree, type Verified } from "../../exporters/export.js";
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
 import { EMPTY_TREE, type Entry, encodeNode } from "../../exporters/format/tree.js";
 import { MAX_LOG_BYTES, type PerStream, type Report } from "../../sandbox-adapters/runner/protocol.js";
 import type { LogPage, LogQuery } from "../api/operation.js";
-import type { Context } from "../context.js";
+import type { Context } from "../app/context.js";
 import type { Db } from "../ledger/database.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow } from "../ledger/tables.js";

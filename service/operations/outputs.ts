@@ -1,4 +1,4 @@
-import type { Failure } from "../../exporters/format/errors.js";
+import type { Failure } from "../../common/errors.js";
 import { isWithin } from "../../exporters/format/names.js";
 import type { Seal } from "../../sandbox-adapters/runner/protocol.js";
 import type { RequestOf } from "../api/requests.js";

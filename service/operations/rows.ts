@@ -1,7 +1,7 @@
-import { type Failure, HandoffError } from "../../exporters/format/errors.js";
+import { type Failure, HandoffError } from "../../common/errors.js";
 import type { OperationRequest } from "../api/requests.js";
-import type { Context } from "../context.js";
-import { newId } from "../ids.js";
+import type { Context } from "../app/context.js";
+import { newId } from "../ledger/ids.js";
 import type { Db } from "../ledger/database.js";
 import type { Tx } from "../ledger/ledger.js";
 import { type OperationRow, UNLEASED, type WorkspaceRow, withoutLease } from "../ledger/tables.js";

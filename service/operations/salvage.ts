@@ -7,8 +7,8 @@ import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow, SandboxRow } from "../ledger/tables.js";
 import { announceSandbox } from "../sandboxes/rows.js";
 import { sandboxTransitions } from "../sandboxes/transitions.js";
-import { SERVICE_IDENTITY } from "../service.js";
-import { isoTime } from "../time.js";
+import { SERVICE_IDENTITY } from "../app/service.js";
+import { isoTime } from "../../common/time.js";
 import { announceOperation } from "./announce.js";
 import { newOperation, recordOperation } from "./rows.js";
 

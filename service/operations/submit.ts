@@ -1,15 +1,15 @@
 import canonicalize from "canonicalize";
 import { sha256 } from "../../exporters/format/digest.js";
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import type { OperationRequest } from "../api/requests.js";
-import type { Context } from "../context.js";
+import type { Context } from "../app/context.js";
 import type { Tx } from "../ledger/ledger.js";
 import { storeAhead } from "../ledger/records.js";
 import type { OperationRow, WorkspaceRow } from "../ledger/tables.js";
 import { nextPosition } from "../ledger/task-order.js";
 import { attachedToTask } from "../sandboxes/acquire.js";
 import { sandboxOfTask } from "../sandboxes/rows.js";
-import type { Actor } from "../service.js";
+import type { Actor } from "../app/service.js";
 import { lockOrCreateWorkspace } from "../workspaces/rows.js";
 import { announceOperation } from "./announce.js";
 import { environmentOf } from "./binding.js";

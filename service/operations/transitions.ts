@@ -1,8 +1,8 @@
 import type { Digest } from "../../exporters/format/digest.js";
-import type { Failure } from "../../exporters/format/errors.js";
+import type { Failure } from "../../common/errors.js";
 import { type OperationState, operationState } from "../api/operation.js";
 import { OPEN_STATES } from "../api/states.js";
-import { newId } from "../ids.js";
+import { newId } from "../ledger/ids.js";
 import { afterFault, parked, waitingFor } from "../ledger/leases.js";
 import { type OperationRow, UNLEASED } from "../ledger/tables.js";
 import { type Transition, transitionsOf } from "../ledger/transitions.js";

@@ -1,9 +1,9 @@
 import { exportTree } from "../../exporters/export.js";
-import { HandoffError, hasCode } from "../../exporters/format/errors.js";
+import { HandoffError, hasCode } from "../../common/errors.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
-import type { Context } from "../context.js";
+import type { Context } from "../app/context.js";
 import type { OperationRow } from "../ledger/tables.js";
-import type { OperationTrees } from "../service.js";
+import type { OperationTrees } from "../app/service.js";
 import { workspaceOf } from "../workspaces/rows.js";
 import { TreeEditor } from "../workspaces/tree-editor.js";
 import { kindOf } from "./kinds/index.js";

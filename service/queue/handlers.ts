@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import type { Logger } from "../log.js";
+import type { Logger } from "../app/log.js";
 import type { Wakeup } from "./queue.js";
 
 export type Handler = (wakeup: Wakeup) => Promise<void>;

@@ -1,4 +1,4 @@
-import type { Logger } from "../log.js";
+import type { Logger } from "../app/log.js";
 import { type Handler, Handlers, nameOf } from "./handlers.js";
 import type { Consumer, Queue, Wakeup } from "./queue.js";
 

@@ -1,4 +1,4 @@
-import type { Logger } from "../log.js";
+import type { Logger } from "../app/log.js";
 import { InProcessQueue } from "./in-process.js";
 import type { Queue } from "./queue.js";
 

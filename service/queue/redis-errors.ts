@@ -1,4 +1,4 @@
-import { codeOf, HandoffError, messageOf } from "../../exporters/format/errors.js";
+import { codeOf, HandoffError, messageOf } from "../../common/errors.js";
 import { certificateFix } from "../../exporters/format/tls.js";
 
 const NOT_RUNNING = "Check that Redis or Valkey is running, and that HANDOFF_REDIS_URL leads to it";

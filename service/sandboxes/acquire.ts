@@ -1,6 +1,6 @@
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import { SandboxBusy } from "../../sandbox-adapters/adapter.js";
-import type { Context } from "../context.js";
+import type { Context } from "../app/context.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow, SandboxRow, WorkspaceRow } from "../ledger/tables.js";
 import { type NamedEnvironment, recipeOf } from "./environments.js";

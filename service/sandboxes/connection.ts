@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ExportSource } from "../../exporters/export.js";
 import type { Digest } from "../../exporters/format/digest.js";
-import { HandoffError, messageOf } from "../../exporters/format/errors.js";
+import { HandoffError, messageOf } from "../../common/errors.js";
 import { unpack } from "../../exporters/format/pack.js";
 import {
   type SandboxAdapter,
@@ -12,7 +12,7 @@ import {
 } from "../../sandbox-adapters/adapter.js";
 import type { Calls, Report, Scope, Watching } from "../../sandbox-adapters/runner/protocol.js";
 import { RunnerClient, RunnerRefused } from "../../sandbox-adapters/runner-client.js";
-import type { Context } from "../context.js";
+import type { Context } from "../app/context.js";
 import type { SandboxRow } from "../ledger/tables.js";
 import { withInherited } from "./inherited.js";
 

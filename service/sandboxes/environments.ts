@@ -1,8 +1,8 @@
 import { labelled, sha256 } from "../../exporters/format/digest.js";
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import type { SandboxAdapter } from "../../sandbox-adapters/adapter.js";
 import type { Environment } from "../../sandbox-adapters/environments.js";
-import type { Config } from "../config.js";
+import type { Config } from "../app/config.js";
 import type { WorkspaceRow } from "../ledger/tables.js";
 
 export interface NamedEnvironment {

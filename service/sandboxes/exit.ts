@@ -1,4 +1,4 @@
-import type { Failure } from "../../exporters/format/errors.js";
+import type { Failure } from "../../common/errors.js";
 import type { Exit } from "../../sandbox-adapters/runner/protocol.js";
 
 /** Anything but a recorded, expected exit code fails. */

@@ -1,6 +1,6 @@
 import type { Environment } from "../../sandbox-adapters/environments.js";
 import type { Calls } from "../../sandbox-adapters/runner/protocol.js";
-import type { Variables } from "../settings.js";
+import type { Variables } from "../app/settings.js";
 
 const CREDENTIAL_NAME = /(^|_)(TOKEN|SECRET|PASSWORD|KEY)$/i;
 /** A URL with a user in it. A proxy's address often leaves out the scheme. */

@@ -1,6 +1,6 @@
 import type { SelectQueryBuilder } from "kysely";
-import { HandoffError } from "../../exporters/format/errors.js";
-import { newId } from "../ids.js";
+import { HandoffError } from "../../common/errors.js";
+import { newId } from "../ledger/ids.js";
 import type { Db } from "../ledger/database.js";
 import type { Tx } from "../ledger/ledger.js";
 import { type SandboxRow, type Tables, UNLEASED, type WorkspaceRow, withoutLease } from "../ledger/tables.js";

@@ -1,4 +1,4 @@
-import type { Failure } from "../../exporters/format/errors.js";
+import type { Failure } from "../../common/errors.js";
 import { EMPTY_TREE, type TreeRef } from "../../exporters/format/tree.js";
 import { afterFault } from "../ledger/leases.js";
 import { type SandboxPhase, type SandboxRow, UNLEASED } from "../ledger/tables.js";

@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { LRUCache } from "lru-cache";
-import { hasCode } from "../../exporters/format/errors.js";
-import type { Context } from "../context.js";
+import { hasCode } from "../../common/errors.js";
+import type { Context } from "../app/context.js";
 import { type LeasedTable, parked, THIS_MACHINE, unreturnedLeases } from "../ledger/leases.js";
 import type { Wakeup } from "../queue/queue.js";
-import { reclaimOrphans, retireIdleSandboxes } from "../sandboxes/cleanup.js";
+import { reclaimOrphans, retireIdleSandboxes } from "../lifecycle/cleanup.js";
 
 const KINDS: [LeasedTable, Wakeup["kind"]][] = [
   ["operations", "operation"],

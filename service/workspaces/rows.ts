@@ -1,11 +1,11 @@
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import { EMPTY_TREE, refOf } from "../../exporters/format/tree.js";
 import type { WorkspaceSettings } from "../api/resources.js";
-import { newId } from "../ids.js";
+import { newId } from "../ledger/ids.js";
 import type { Db } from "../ledger/database.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { VersionRow, WorkspaceRow } from "../ledger/tables.js";
-import { SERVICE_IDENTITY } from "../service.js";
+import { SERVICE_IDENTITY } from "../app/service.js";
 
 const DEFAULT_SETTINGS: WorkspaceSettings = {
   environment: null,

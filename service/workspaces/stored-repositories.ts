@@ -1,8 +1,8 @@
 import { buffer } from "node:stream/consumers";
 import type { ContentReader } from "../../exporters/content.js";
-import { familiesIn } from "../../exporters/directory/families.js";
-import { leavesRoot, type ReadFile, Repositories, trackedIn } from "../../exporters/directory/repositories.js";
-import { hasCode } from "../../exporters/format/errors.js";
+import { familiesIn } from "../../exporters/directory/families/families.js";
+import { leavesRoot, type ReadFile, Repositories, trackedIn } from "../../exporters/directory/ignore/repositories.js";
+import { hasCode } from "../../common/errors.js";
 import { joinPath, splitPath } from "../../exporters/format/names.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
 import { contentOf } from "../../exporters/format/tree-diff.js";

@@ -1,12 +1,12 @@
 import { labelled } from "../../exporters/format/digest.js";
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import type { Version, Workspace } from "../api/resources.js";
-import type { Context } from "../context.js";
-import { usingReserve } from "../disk.js";
+import type { Context } from "../app/context.js";
+import { usingReserve } from "../app/disk.js";
 import { numericCursor, pageOf } from "../ledger/paging.js";
 import type { VersionRow, WorkspaceRow } from "../ledger/tables.js";
-import type { Service } from "../service.js";
-import { isoTime } from "../time.js";
+import type { Service } from "../app/service.js";
+import { isoTime } from "../../common/time.js";
 import {
   appendVersion,
   findVersion,

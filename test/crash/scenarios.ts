@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { labelled } from "../../exporters/format/digest.js";
 import type { OperationInput } from "../../service/api/requests.js";
-import type { Service } from "../../service/service.js";
+import type { Service } from "../../service/app/service.js";
 import { collect, fill, NO_WAIT, person, submit } from "../simulation/people.js";
 import type { Files } from "../simulation/provider.js";
 import type { Policy, World } from "../simulation/world.js";

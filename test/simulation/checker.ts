@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { isDeepStrictEqual } from "node:util";
 import { sha256 } from "../../exporters/format/digest.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
-import type { Context } from "../../service/context.js";
+import type { Context } from "../../service/app/context.js";
 import { recordKey } from "../../service/ledger/records.js";
 import type { OperationRow } from "../../service/ledger/tables.js";
 import type { Box, Files, Run, Witness } from "./provider.js";

@@ -1,10 +1,10 @@
 import { setMaxListeners } from "node:events";
-import { codeOf, HandoffError } from "../../exporters/format/errors.js";
+import { codeOf, HandoffError } from "../../common/errors.js";
 import type { Store } from "../../exporters/stores/store.js";
 import type { SandboxAdapter } from "../../sandbox-adapters/adapter.js";
-import { openService } from "../../service/open.js";
-import type { Seams } from "../../service/parts.js";
-import type { Service } from "../../service/service.js";
+import { openService } from "../../service/app/open.js";
+import type { Seams } from "../../service/app/assembly.js";
+import type { Service } from "../../service/app/service.js";
 import { findDue } from "../../service/worker/upkeep.js";
 import { handleWakeup } from "../../service/worker/worker.js";
 import type { Effect, Fate } from "./scheduler.js";

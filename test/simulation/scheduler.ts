@@ -1,5 +1,5 @@
 import { setImmediate } from "node:timers/promises";
-import { HandoffError } from "../../exporters/format/errors.js";
+import { HandoffError } from "../../common/errors.js";
 import "./inline-io.js";
 
 export class InjectedFault extends HandoffError {}

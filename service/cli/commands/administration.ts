@@ -99,7 +99,7 @@ function addMaintenance(commands: Commands): void {
     async action(session) {
       // In process it must also work when the service cannot open.
       const report = session.inProcess
-        ? await (await import("../../doctor.js")).diagnose(process.env)
+        ? await (await import("../../app/doctor.js")).diagnose(process.env)
         : await (await session.client()).maintenance.doctor();
       await session.print(report, () => doctorLines(report));
       return report.ok ? EXIT.done : EXIT.failed;

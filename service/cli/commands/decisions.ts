@@ -1,5 +1,5 @@
 import { InvalidArgumentError } from "commander";
-import { HandoffError } from "../../../exporters/format/errors.js";
+import { HandoffError } from "../../../common/errors.js";
 import { isSettled } from "../../api/states.js";
 import type { Paging } from "../../client/connection.js";
 import { type Commands, option, pagingOptions, printList, repeatable, wholeNumber } from "../define.js";

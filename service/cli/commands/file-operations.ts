@@ -1,5 +1,5 @@
 import { isUtf8 } from "node:buffer";
-import { HandoffError } from "../../../exporters/format/errors.js";
+import { HandoffError } from "../../../common/errors.js";
 import { MIB } from "../../../exporters/format/limits.js";
 import type { UploadOptions } from "../../client/files.js";
 import { type Commands, option, wholeNumber } from "../define.js";

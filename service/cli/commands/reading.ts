@@ -1,4 +1,4 @@
-import { HandoffError } from "../../../exporters/format/errors.js";
+import { HandoffError } from "../../../common/errors.js";
 import { parsePath } from "../../../exporters/format/names.js";
 import type { Paging } from "../../client/connection.js";
 import {

@@ -1,11 +1,11 @@
 import { mkdir, readFile, realpath, stat } from "node:fs/promises";
 import { basename, dirname, join, relative, resolve } from "node:path";
-import { type Scan, type ScanOptions, scanDirectory } from "../../../exporters/directory/scan.js";
-import { StatCache } from "../../../exporters/directory/stat-cache.js";
+import { type Scan, type ScanOptions, scanDirectory } from "../../../exporters/directory/scan/scan.js";
+import { StatCache } from "../../../exporters/directory/scan/stat-cache.js";
 import { sha256 } from "../../../exporters/format/digest.js";
-import { HandoffError, hasCode } from "../../../exporters/format/errors.js";
+import { HandoffError, hasCode } from "../../../common/errors.js";
 import { hasEnded } from "../../api/states.js";
-import { homeOf } from "../../settings.js";
+import { homeOf } from "../../app/settings.js";
 import { ifFound } from "../errors.js";
 import { saveWhole } from "../save.js";
 import type { Base, Peer } from "./remote.js";

@@ -1,5 +1,5 @@
-import { folderFamily, REPOSITORY } from "../../../exporters/directory/families.js";
-import { FamilyFinder } from "../../../exporters/directory/family-finder.js";
+import { folderFamily, REPOSITORY } from "../../../exporters/directory/families/families.js";
+import { FamilyFinder } from "../../../exporters/directory/families/family-finder.js";
 import type { TreeRef } from "../../../exporters/format/tree.js";
 import { findEntry, type TreeReader } from "../../../exporters/format/tree-reader.js";
 

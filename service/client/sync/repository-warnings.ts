@@ -1,6 +1,6 @@
 import { posix } from "node:path";
-import { leavesRoot, pointerOf, resolveFrom } from "../../../exporters/directory/repositories.js";
-import { RuleFiles } from "../../../exporters/directory/rule-files.js";
+import { leavesRoot, pointerOf, resolveFrom } from "../../../exporters/directory/ignore/repositories.js";
+import { RuleFiles } from "../../../exporters/directory/ignore/rule-files.js";
 import { MIB } from "../../../exporters/format/limits.js";
 import { isWithin, joinPath, nameFromBytes } from "../../../exporters/format/names.js";
 import { holdsGitCredential } from "./secrets.js";

@@ -1,6 +1,6 @@
 import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
-import { HandoffError } from "../../../exporters/format/errors.js";
+import { HandoffError } from "../../../common/errors.js";
 import type { Hold, Operation, ResolutionAction } from "../../api/operation.js";
 import { AGENTS, OPERATORS } from "../../http/route.js";
 import { operationHref } from "../links.js";

@@ -1,6 +1,6 @@
 import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
-import type { Failure } from "../../../exporters/format/errors.js";
+import type { Failure } from "../../../common/errors.js";
 import type { Problem } from "../../api/access.js";
 import type { Operation } from "../../api/operation.js";
 import { label } from "../words.js";

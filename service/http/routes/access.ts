@@ -1,4 +1,4 @@
-import { HandoffError, hasCode } from "../../../exporters/format/errors.js";
+import { HandoffError, hasCode } from "../../../common/errors.js";
 import { parsePath } from "../../../exporters/format/names.js";
 import { createdKey, identity, keyRequest, link, linkRequest } from "../../api/access.js";
 import { name } from "../../api/requests.js";
@@ -6,8 +6,8 @@ import { apiKey } from "../../api/resources.js";
 import { fileAt } from "../../files/listing.js";
 import { createKey, isLive, listKeys, revokeKey } from "../../keys/keys.js";
 import { grantOf, tokenFor } from "../../keys/links.js";
-import type { Actor } from "../../service.js";
-import { isoTime } from "../../time.js";
+import type { Actor } from "../../app/service.js";
+import { isoTime } from "../../../common/time.js";
 import { pageOf, paging } from "../parameters.js";
 import { OPERATORS, READERS, type Route, route } from "../route.js";
 

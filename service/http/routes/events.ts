@@ -1,7 +1,7 @@
-import { HandoffError } from "../../../exporters/format/errors.js";
+import { HandoffError } from "../../../common/errors.js";
 import { name } from "../../api/requests.js";
 import { event } from "../../api/resources.js";
-import type { Service } from "../../service.js";
+import type { Service } from "../../app/service.js";
 import { validated } from "../input.js";
 import { cursor, pageOf, paging, pathParameters, wait } from "../parameters.js";
 import { problemOf } from "../problems.js";

@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
-import { failureOf, HandoffError } from "../../../exporters/format/errors.js";
-import type { Context } from "../../context.js";
-import { assertRoom } from "../../disk.js";
+import { failureOf, HandoffError } from "../../../common/errors.js";
+import type { Context } from "../../app/context.js";
+import { assertRoom } from "../../app/disk.js";
 import { assertOwnStore } from "../../ledger/installation.js";
 import { type Route, route } from "../route.js";
 

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { labelled } from "../../../exporters/format/digest.js";
-import { HandoffError, hasCode } from "../../../exporters/format/errors.js";
+import { HandoffError, hasCode } from "../../../common/errors.js";
 import { MAX_TREE_BYTES } from "../../../exporters/format/limits.js";
 import { splitPath } from "../../../exporters/format/names.js";
 import { encodeNode, type TreeRef } from "../../../exporters/format/tree.js";
@@ -89,7 +89,7 @@ export const importRoutes: Route[] = [
       const key = idempotencyKeyOf(exchange);
       // Compression is recognised by its first bytes, whichever header announces it.
       refuseUnenforced(exchange, "content-encoding");
-      const { storeArchive, MAX_ARCHIVE_BYTES } = await import("../../files/archive-import.js");
+      const { storeArchive, MAX_ARCHIVE_BYTES } = await import("../../files/archives/archive-import.js");
       const { tree, skipped } = await storeArchive(service.content(actor), exchange.upload(MAX_ARCHIVE_BYTES));
       const response = await submitImport(call, key, tree, { mode: query.mode, prefix: query.prefix });
       if (skipped > 0) response.headers.set("handoff-skipped-entries", String(skipped));

@@ -1,4 +1,4 @@
-import { HandoffError } from "../../../exporters/format/errors.js";
+import { HandoffError } from "../../../common/errors.js";
 import { encodeFrame, NO_BODY } from "../../../exporters/format/frame.js";
 import { MAX_FRAME_BYTES } from "../../../exporters/format/limits.js";
 import { fetchRequest, missingObjects, objectsRequest } from "../../api/files.js";

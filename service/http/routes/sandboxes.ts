@@ -1,7 +1,7 @@
 import { environmentSummary } from "../../api/access.js";
 import { attachRequest, drainRequest, name } from "../../api/requests.js";
 import { drainReport, sandbox } from "../../api/resources.js";
-import { isAdministrator } from "../../service.js";
+import { isAdministrator } from "../../app/service.js";
 import { flag, pageOf, paging, wait } from "../parameters.js";
 import { AGENTS, OPERATORS, READERS, type Route, route } from "../route.js";
 

@@ -1,11 +1,11 @@
 import { unlabelled } from "../../../exporters/format/digest.js";
-import { HandoffError, hasCode } from "../../../exporters/format/errors.js";
+import { HandoffError, hasCode } from "../../../common/errors.js";
 import type { TreeRef } from "../../../exporters/format/tree.js";
 import type { TreeReader } from "../../../exporters/format/tree-reader.js";
 import { type RequestOf, treePath } from "../../api/requests.js";
 import type { Db } from "../../ledger/database.js";
 import type { WorkspaceRow } from "../../ledger/tables.js";
-import { overlayTree } from "../../workspaces/overlay.js";
+import { overlayTree } from "../../workspaces/merge/overlay.js";
 import { findVersion } from "../../workspaces/rows.js";
 import { filled } from "../filled.js";
 import { findOperation } from "../rows.js";

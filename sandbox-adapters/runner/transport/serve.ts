@@ -1,0 +1,54 @@
+import { Socket } from "node:net";
+import { basename, dirname } from "node:path";
+import { failureOf } from "../../../common/errors.js";
+import { encodeFrame, type Frame, NO_BODY, readFrames } from "../../../exporters/format/frame.js";
+import type { RunnerConfig } from "../config.js";
+import { GREETING, type ServedReply, type ServedRequest } from "./connection.js";
+import { Runner } from "../runner.js";
+
+/** The stat cache is saved after this long without a call, so that saving never delays a reply. */
+const SAVE_AFTER_MS = 1500;
+
+/** Answers numbered calls on stdin and stdout. It outlives its caller for as long as an action runs. */
+export async function serve(config: RunnerConfig): Promise<void> {
+  // Writes to `process.stdout` block, so a caller that stopped reading would freeze supervision and hold the lock.
+  const output = new Socket({ fd: 1, readable: false }).on("error", () => {});
+  const send = (header: ServedReply, body: Buffer): void => {
+    for (const part of encodeFrame({ header, body })) if (part.length > 0) output.write(part);
+  };
+  // Agents end their own servers with `pkill node`, which must not take the supervisor too.
+  process.title = `handoff-runner ${basename(dirname(config.state))}`;
+  process.on("SIGHUP", () => {});
+  output.write(GREETING);
+
+  const runner = new Runner(config);
+  const answering = new Set<Promise<void>>();
+  let saving = Promise.resolve();
+  const idle = setTimeout(() => {
+    if (answering.size === 0) saving = saving.then(() => runner.saveCache());
+  }, SAVE_AFTER_MS);
+  try {
+    for await (const { header, body } of readFrames(process.stdin)) {
+      const { id, request } = header as ServedRequest;
+      const answer: Promise<void> = runner
+        .handle({ header: request, body })
+        .then(
+          (frame: Frame) => send({ id, reply: frame.header }, frame.body),
+          (error) => send({ id, failure: failureOf(error, "runner_failed") }, NO_BODY),
+        )
+        .finally(() => {
+          answering.delete(answer);
+          idle.refresh();
+        });
+      answering.add(answer);
+    }
+  } catch {
+    // The caller died in the middle of a request. That is one more way of closing stdin.
+  }
+  clearTimeout(idle);
+  const leave = (): void => send({ leaving: true }, NO_BODY);
+  if (runner.busy) leave();
+  await saving;
+  await Promise.all([runner.close(), ...answering]);
+  leave();
+}

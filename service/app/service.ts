@@ -1,0 +1,158 @@
+import type { z } from "zod";
+import type { Content } from "../../exporters/content.js";
+import type { TreeRef } from "../../exporters/format/tree.js";
+import type { Availability, Hold, LogPage, LogQuery, Operation, OperationState } from "../api/operation.js";
+import type * as requests from "../api/requests.js";
+import type * as resources from "../api/resources.js";
+import type { Page } from "../api/resources.js";
+import type { Context } from "./context.js";
+
+/** Who is asking. Routes check the role; the service confines every call to the tenant. */
+export interface Actor {
+  tenant: string;
+  /** The identity in receipts, and in the rule that nobody approves their own work. */
+  name: string;
+  role: requests.Role;
+  /** The machine's own user, running the service in process. Only they may attach without a grant. */
+  local: boolean;
+}
+
+export interface Paging {
+  cursor?: string;
+  limit?: number;
+}
+
+export interface Waiting {
+  seconds: number;
+  signal?: AbortSignal;
+}
+
+export type VersionRef = number | "head";
+
+export interface OperationFilter extends Paging {
+  workspace?: string;
+  task?: string;
+  state?: OperationState;
+  /** Only those whose result is salvage. */
+  salvage?: boolean;
+}
+
+export interface OperationTrees {
+  /** What it started from; the head if it has not started. */
+  base: TreeRef;
+  /** What it left, before any merge: also salvage, and its side of a conflict. Null until stored. */
+  result: TreeRef | null;
+  /** For a write, import or revert that has no result yet: what it would leave. */
+  proposed: TreeRef | null;
+}
+
+type Body<Name extends keyof typeof requests> = z.output<(typeof requests)[Name]>;
+
+/**
+ * What the HTTP API is a thin layer over. Failures are `HandoffError`s; anything that the tenant does not have is
+ * `workspace_not_found`, `version_not_found`, `operation_not_found` or `sandbox_not_found`.
+ */
+export interface Service {
+  readonly context: Context;
+
+  workspaces: {
+    list(actor: Actor, paging: Paging): Promise<Page<resources.Workspace>>;
+    get(actor: Actor, name: string): Promise<resources.Workspace>;
+    /** Creates it if need be. */
+    put(actor: Actor, name: string, settings: requests.SettingsRequest): Promise<resources.Workspace>;
+    fork(actor: Actor, name: string, request: Body<"forkRequest">): Promise<resources.Workspace>;
+    /** Newest first. */
+    versions(actor: Actor, name: string, paging: Paging): Promise<Page<resources.Version>>;
+    version(actor: Actor, name: string, ref: VersionRef): Promise<{ version: resources.Version; tree: TreeRef }>;
+  };
+
+  operations: {
+    /** Creates the workspace if need be. `created` is false for a repeated idempotency key. */
+    submit(
+      actor: Actor,
+      workspace: string,
+      request: requests.OperationRequest,
+      idempotencyKey?: string,
+    ): Promise<{ operation: Operation; created: boolean }>;
+    /** With `waiting`, returns once it has ended or needs a person (with `untilEnded`, only the former). */
+    get(actor: Actor, id: string, waiting?: Waiting & { untilEnded?: boolean }): Promise<Operation>;
+    /** Newest first. */
+    list(actor: Actor, filter: OperationFilter): Promise<Page<Operation>>;
+    trees(actor: Actor, id: string): Promise<OperationTrees>;
+    /** With `waiting`, returns once there is more log, or the operation has ended or needs a person. */
+    logs(actor: Actor, id: string, query: LogQuery, waiting?: Waiting): Promise<LogPage>;
+    approve(actor: Actor, id: string, request: Body<"approveRequest">): Promise<Operation>;
+    reject(actor: Actor, id: string, request: Body<"rejectRequest">): Promise<Operation>;
+    cancel(actor: Actor, id: string): Promise<Operation>;
+    check(actor: Actor, id: string): Promise<Operation>;
+    /** Newest first. */
+    checks(actor: Actor, id: string, paging: Paging): Promise<Page<Availability>>;
+    review(actor: Actor, id: string, request: Body<"reviewRequest">): Promise<Operation>;
+  };
+
+  holds: {
+    /** Oldest first. Open ones, or with `operation`, all that it ever had. */
+    list(actor: Actor, filter: Paging & { workspace?: string; operation?: string }): Promise<Page<Hold>>;
+    /** Asks a worker for a recovery and waits for it. One that finds nothing leaves it held, with `hold.lastLook`. */
+    recover(actor: Actor, id: string, request: Body<"resolveRequest">, waiting: Waiting): Promise<Operation>;
+    /** Returns the new operation. */
+    reExecute(actor: Actor, id: string, request: Body<"reExecuteRequest">): Promise<Operation>;
+    abandon(actor: Actor, id: string, request: Body<"resolveRequest">): Promise<Operation>;
+    merge(actor: Actor, id: string, request: Body<"mergeRequest">): Promise<Operation>;
+  };
+
+  sandboxes: {
+    /** Live ones, unless `all`. */
+    list(
+      actor: Actor,
+      filter: Paging & { workspace?: string; environment?: string; all?: boolean },
+    ): Promise<Page<resources.Sandbox>>;
+    get(actor: Actor, id: string): Promise<resources.Sandbox>;
+    attach(actor: Actor, request: Body<"attachRequest">): Promise<resources.Sandbox>;
+    /** Waits for the release; a busy sandbox comes back `retiring`. Refuses a held or attached one. */
+    replace(actor: Actor, id: string, waiting: Waiting): Promise<resources.Sandbox>;
+    detach(actor: Actor, id: string): Promise<resources.Sandbox>;
+    /** One pass, over every tenant for an administrator and over their own for other operators. */
+    drain(
+      actor: Actor,
+      environment: string,
+      request: Body<"drainRequest">,
+      waiting: Waiting,
+    ): Promise<resources.DrainReport>;
+  };
+
+  /** Oldest first. `nextCursor` is never null. The cursor `now` skips the past. With `waiting`, waits for one. */
+  events(
+    actor: Actor,
+    filter: Paging & { workspace?: string; operation?: string },
+    waiting?: Waiting,
+  ): Promise<Page<resources.Event>>;
+
+  /** The tenant's stored bytes. */
+  content(actor: Actor): Content;
+
+  maintenance: {
+    deleteWorkspace(actor: Actor, name: string): Promise<resources.Deletion>;
+    deleteTenant(actor: Actor, tenant: string): Promise<resources.Deletion>;
+    gc(request: Body<"gcRequest">): Promise<resources.GcReport>;
+    scrub(request: Body<"scrubRequest">): Promise<resources.ScrubReport>;
+    rebuild(): Promise<resources.RebuildReport>;
+    doctor(): Promise<resources.DoctorReport>;
+  };
+
+  /** Works on whatever is due until the service closes. */
+  startWorker(options?: { concurrency?: number }): Promise<void>;
+
+  /** Hands unfinished work back to the ledger and leaves actions running. */
+  close(): Promise<void>;
+}
+
+export const DEFAULT_TENANT = "default";
+
+/** The identity on record for what nobody asked for, such as a background recovery. */
+export const SERVICE_IDENTITY = "handoff";
+
+/** Operators of the default tenant administer the whole service: other tenants, their keys, and maintenance. */
+export function isAdministrator(actor: Actor): boolean {
+  return actor.role === "operator" && actor.tenant === DEFAULT_TENANT;
+}

@@ -1,0 +1,97 @@
+import { eachAhead } from "../../common/concurrency.js";
+import { HandoffError } from "../../common/errors.js";
+import type { SandboxPresence } from "../../sandbox-adapters/adapter.js";
+import type { Sandbox } from "../api/resources.js";
+import type { Context } from "../app/context.js";
+import { pageOf } from "../ledger/paging.js";
+import { storeAhead } from "../ledger/records.js";
+import type { SandboxRow } from "../ledger/tables.js";
+import type { Service } from "../app/service.js";
+import { isoTime, within } from "../../common/time.js";
+import { attachSandbox, detachSandbox } from "./attach.js";
+import { drainEnvironment } from "./drain.js";
+import { expiryOf } from "../sandboxes/expiry.js";
+import { findSandbox, heldSandboxes, lockSandbox } from "../sandboxes/rows.js";
+import { sandboxTransitions } from "../sandboxes/transitions.js";
+
+const INSPECTIONS_AT_ONCE = 16;
+/** A list shows a provider that takes longer than this as unreachable, rather than hang. */
+const INSPECTION_MS = 5000;
+/** A replace stops waiting once the release has failed this often. */
+const REPLACE_ATTEMPTS = 3;
+
+export function sandboxesOf(context: Context): Service["sandboxes"] {
+  const { ledger } = context;
+  const viewOne = async (row: SandboxRow): Promise<Sandbox> => (await viewSandboxes(context, [row]))[0] as Sandbox;
+  return {
+    async list({ tenant }, filter) {
+      let query = ledger.db.selectFrom("sandboxes").selectAll().where("tenant", "=", tenant).orderBy("id");
+      if (!filter.all) query = query.where("open", "=", 1);
+      if (filter.workspace) query = query.where("workspace", "=", filter.workspace);
+      if (filter.environment) query = query.where("environment", "=", filter.environment);
+      const page = await pageOf(query.where("id", ">", filter.cursor ?? ""), filter, (row) => row.id);
+      return { ...page, items: await viewSandboxes(context, page.items) };
+    },
+    get: async ({ tenant }, id) => viewOne(await findSandbox(ledger.db, id, tenant)),
+    attach: async (actor, request) => viewOne(await attachSandbox(context, actor, request)),
+    detach: async (actor, id) => viewOne(await detachSandbox(context, actor, id)),
+    drain: (actor, environment, request, waiting) => drainEnvironment(context, actor, environment, request, waiting),
+
+    async replace({ tenant }, id, waiting) {
+      const find = (): Promise<SandboxRow> => findSandbox(ledger.db, id, tenant);
+      const { workspaceId, attached } = await find();
+      if (attached)
+        throw new HandoffError("sandbox_attached", `sandbox ${id} belongs to its caller; detach it instead`);
+      if (await context.journal.isFrozen()) throw storeAhead();
+      await ledger.write("sandbox.replace", async (tx) => {
+        const sandbox = await lockSandbox(tx, id);
+        if (!sandbox?.open) return;
+        if ((await heldSandboxes(tx.db, [id])).size > 0) {
+          const message = `sandbox ${id} may have the only copy of ${sandbox.operationId}; resolve that hold first`;
+          throw new HandoffError("sandbox_held", message, { details: { operation: sandbox.operationId } });
+        }
+        await sandboxTransitions.replaceIfOpen(tx, sandbox);
+      });
+      const settled = (row: SandboxRow): boolean => !row.open || row.attempts >= REPLACE_ATTEMPTS;
+      return viewOne(await ledger.changes.until([workspaceId], waiting, find, settled));
+    },
+  };
+}
+
+async function viewSandboxes(context: Context, rows: SandboxRow[]): Promise<Sandbox[]> {
+  const presences = new Map<string, SandboxPresence>();
+  const inspected = eachAhead(rows, INSPECTIONS_AT_ONCE, async ({ id, phase, definition, handle }) => {
+    const adapter = phase === "live" && (await context.environments.adapter(definition).catch(() => undefined));
+    if (adapter && handle) presences.set(id, await adapter.inspect(handle));
+  });
+  await within(INSPECTION_MS, inspected);
+  const held = await heldSandboxes(
+    context.ledger.db,
+    rows.map(({ id }) => id),
+  );
+  return rows.map((row) => ({
+    id: row.id,
+    workspace: row.workspace,
+    task: row.task,
+    environment: row.environment,
+    state: stateOf(row, presences.get(row.id)),
+    attached: row.attached === 1,
+    externalId: row.handle?.externalId ?? null,
+    path: row.handle?.path ?? null,
+    isolation: row.isolation,
+    version: row.syncedVersion,
+    operation: row.operationId,
+    held: held.has(row.id),
+    retiring: row.retire === 1 && row.open === 1,
+    waiting: row.waiting && { code: row.waiting.code, message: row.waiting.message },
+    salvage: row.salvageId,
+    createdAt: isoTime(row.createdAt),
+    lastUsedAt: isoTime(row.lastUsedAt),
+    ...expiryOf(row),
+  }));
+}
+
+function stateOf({ phase }: SandboxRow, presence: SandboxPresence | undefined): Sandbox["state"] {
+  if (phase === "live") return presence === "running" || presence === "stopped" ? presence : "unreachable";
+  return phase === "destroying" ? "releasing" : phase;
+}

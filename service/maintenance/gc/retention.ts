@@ -1,0 +1,87 @@
+import type { Context } from "../../app/context.js";
+import type { Db } from "../../ledger/database.js";
+import type { Tx } from "../../ledger/ledger.js";
+import type { Fact } from "../../ledger/records.js";
+import type { WorkspaceRow } from "../../ledger/tables.js";
+import { lockWorkspace } from "../../workspaces/rows.js";
+
+const DAY_MS = 86_400_000;
+
+export type Pruning = Extract<Fact, { type: "pruned" }>;
+
+/** Lets go of what each workspace's retention no longer keeps. A dry run only says what that is. */
+export async function applyRetention({ ledger, now }: Context, dryRun: boolean): Promise<Pruning[]> {
+  const workspaces = await ledger.db.selectFrom("workspaces").selectAll().execute();
+  const prunings: Pruning[] = [];
+  for (const seen of workspaces.filter(({ settings }) => settings.retention)) {
+    await new Promise(setImmediate);
+    let pruning = await planPruning(ledger.db, seen, now());
+    if (pruning && !dryRun) {
+      // Planned again under the lock, which every fork, review and new operation takes to pin something.
+      pruning = await ledger.write("gc.prune", async (tx) => {
+        const workspace = await lockWorkspace(tx, seen.id);
+        const planned = workspace && (await planPruning(tx.db, workspace, tx.now));
+        if (!planned) return undefined;
+        await prune(tx, planned);
+        tx.record(seen.id, planned);
+        return planned;
+      });
+    }
+    if (pruning) prunings.push(pruning);
+  }
+  return prunings;
+}
+
+export async function prune({ db, dialect }: Tx, { workspaceId, versions, operations }: Pruning): Promise<void> {
+  await db
+    .deleteFrom("versions")
+    .where("workspaceId", "=", workspaceId)
+    .where((row) => row(row.cast<string>("version", "text"), "in", dialect.among(versions.map(String))))
+    .execute();
+  await db.updateTable("operations").set({ pruned: 1 }).where("id", "in", dialect.among(operations)).execute();
+  await db.deleteFrom("logs").where("operationId", "in", dialect.among(operations)).execute();
+}
+
+async function planPruning(db: Db, workspace: WorkspaceRow, now: number): Promise<Pruning | undefined> {
+  const { id: workspaceId, head } = workspace;
+  const { keepVersions, keepDays } = workspace.settings.retention ?? {};
+  if (keepVersions === undefined && keepDays === undefined) return undefined;
+  const versions = await db
+    .selectFrom("versions")
+    .select(["version", "createdAt"])
+    .where("workspaceId", "=", workspaceId)
+    .orderBy("version")
+    .execute();
+  const operations = await db
+    .selectFrom("operations")
+    .select(["id", "open", "state", "baseVersion", "handoff", "review", "endedAt"])
+    .where("workspaceId", "=", workspaceId)
+    .where("pruned", "=", 0)
+    .execute();
+
+  const recentSince = keepDays === undefined ? Infinity : now - keepDays * DAY_MS;
+  const firstCounted = head - (keepVersions ?? 1) + 1;
+  let firstKept = firstCounted;
+  const pinned = new Set<number | null | undefined>();
+  for (const { open, state, baseVersion, handoff, review } of operations) {
+    if (open || review?.verdict === "accept") pinned.add(handoff?.version);
+    if (open) pinned.add(baseVersion);
+    // Whoever resolves a hold has to see what happened since its base.
+    if (state === "held") firstKept = Math.min(firstKept, baseVersion ?? head);
+  }
+  const gone = versions
+    .filter(({ version, createdAt }) => version < firstKept && createdAt < recentSince && !pinned.has(version))
+    .map(({ version }) => version);
+  const kept = new Set(versions.map(({ version }) => version));
+  for (const version of gone) kept.delete(version);
+
+  // An operation that made no version, such as salvage, is counted with the version that was the head when it ended.
+  const countedSince = firstCounted < 1 ? 0 : (versions.find(({ version }) => version >= firstCounted)?.createdAt ?? 0);
+  const ended = operations.filter(({ open, handoff, review, endedAt }) => {
+    if (open || review?.verdict === "accept" || (endedAt ?? now) >= recentSince) return false;
+    if (handoff?.version) return !kept.has(handoff.version);
+    return keepVersions === undefined || (endedAt ?? now) < countedSince;
+  });
+  if (gone.length + ended.length === 0) return undefined;
+  return { type: "pruned", workspaceId, versions: gone, operations: ended.map(({ id }) => id) };
+}

@@ -1,0 +1,36 @@
+import type { Context } from "../app/context.js";
+import { tenantTopic } from "../ledger/changes.js";
+import { limitOf, numericCursor } from "../ledger/paging.js";
+import { findOperation } from "./rows.js";
+import type { Service } from "../app/service.js";
+import { isoTime } from "../../common/time.js";
+
+/** Events commit in the order of their numbers, so a cursor never skips one. */
+export function eventsOf({ ledger: { db, changes } }: Context): Service["events"] {
+  return async ({ tenant }, filter, waiting) => {
+    const { cursor = "0", workspace, operation } = filter;
+    const latest = db.selectFrom("sequence").select("event");
+    const after = cursor === "now" ? (await latest.executeTakeFirstOrThrow()).event : numericCursor(cursor);
+    let query = db.selectFrom("events").selectAll().where("seq", ">", after).orderBy("seq").limit(limitOf(filter));
+    if (operation === undefined) query = query.where("tenant", "=", tenant);
+    else query = query.where("operationId", "=", (await findOperation(db, tenant, operation)).id);
+    if (workspace !== undefined) query = query.where("workspace", "=", workspace);
+    const rows = await changes.until(
+      [tenantTopic(tenant)],
+      waiting,
+      () => query.execute(),
+      (found) => found.length > 0,
+    );
+    return {
+      items: rows.map(({ seq, type, at, workspace, operationId, data }) => ({
+        cursor: String(seq),
+        type,
+        at: isoTime(at),
+        workspace,
+        operation: operationId,
+        data,
+      })),
+      nextCursor: String(rows.at(-1)?.seq ?? after),
+    };
+  };
+}

@@ -1,0 +1,67 @@
+import type { Content } from "../../../exporters/content.js";
+import { restoreBatches } from "../../../exporters/directory/restore/plan.js";
+import type { Batch } from "../../../exporters/directory/restore/steps.js";
+import { discard } from "../../../common/scratch.js";
+import type { TreeRef } from "../../../exporters/format/tree.js";
+import { TreeReader } from "../../../exporters/format/tree-reader.js";
+import type { Fence } from "../../../sandbox-adapters/runner/protocol.js";
+import type { SandboxRow } from "../../ledger/tables.js";
+import { type SandboxConnection, viewOf } from "../connection.js";
+
+/** The fenced calls that one holder of a sandbox makes for one operation. */
+export class Restorer {
+  #step = 0;
+
+  constructor(
+    private readonly content: Content,
+    private readonly connection: SandboxConnection,
+    private readonly sandbox: Pick<SandboxRow, "epoch" | "definition">,
+  ) {}
+
+  get #isLocal(): boolean {
+    return this.sandbox.definition.adapter === "local";
+  }
+
+  nextFence(): Fence {
+    return { epoch: this.sandbox.epoch, step: ++this.#step };
+  }
+
+  /** Reads stored trees, and the one that the sandbox last scanned. */
+  reader(): TreeReader {
+    const source = viewOf(this.connection).source({ search: false });
+    return new TreeReader(async (nodes) => {
+      const stored = await this.content.readNodes(nodes);
+      return new Map([...stored, ...(await source.nodes(nodes.filter((node) => !stored.has(node))))]);
+    });
+  }
+
+  /** Moves only what differs. `verify` hashes blocks here too, which finds other copies of damaged ones. */
+  restore(
+    operationId: string,
+    from: TreeRef,
+    to: TreeRef,
+    options: { keepTimes: boolean; verify: boolean },
+  ): Promise<void> {
+    const delivery = { verify: options.verify, compress: !this.#isLocal };
+    const source = { packs: (digests: readonly string[]) => this.content.packs(digests, delivery) };
+    return this.apply(operationId, restoreBatches(this.reader(), from, to, source, options));
+  }
+
+  async apply(operationId: string, batches: AsyncIterable<Batch>): Promise<void> {
+    // The runner applies one batch while the next is being planned and fetched.
+    let applying: Promise<unknown> = Promise.resolve();
+    try {
+      for await (const { steps, pack } of batches) {
+        await applying;
+        const request = { fence: this.nextFence(), operationId, steps };
+        applying = this.connection.call("restore", request, pack).then(() => {
+          // A remote sandbox could answer while the pack is still being sent.
+          if (this.#isLocal) discard(pack);
+        });
+        applying.catch(() => {});
+      }
+    } finally {
+      await applying;
+    }
+  }
+}

@@ -1,0 +1,212 @@
+import { exclusionsSparingGit } from "../../../exporters/directory/ignore/exclusions.js";
+import { type Family, familiesIn, folderFamily, REPOSITORY } from "../../../exporters/directory/families/families.js";
+import type { Contents } from "../../../exporters/directory/families/family-data.js";
+import { byMember, FamilyFinder, sameData, type Unit } from "../../../exporters/directory/families/family-finder.js";
+import { joinPath } from "../../../exporters/format/names.js";
+import { type Entry, type FolderEntry, refOf, sameContent, type TreeRef } from "../../../exporters/format/tree.js";
+import { contentOf, diffTrees, pairByName } from "../../../exporters/format/tree-diff.js";
+import { findEntry, rootEntry } from "../../../exporters/format/tree-reader.js";
+import type { Conflict, MergeNote } from "../../api/operation.js";
+import type { TreeEditor } from "../tree-editor.js";
+
+export type Side = MergeNote["kept"];
+
+export interface Sides<T> {
+  base: T;
+  operation: T;
+  head: T;
+}
+
+export interface MergeRules {
+  /** Gitignore patterns for paths that go to the last writer. */
+  cache: string[];
+  /** Paths that the operation relied on: any change to them or their families at the head is a conflict. */
+  guarded: string[];
+  /** Settles a conflict, or leaves it open. */
+  choose?(path: string): Side | undefined;
+  read: Contents["read"];
+}
+
+export interface Merged {
+  /** Meaningful only without conflicts. */
+  tree: TreeRef;
+  conflicts: Conflict[];
+  /** Each place where a rule or a choice dropped one side's change. */
+  notes: MergeNote[];
+}
+
+export const BOTH_ADDED = "both sides added it, differently";
+
+/**
+ * Merges three ways by path, with a family as one path. Every change survives, or is named in `conflicts` or `notes`.
+ */
+export async function mergeTrees(editor: TreeEditor, trees: Sides<TreeRef>, rules: MergeRules): Promise<Merged> {
+  const merge = new Merge(editor, trees, rules);
+  const roots = { base: rootEntry(trees.base), operation: rootEntry(trees.operation), head: rootEntry(trees.head) };
+  let tree = refOf(contentOf(await merge.entry("", roots)));
+  for (const path of new Set(rules.guarded.toSorted())) tree = await merge.guard(tree, path);
+  const byPath = (a: { path: string }, b: { path: string }): number => (a.path < b.path ? -1 : 1);
+  return { tree, conflicts: merge.conflicts.sort(byPath), notes: merge.notes.sort(byPath) };
+}
+
+class Merge {
+  readonly conflicts: Conflict[] = [];
+  readonly notes: MergeNote[] = [];
+  readonly #decided = new Set<string>();
+  readonly #isCache: (path: string, isFolder: boolean) => boolean;
+  readonly #contents: Contents;
+  readonly #finder: FamilyFinder;
+
+  constructor(
+    private readonly editor: TreeEditor,
+    private readonly trees: Sides<TreeRef>,
+    private readonly rules: MergeRules,
+  ) {
+    this.#isCache = exclusionsSparingGit(rules.cache);
+    this.#contents = { reader: editor.reader, read: rules.read };
+    this.#finder = new FamilyFinder(editor.reader, Object.values(trees));
+  }
+
+  /** Asks for a decision if the head changed the path or its family, and applies it to `merged`. */
+  async guard(merged: TreeRef, path: string): Promise<TreeRef> {
+    const { editor, trees } = this;
+    const unit = await this.#finder.unitOf(path);
+    if (this.#decided.has(unit.path)) return merged;
+    const at = (side: keyof Sides<TreeRef>, where: string) => editor.reader.lookup(trees[side], where);
+    const untouched = sameContent(await at("base", path), await at("head", path));
+    if (untouched && (await sameData(this.#contents, unit, trees.base, trees.head))) return merged;
+    const side = this.#decide(unit.path, `the head changed a ${unit.kind ?? "path"} that this operation relied on`);
+    if (!side) return merged;
+    let tree = merged;
+    for (const member of unit.paths) {
+      tree = await editor.put(tree, member, await this.#take(side, await at("head", member), await at(side, member)));
+    }
+    return tree;
+  }
+
+  async entry(path: string, sides: Sides<Entry | undefined>): Promise<Entry | undefined> {
+    const { base, operation, head } = sides;
+    if (sameContent(operation, base) || sameContent(operation, head)) return head;
+    if (sameContent(head, base)) return this.editor.replacing(head, operation);
+
+    const [inBase, inOperation, inHead] = await Promise.all([
+      this.editor.entriesOf(base),
+      this.editor.entriesOf(operation),
+      this.editor.entriesOf(head),
+    ]);
+    const name = [base, operation, head].find((entry) => entry?.type === "folder")?.name;
+    const kind = name === undefined ? undefined : folderFamily(name, [...inBase, ...inOperation, ...inHead]);
+    if (!kind && operation?.type === "folder" && head?.type === "folder") {
+      const content = await this.#folder(path, { base: inBase, operation: inOperation, head: inHead });
+      return { ...head, ...content, mode: this.#mode(path, base, operation, head), mtime: this.editor.mtime };
+    }
+    const side =
+      (kind ? await this.#byReadRule({ path, paths: [path], kind }) : undefined) ??
+      (name === ".git" ? undefined : await this.#byCacheRule(path, sides)) ??
+      this.#decide(path, reasonFor(sides, kind));
+    return this.#take(side, head, operation);
+  }
+
+  async #folder(path: string, sides: Sides<Entry[]>): Promise<TreeRef> {
+    const families = familiesIn(Object.values(sides).flat());
+    const members = byMember(families);
+    const alone = [...pairByName(sides.operation, sides.head)]
+      .filter(([name]) => !members.has(name))
+      .map(([name, operation, head]) =>
+        this.entry(joinPath(path, name), { base: findEntry(sides.base, name), operation, head }),
+      );
+    const together = families.map((family) => this.#family(path, family, sides));
+    return this.editor.tree((await Promise.all([...alone, ...together])).flat());
+  }
+
+  async #family(folder: string, family: Family, sides: Sides<Entry[]>): Promise<(Entry | undefined)[]> {
+    const { base, operation, head } = sides;
+    const { kind, main, members } = family;
+    const path = joinPath(folder, main);
+    const same = (a: Entry[], b: Entry[]) =>
+      members.every((name) => sameContent(findEntry(a, name), findEntry(b, name)));
+    let side: Side | undefined;
+    if (same(operation, base) || same(operation, head)) side = "head";
+    else if (same(head, base)) side = "operation";
+    else {
+      const mains = { base: findEntry(base, main), operation: findEntry(operation, main), head: findEntry(head, main) };
+      const paths = members.map((name) => joinPath(folder, name));
+      side =
+        (await this.#byReadRule({ path, paths, kind, files: { folder, family } })) ??
+        (this.#isCache(path, false)
+          ? this.#note(path, "cache", "operation")
+          : this.#decide(path, reasonFor(mains, kind)));
+    }
+    return Promise.all(members.map((name) => this.#take(side, findEntry(head, name), findEntry(operation, name))));
+  }
+
+  async #take(side: Side | undefined, head: Entry | undefined, operation: Entry | undefined) {
+    return side === "operation" ? this.editor.replacing(head, operation) : head;
+  }
+
+  #decide(path: string, reason: string): Side | undefined {
+    const shown = path || ".";
+    const side = this.rules.choose?.(shown);
+    this.#decided.add(path);
+    if (side) this.notes.push({ path: shown, rule: "chosen", kept: side });
+    else this.conflicts.push({ path: shown, reason });
+    return side;
+  }
+
+  #mode(path: string, base: Entry | undefined, operation: FolderEntry, head: FolderEntry): number {
+    const original = base?.type === "folder" ? base.mode : undefined;
+    if (operation.mode === original || operation.mode === head.mode) return head.mode;
+    if (head.mode === original) return operation.mode;
+    const side = this.#isCache(path, true)
+      ? this.#note(path, "cache", "operation")
+      : this.#decide(path, "both sides gave this folder other permissions");
+    return side === "operation" ? operation.mode : head.mode;
+  }
+
+  /** `git status` and a query both rewrite files, and a side that did no more than that has nothing to lose. */
+  async #byReadRule(unit: Unit): Promise<Side | undefined> {
+    const { base, operation, head } = this.trees;
+    const same = (a: TreeRef, b: TreeRef): Promise<boolean> => sameData(this.#contents, unit, a, b);
+    const rule = unit.kind === REPOSITORY ? "git_index" : "database_read";
+    if (await same(base, operation)) return this.#note(unit.path, rule, "head");
+    if (await same(base, head)) return this.#note(unit.path, rule, "operation");
+    return (await same(operation, head)) ? this.#note(unit.path, rule, "head") : undefined;
+  }
+
+  async #byCacheRule(path: string, { base, operation, head }: Sides<Entry | undefined>): Promise<Side | undefined> {
+    const isCache = (entry: Entry | undefined): boolean => !entry || this.#isCache(path, entry.type === "folder");
+    if (isCache(operation) && isCache(head)) return this.#note(path, "cache", "operation");
+    // A folder that one side removed is not kept alive by caches that the other wrote into it.
+    if (await this.#changedOnlyCaches(path, base, head)) return this.#note(path, "cache", "operation");
+    if (await this.#changedOnlyCaches(path, base, operation)) return this.#note(path, "cache", "head");
+    return undefined;
+  }
+
+  async #changedOnlyCaches(folder: string, base: Entry | undefined, side: Entry | undefined): Promise<boolean> {
+    if (base?.type !== "folder" || side?.type !== "folder" || base.mode !== side.mode) return false;
+    for await (const changes of diffTrees(this.editor.reader, base, side)) {
+      for (const { path, before, after } of changes) {
+        if (before?.type === "folder" && after?.type === "folder" && before.mode === after.mode) continue;
+        // A pattern such as `*.log` does not make a cache of one file of a database.
+        const unit = await this.#finder.unitOf(joinPath(folder, path));
+        const isCache = (entry: Entry | undefined): boolean =>
+          !entry || this.#isCache(unit.path, unit.kind ? !unit.files : entry.type === "folder");
+        if (!isCache(before) || !isCache(after)) return false;
+      }
+    }
+    return true;
+  }
+
+  #note(path: string, rule: string, kept: Side): Side {
+    this.notes.push({ path: path || ".", rule, kept });
+    return kept;
+  }
+}
+
+function reasonFor({ base, operation, head }: Sides<Entry | undefined>, kind: string | undefined): string {
+  if (!base) return BOTH_ADDED;
+  if (!operation) return "this operation deleted it and the head changed it";
+  if (!head) return "the head deleted it and this operation changed it";
+  if ((operation.type === "folder") !== (head.type === "folder")) return "it is a folder on one side only";
+  return kind ? `both sides changed this ${kind}, which merges as one unit` : "both sides changed it, differently";
+}

@@ -1,5 +1,0 @@
-import { defineConfig } from "vitest/config";
-
-export default defineConfig({
-  test: { include: ["test/adapters/daytona-hosted.ts"], testTimeout: 900_000, hookTimeout: 900_000 },
-});

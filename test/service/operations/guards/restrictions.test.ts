@@ -1,0 +1,257 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect, test } from "vitest";
+import { labelled, sha256 } from "../../../../exporters/format/digest.js";
+import { operationKind, operationRequest } from "../../../../service/api/requests.js";
+import { scratch, tarOf } from "../../http/api.js";
+import { stacks } from "../../../support/servers.js";
+import { PLAIN, sh, startWorld } from "./world.js";
+
+const shapes = Object.fromEntries(operationRequest.options.map(({ shape }) => [shape.kind.value, shape]));
+const fieldsOf = (kind: string) => Object.keys(shapes[kind]).filter((field) => field !== "kind");
+
+/** Fields that say what to do. The plain request of each kind exercises them. */
+const ACTION_FIELDS = ["command", "path", "content", "source", "destination", "version", "tree"];
+
+/** A value that some kind accepts, for offering each field to the kinds that do not. */
+const SAMPLES = {
+  task: "t",
+  requireApproval: true,
+  environment: "local",
+  command: ["true"],
+  cwd: "d",
+  env: {},
+  secrets: [],
+  timeoutSeconds: 1,
+  outputs: [],
+  successExitCodes: [0],
+  onFailure: "keep",
+  maxOutputBytes: 1,
+  tolerate: [],
+  approvalPaths: [],
+  path: "a",
+  content: "",
+  encoding: "utf8",
+  overwrite: false,
+  ifDigest: `sha256:${"0".repeat(64)}`,
+  source: "a",
+  destination: "b",
+  recursive: false,
+  version: 1,
+  baseVersion: 1,
+  baseOperation: "op_1",
+  tree: `sha256:${"0".repeat(64)}`,
+  mode: "overlay",
+  prefix: "d",
+};
+
+/** A fresh workspace with `a`, `b` and `d/x`, and a request of one kind that changes `b` and nothing else. */
+async function benchOf(world, kind: string, workspace: string) {
+  const { agent, root, seed, upload } = world;
+  await agent.ok("POST", "/workspaces/seed/forks", { name: workspace });
+  const task = kind === "checkpoint" ? "own" : "main";
+  const folder = scratch(root);
+  if (kind === "checkpoint") {
+    await agent.ok("POST", "/sandboxes", { workspace, task, root: folder, mode: "restore" });
+    writeFileSync(join(folder, "b"), "a\n");
+  }
+  const plain = {
+    exec: sh("cp a b"),
+    write: { path: "b", content: "a\n", overwrite: true },
+    copy: { source: "a", destination: "b", overwrite: true },
+    move: { source: "a", destination: "b", overwrite: true },
+    delete: { path: "b" },
+    checkpoint: {},
+    revert: { version: 0 },
+    import: { tree: upload, overwrite: true },
+  }[kind];
+  const request = (more) => ({ kind, task, ...plain, ...more });
+  const read = async (path: string) => {
+    const { status, bytes } = await agent.send("GET", `/workspaces/${workspace}/versions/head/files/${path}`);
+    return status === 200 ? String(bytes) : undefined;
+  };
+  const submit = (more = {}) => agent.submit(request(more), workspace);
+  return {
+    ...world,
+    kind,
+    workspace,
+    request,
+    read,
+    submit,
+    /** The state or the refusal, with the error's code. */
+    async outcome(more = {}) {
+      const { code, json } = await agent.send("POST", `/workspaces/${workspace}/operations?wait=60`, request(more));
+      return code ?? json.error?.code ?? json.state;
+    },
+    rival: (path: string, text: string) =>
+      agent.ok("PUT", `/workspaces/${workspace}/files/${path}?task=rival&overwrite&wait=60`, text),
+    unchanged: async () => expect((await agent.head(workspace)).treeDigest).toBe(seed.handoff.treeDigest),
+    done: async () => expect(await read("b")).toBe(kind === "delete" || kind === "revert" ? undefined : "a\n"),
+  };
+}
+
+const command = (script: string, more = {}) => ({ command: ["sh", "-c", script], ...more });
+
+/** For each restriction, a proof that it holds, run against every kind whose schema has it. */
+const PROOFS = {
+  async requireApproval({ submit, unchanged, approve, done }) {
+    const waiting = await submit({ requireApproval: true });
+    expect(waiting).toMatchObject({ state: "awaiting_approval", effect: "none" });
+    await unchanged();
+    expect((await approve(waiting)).state).toBe("completed");
+    await done();
+  },
+  async task({ agent, workspace, request, propose, rival, ended, done }) {
+    const ahead = await propose({ kind: "revert", version: 0, task: request().task }, workspace);
+    const queued = await agent.ok("POST", `/workspaces/${workspace}/operations`, request());
+    expect((await rival("other", "1")).state).toBe("completed");
+    expect((await agent.get(`/operations/${queued.id}`)).state).toBe("queued");
+    await agent.act(ahead, "cancel");
+    expect((await ended(queued)).state).toBe("completed");
+    await done();
+  },
+  async environment({ outcome, submit, unchanged }) {
+    expect(await outcome({ environment: "theirs" })).toBe("environment_forbidden");
+    expect(await outcome({ environment: "nowhere" })).toBe("unknown_environment");
+    await unchanged();
+    expect((await submit({ environment: "second" })).execution.environment).toBe("second");
+  },
+  async overwrite({ outcome, unchanged, done }) {
+    expect(await outcome({ overwrite: undefined })).toBe("target_exists");
+    await unchanged();
+    expect(await outcome({ overwrite: true })).toBe("completed");
+    await done();
+  },
+  async ifDigest({ outcome, unchanged, done }) {
+    expect(await outcome({ ifDigest: labelled(sha256("a\n")) })).toBe("target_changed");
+    await unchanged();
+    expect(await outcome({ ifDigest: labelled(sha256("b\n")) })).toBe("completed");
+    await done();
+  },
+  async recursive({ outcome, unchanged, read }) {
+    expect(await outcome({ path: "d" })).toBe("not_empty");
+    await unchanged();
+    expect([await outcome({ path: "d", recursive: true }), await read("d/x")]).toEqual(["completed", undefined]);
+  },
+  async encoding({ outcome, read }) {
+    expect(await outcome({ encoding: "base64", content: "not base64" })).toBe("invalid_request");
+    expect([await outcome({ encoding: "base64", content: "aGk=" }), await read("b")]).toEqual(["completed", "hi"]);
+  },
+  async baseVersion({ rival, submit, read, done, kind }) {
+    const careful = kind === "import" ? { overwrite: false } : {};
+    await rival("b", "newer");
+    expect((await submit({ ...careful, baseVersion: 1, task: "late" })).hold.kind).toBe("conflict");
+    expect(await read("b")).toBe("newer");
+    expect((await submit({ ...careful, baseVersion: 2 })).state).toBe("completed");
+    await done();
+  },
+  async baseOperation({ rival, submit, read, done }) {
+    const [older, newer] = [await rival("b", "older"), await rival("b", "newer")];
+    expect((await submit({ overwrite: false, baseOperation: older.id, task: "late" })).hold.kind).toBe("conflict");
+    expect(await read("b")).toBe("newer");
+    expect((await submit({ overwrite: false, baseOperation: newer.id })).state).toBe("completed");
+    await done();
+  },
+  async mode({ submit, read }) {
+    await submit({ mode: "overlay" });
+    expect(await read("a")).toBe("a\n");
+    await submit({ mode: "replace" });
+    expect([await read("a"), await read("b")]).toEqual([undefined, "a\n"]);
+  },
+  async prefix({ outcome, read }) {
+    expect(await outcome({ prefix: "../d" })).toBe("invalid_path");
+    expect(await outcome({ prefix: "d", mode: "replace" })).toBe("completed");
+    expect([await read("b"), await read("d/b"), await read("d/x")]).toEqual(["b\n", "a\n", undefined]);
+  },
+  async outputs({ outcome, unchanged, done }) {
+    expect(await outcome({ outputs: [{ path: "none" }] })).toBe("output_missing");
+    expect(await outcome({ outputs: [{ path: "a" }] })).toBe("output_not_fresh");
+    await unchanged();
+    const relaxed = [{ path: "b" }, { path: "none", optional: true }, { path: "a", allowUnchanged: true }];
+    expect(await outcome({ outputs: relaxed })).toBe("completed");
+    await done();
+  },
+  async cwd({ outcome, read }) {
+    expect(await outcome({ cwd: "none" })).toBe("cwd_missing");
+    expect([await outcome(command("cp x y", { cwd: "d" })), await read("d/y")]).toEqual(["completed", "x\n"]);
+  },
+  async env({ submit, read }) {
+    await submit(command('echo "$GIVEN,$SERVICE_TOKEN,$HANDOFF_HOME" > b', { env: { GIVEN: "$(id)" } }));
+    expect(await read("b")).toBe("$(id),,\n");
+  },
+  async secrets({ outcome }) {
+    const needs = command('test -n "$TOKEN"');
+    expect([await outcome(needs), await outcome({ ...needs, secrets: ["TOKEN"] })]).toEqual(["exit_code", "completed"]);
+  },
+  async timeoutSeconds({ outcome, unchanged }) {
+    expect(await outcome(command("cp a b; sleep 600", { timeoutSeconds: 0.2 }))).toBe("timeout");
+    await unchanged();
+    expect(await outcome({ timeoutSeconds: 600 })).toBe("completed");
+  },
+  async successExitCodes({ outcome, unchanged }) {
+    expect(await outcome({ successExitCodes: [3] })).toBe("exit_code");
+    await unchanged();
+    expect(await outcome(command("exit 3", { successExitCodes: [3] }))).toBe("completed");
+  },
+  async onFailure({ outcome, unchanged, done }) {
+    expect(await outcome(command("cp a b; false", { onFailure: "salvage" }))).toBe("exit_code");
+    await unchanged();
+    expect(await outcome(command("cp a b; false", { onFailure: "keep" }))).toBe("exit_code");
+    await done();
+  },
+  async maxOutputBytes({ outcome, unchanged }) {
+    expect(await outcome(command("cp a b; echo 12345", { maxOutputBytes: 5 }))).toBe("output_limit");
+    await unchanged();
+    expect(await outcome(command("echo 12345", { maxOutputBytes: 6 }))).toBe("completed");
+  },
+  async tolerate({ outcome, done }) {
+    const loud = command("cp a b; echo 12345", { maxOutputBytes: 5, tolerate: ["output_limit"] });
+    expect([await outcome(loud), await outcome({ ...loud, outputs: [{ path: "b" }] })]).toEqual([
+      "output_limit",
+      "completed",
+    ]);
+    await done();
+  },
+  async approvalPaths({ submit, rival, approve, read }) {
+    const waiting = await submit({ requireApproval: true, approvalPaths: ["a"] });
+    await rival("a", "swapped");
+    expect([(await approve(waiting)).state, await read("b")]).toEqual(["stale", "b\n"]);
+    const next = await submit({ requireApproval: true, approvalPaths: ["a"] });
+    await rival("d/x", "unrelated");
+    expect([(await approve(next)).state, await read("b")]).toEqual(["completed", "swapped"]);
+  },
+};
+
+test("every kind can be named in a policy, and every field is an action's or has a proof", () => {
+  expect(operationKind.options).toEqual(Object.keys(shapes));
+  const fields = [...new Set(Object.keys(shapes).flatMap(fieldsOf))].sort();
+  expect([...ACTION_FIELDS, ...Object.keys(PROOFS)].sort()).toEqual(fields);
+  expect(Object.keys(SAMPLES).sort()).toEqual(fields);
+});
+
+describe.each(stacks)("restrictions on the $name stack", ({ env }) => {
+  test.each(Object.keys(shapes))("%s enforces each one that it takes, and refuses the others", async (kind) => {
+    const root = scratch();
+    const local = { ...PLAIN, attach: { default: { roots: [root] } } };
+    const config = {
+      environments: { local, second: PLAIN, theirs: { ...PLAIN, tenants: ["other"] } },
+      secrets: { TOKEN: { env: "SERVICE_TOKEN" } },
+    };
+    const started = await startWorld({ env: { ...(await env()), SERVICE_TOKEN: "hunter2" }, config });
+    const { admin, agent } = started;
+    const seed = await agent.importTar(tarOf("mkdir d; echo a > a; echo b > b; echo x > d/x"), "", "seed");
+    const world = { ...started, root, seed, upload: (await agent.put("b", "a\n", "upload")).request.tree };
+
+    const bench = await benchOf(world, kind, "policy");
+    for (const [field, value] of Object.entries(SAMPLES).filter(([field]) => !(field in shapes[kind]))) {
+      const { json } = await agent.send("POST", "/workspaces/policy/operations", bench.request({ [field]: value }));
+      expect(json).toMatchObject({ status: 400, errors: [{ field }] });
+    }
+    await admin.ok("PUT", "/workspaces/policy", { approval: { required: [kind] } });
+    await PROOFS.requireApproval({ ...bench, submit: () => bench.submit() });
+
+    for (const field of fieldsOf(kind).filter((each) => !ACTION_FIELDS.includes(each))) {
+      await PROOFS[field](await benchOf(world, kind, field));
+    }
+  });
+});
