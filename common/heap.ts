@@ -1,5 +1,4 @@
-import { MIB } from "../exporters/format/limits.js";
-
+const MIB = 1024 * 1024;
 /** Less costs more full collections; more is resident memory that holds only garbage. */
 const HEADROOM_BYTES = 32 * MIB;
 const LEAST_GROWTH_PERCENT = 30;

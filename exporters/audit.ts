@@ -1,8 +1,8 @@
+import { eachAhead } from "../common/concurrency.js";
+import { hasCode } from "../common/errors.js";
 import { packKey } from "./catalog.js";
 import { type Content, type Damage, HEADS_AT_ONCE } from "./content.js";
-import { eachAhead } from "../common/concurrency.js";
 import type { Digest } from "./format/digest.js";
-import { hasCode } from "../common/errors.js";
 import { joinPath } from "./format/names.js";
 import { chunksOf, type TreeRef } from "./format/tree.js";
 import { inPacks, type Want } from "./format/wants.js";

@@ -1,11 +1,11 @@
 import { LRUCache } from "lru-cache";
-import { type Catalog, copiesByDigest, isSound, type Location, packKey } from "./catalog.js";
 import { eachAhead, inGroups, mapAhead } from "../common/concurrency.js";
-import type { Digest } from "./format/digest.js";
 import { HandoffError, hasCode } from "../common/errors.js";
+import { discard } from "../common/scratch.js";
+import { type Catalog, copiesByDigest, isSound, type Location, packKey } from "./catalog.js";
+import type { Digest } from "./format/digest.js";
 import { MAX_REPORTED_DIGESTS, MIB } from "./format/limits.js";
 import { type Block, type ObjectSource, PackBuilder, parsePack, unpack } from "./format/pack.js";
-import { discard } from "../common/scratch.js";
 import { chunksOf, type FileEntry } from "./format/tree.js";
 import { TreeReader } from "./format/tree-reader.js";
 import { inPacks } from "./format/wants.js";

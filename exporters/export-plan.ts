@@ -1,5 +1,5 @@
-import type { Digest } from "./format/digest.js";
 import { HandoffError, hasCode } from "../common/errors.js";
+import type { Digest } from "./format/digest.js";
 import { comparePaths } from "./format/names.js";
 import { chunksOf, EMPTY_TREE, type Entry, type FileEntry, type TreeRef } from "./format/tree.js";
 import { diffTrees } from "./format/tree-diff.js";

@@ -1,12 +1,12 @@
 import { createHash } from "node:crypto";
+import { eachAhead, inGroups, mapAhead } from "../common/concurrency.js";
+import { HandoffError } from "../common/errors.js";
+import { discard } from "../common/scratch.js";
 import { type Location, packKey } from "./catalog.js";
 import { type Content, HEADS_AT_ONCE, LOCATED_AT_ONCE } from "./content.js";
 import { type Need, planExport, wrongClaim } from "./export-plan.js";
-import { eachAhead, inGroups, mapAhead } from "../common/concurrency.js";
 import type { Digest } from "./format/digest.js";
-import { HandoffError } from "../common/errors.js";
 import { PackBuilder, parsePack } from "./format/pack.js";
-import { discard } from "../common/scratch.js";
 import type { TreeRef } from "./format/tree.js";
 import { type NodeLoader, TreeReader } from "./format/tree-reader.js";
 import { inPacks, type Want } from "./format/wants.js";

@@ -1,9 +1,9 @@
+import { hasCode } from "../common/errors.js";
+import { discard } from "../common/scratch.js";
 import { type Location, packKey } from "./catalog.js";
 import { type Digest, sha256, sha256Aside } from "./format/digest.js";
-import { hasCode } from "../common/errors.js";
 import { CHUNK_BYTES, MIB, PACK_BYTES } from "./format/limits.js";
 import { type Block, decodeBlock } from "./format/pack.js";
-import { discard } from "../common/scratch.js";
 import type { Store } from "./stores/store.js";
 
 /** Reading across a gap this small is cheaper than another request. */

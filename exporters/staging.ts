@@ -1,11 +1,15 @@
 import { createHash } from "node:crypto";
-import type { Content } from "./content.js";
 import { type Digest, sha256 } from "./format/digest.js";
 import { CHUNK_BYTES, PACK_BYTES, PACK_OBJECTS } from "./format/limits.js";
 import { PackBuilder } from "./format/pack.js";
 import { assertWithinLimits, type FileEntry } from "./format/tree.js";
 
 const UPLOADS_AT_ONCE = 2;
+
+interface Destination {
+  missing(digests: Digest[]): Promise<Iterable<Digest>>;
+  acceptPack(pack: Buffer): Promise<unknown>;
+}
 
 /** Streams files and nodes into the store in bounded memory, skipping what it has. Add one thing at a time. */
 export class Staging {
@@ -15,7 +19,7 @@ export class Staging {
   readonly #seen = new Set<Digest>();
   readonly #uploads: Promise<void>[] = [];
 
-  constructor(private readonly content: Content) {}
+  constructor(private readonly content: Destination) {}
 
   async addFile(stream: AsyncIterable<Uint8Array>): Promise<Pick<FileEntry, "size" | "digest" | "chunks">> {
     const whole = createHash("sha256");

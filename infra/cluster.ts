@@ -6,8 +6,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
-import { removeTree } from "../exporters/directory/remove.js";
 import { hasCode } from "../common/errors.js";
+import { removeTree } from "../exporters/directory/remove.js";
 import { freePort } from "./server.js";
 
 const CLI = fileURLToPath(new URL("../dist/handoff.js", import.meta.url));

@@ -1,4 +1,4 @@
-import { HandoffError } from "../common/errors.js";
+import { HandoffError, PublicError } from "../common/errors.js";
 import type { Frame } from "../exporters/format/frame.js";
 
 /** What an adapter needs to find a sandbox again. It is stored as JSON, so it holds no credentials. */
@@ -104,4 +104,4 @@ export class SandboxBusy extends HandoffError {
 export class SandboxQuota extends SandboxBusy {}
 
 /** Trying again cannot help: `node_missing`, `environment_invalid`, `attach_forbidden`. The message names the fix. */
-export class SandboxRefused extends HandoffError {}
+export class SandboxRefused extends PublicError {}

@@ -1,6 +1,6 @@
 import { z } from "zod";
+import { foreignCode, HandoffError } from "../common/errors.js";
 import { isDigest } from "../exporters/format/digest.js";
-import { HandoffError } from "../common/errors.js";
 import { NO_BODY } from "../exporters/format/frame.js";
 import { MAX_PATH_BYTES, MAX_TREE_BYTES, MAX_TREE_ENTRIES } from "../exporters/format/limits.js";
 import type { SandboxAdapter, SandboxHandle } from "./adapter.js";
@@ -28,7 +28,13 @@ const count = z.int().nonnegative();
 const time = count.max(MAX_TIME_MS);
 const digest = z.string().refine(isDigest);
 const tree = z.object({ node: digest, digest, size: count.max(MAX_TREE_BYTES), count: count.max(MAX_TREE_ENTRIES) });
-const failure = z.object({ code: z.string().regex(/^[a-z][a-z0-9_]{0,63}$/), message: text(MAX_TEXT_LENGTH) });
+const failure = z.object({
+  code: z
+    .string()
+    .regex(/^[a-z][a-z0-9_]{0,63}$/)
+    .transform(foreignCode),
+  message: text(MAX_TEXT_LENGTH),
+});
 const skipped = z.array(z.object({ path, type: text(16) })).max(MAX_LISTED);
 const perStream = <T extends z.ZodType>(schema: T) => z.object({ stdout: schema, stderr: schema });
 

@@ -12,9 +12,9 @@ import { unpack } from "../exporters/format/pack.js";
 import { encodeNode } from "../exporters/format/tree.js";
 import type { SandboxAdapter } from "../sandbox-adapters/adapter.js";
 import { type OperationInput, operationRequest } from "../service/api/requests.js";
-import { STORE_FORMAT } from "../service/ledger/records.js";
 import { openService } from "../service/app/open.js";
 import type { Actor, Service } from "../service/app/service.js";
+import { STORE_FORMAT } from "../service/ledger/records.js";
 import { historyOf } from "../test/service/maintenance/history.js";
 
 /** What the fixture says instead of the folder in which it was made. */

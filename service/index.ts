@@ -1,7 +1,7 @@
-import type { HandoffClient } from "./client/index.js";
-import { serve } from "./http/serve.js";
 import { inProcessClient } from "./app/in-process.js";
 import { openService } from "./app/open.js";
+import type { HandoffClient } from "./client/index.js";
+import { serve } from "./http/serve.js";
 
 export * from "./client/index.js";
 

@@ -1,10 +1,10 @@
 import { closeSync, fstatSync } from "node:fs";
-import { type Digest, sha256 } from "../format/digest.js";
 import { hasCode } from "../../common/errors.js";
+import { discard, scratch } from "../../common/scratch.js";
+import { type Digest, sha256 } from "../format/digest.js";
 import { BLOCK_BYTES, CHUNK_BYTES } from "../format/limits.js";
 import { diskPath, joinPath, parsePath } from "../format/names.js";
 import { PackBuilder } from "../format/pack.js";
-import { discard, scratch } from "../../common/scratch.js";
 import type { Want } from "../format/wants.js";
 import {
   isAbsent,

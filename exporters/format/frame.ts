@@ -1,6 +1,6 @@
 import { HandoffError } from "../../common/errors.js";
-import { MAX_FRAME_BYTES } from "./limits.js";
 import { scratch } from "../../common/scratch.js";
+import { MAX_FRAME_BYTES } from "./limits.js";
 
 /** One message: a JSON header and raw bytes. */
 export interface Frame {

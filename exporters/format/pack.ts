@@ -1,10 +1,10 @@
 import { promisify } from "node:util";
 import { brotliCompress, brotliDecompress, constants } from "node:zlib";
 import pLimit from "p-limit";
-import { assertDigest, type Digest, isDigest } from "./digest.js";
 import { HandoffError } from "../../common/errors.js";
-import { BLOCK_BYTES, MAX_NODE_BYTES, PACK_BYTES, PACK_OBJECTS } from "./limits.js";
 import { discard, scratch } from "../../common/scratch.js";
+import { assertDigest, type Digest, isDigest } from "./digest.js";
+import { BLOCK_BYTES, MAX_NODE_BYTES, PACK_BYTES, PACK_OBJECTS } from "./limits.js";
 
 // A pack is "HOPK", a format byte, the index's length (u32, big-endian), the index as JSON, then the blocks.
 const MAGIC = Buffer.from("HOPK\x01", "latin1");

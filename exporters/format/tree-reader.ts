@@ -1,6 +1,6 @@
 import { LRUCache } from "lru-cache";
-import type { Digest } from "./digest.js";
 import { HandoffError } from "../../common/errors.js";
+import type { Digest } from "./digest.js";
 import { MAX_PATH_BYTES, MIB } from "./limits.js";
 import { byteLength, joinPath, splitPath } from "./names.js";
 import { decodeNode, EMPTY_TREE, type Entry, type FolderEntry, refOf, type TreeNode, type TreeRef } from "./tree.js";

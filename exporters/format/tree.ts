@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
-import { type Digest, isDigest, sha256 } from "./digest.js";
 import { HandoffError } from "../../common/errors.js";
+import { type Digest, isDigest, sha256 } from "./digest.js";
 import { CHUNK_BYTES, MAX_LINK_BYTES, MAX_NODE_BYTES, MAX_TREE_BYTES, MAX_TREE_ENTRIES } from "./limits.js";
 import { byteLength, isCanonical, isValidName } from "./names.js";
 

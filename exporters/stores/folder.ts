@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { type FileHandle, link, mkdir, open, readdir, rm, rmdir, stat, unlink } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { LRUCache } from "lru-cache";
+import type { ErrorCode } from "../../common/codes.js";
 import { mapAhead } from "../../common/concurrency.js";
 import { HandoffError, hasCode, messageOf } from "../../common/errors.js";
 import { scratch } from "../../common/scratch.js";
@@ -193,7 +194,7 @@ export class FolderStore implements Store {
 
   #failure(action: string, cause: unknown): HandoffError {
     if (cause instanceof HandoffError) return cause;
-    const [code, fix] = hasCode(cause, "ENOSPC", "EDQUOT")
+    const [code, fix]: [ErrorCode, string] = hasCode(cause, "ENOSPC", "EDQUOT")
       ? ["disk_full", "Free some space on that disk"]
       : ["store_unavailable", "Check that this user may write there, and that its file system has hard links"];
     const message = `cannot ${action} in the store at ${this.location}: ${messageOf(cause)}. ${fix}.`;

@@ -18,8 +18,8 @@ import {
 import pLimit, { type LimitFunction } from "p-limit";
 import { mapAhead } from "../../common/concurrency.js";
 import { HandoffError } from "../../common/errors.js";
-import { MIB } from "../format/limits.js";
 import { scratch } from "../../common/scratch.js";
+import { MIB } from "../format/limits.js";
 import { assertKey, assertPrefix, conflictAt } from "./keys.js";
 import { createS3Client, parseS3Url, type S3Address } from "./s3-client.js";
 import { isTransient, nameOf, s3Failure, statusOf } from "./s3-errors.js";

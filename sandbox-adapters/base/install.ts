@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { posix } from "node:path";
-import { sha256 } from "../../exporters/format/digest.js";
 import { messageOf } from "../../common/errors.js";
+import { sha256 } from "../../exporters/format/digest.js";
 import { SandboxRefused } from "../adapter.js";
 import { MIN_NODE_MAJOR } from "../runner/config.js";
 import { runnerScript } from "../runner-script.js";

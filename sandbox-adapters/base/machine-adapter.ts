@@ -9,8 +9,8 @@ import {
   type SandboxSpec,
 } from "../adapter.js";
 import type { BubblewrapConfig, RunnerConfig } from "../runner/config.js";
-import { type RunnerConnection, untrustedError } from "../runner/transport/connection.js";
 import { type HostCalls, type HostRequest, stateFolder } from "../runner/host.js";
+import { type RunnerConnection, untrustedError } from "../runner/transport/connection.js";
 import { BaseAdapter } from "./base-adapter.js";
 import { bubblewrapFix } from "./bubblewrap-advice.js";
 

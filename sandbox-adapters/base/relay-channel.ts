@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { quote, join as shellWords } from "shlex";
 import { z } from "zod";
-import { sha256 } from "../../exporters/format/digest.js";
 import { HandoffError, hasCode, messageOf } from "../../common/errors.js";
+import { sha256 } from "../../exporters/format/digest.js";
 import { decodeFrame, encodeFrame, type Frame } from "../../exporters/format/frame.js";
 import { MAX_FRAME_BYTES } from "../../exporters/format/limits.js";
 import { type Delivery, isWhole, type Parcel, RELAY_MARK, spoolFolder } from "../runner/transport/relay-protocol.js";

@@ -1,8 +1,8 @@
 import { Daytona, DaytonaError } from "@daytonaio/sdk";
-import { sha256 } from "../../exporters/format/digest.js";
 import { HandoffError, messageOf } from "../../common/errors.js";
+import { sha256 } from "../../exporters/format/digest.js";
 import { type AdapterContext, SandboxBusy, SandboxQuota, SandboxRefused } from "../adapter.js";
-import type { DaytonaEnvironment } from "./provider.js";
+import type { DaytonaEnvironment } from "./settings.js";
 
 const HOSTED_API_URL = "https://app.daytona.io/api";
 export const CONTROL_TIMEOUT_MS = 60_000;

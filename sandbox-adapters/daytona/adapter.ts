@@ -5,7 +5,7 @@ import type { Container, Containers } from "../base/containers.js";
 import { type Account, openAccount } from "./account.js";
 import { checkDaytona, daytonaWarnings } from "./checks.js";
 import { ControlPlane } from "./control-plane.js";
-import type { DaytonaEnvironment } from "./provider.js";
+import type { DaytonaEnvironment } from "./settings.js";
 import { presenceOf, problemOf } from "./states.js";
 import { Toolbox } from "./toolbox.js";
 

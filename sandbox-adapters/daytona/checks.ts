@@ -2,7 +2,7 @@ import { SandboxRefused } from "../adapter.js";
 import { OWNER_LABEL } from "../base/containers.js";
 import { type Account, hasStatus, translateControl } from "./account.js";
 import type { ControlPlane } from "./control-plane.js";
-import type { DaytonaEnvironment } from "./provider.js";
+import type { DaytonaEnvironment } from "./settings.js";
 import { reasonOf } from "./states.js";
 
 const SNAPSHOT_ON_ITS_WAY = ["pending", "building", "pulling", "snapshotting"];

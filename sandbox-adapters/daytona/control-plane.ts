@@ -3,7 +3,7 @@ import { Daytona, type Sandbox } from "@daytonaio/sdk";
 import { HandoffError, messageOf } from "../../common/errors.js";
 import { type SandboxHandle, SandboxRefused } from "../adapter.js";
 import { type Account, CONTROL_TIMEOUT_MS, hasStatus, translate, translateControl } from "./account.js";
-import type { DaytonaEnvironment } from "./provider.js";
+import type { DaytonaEnvironment } from "./settings.js";
 import { isDeleted, isStartable, problemOf, reasonOf } from "./states.js";
 
 /** Long enough to build an image or bring back an archive. The service tries again afterwards. */

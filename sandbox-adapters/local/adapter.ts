@@ -4,11 +4,11 @@ import { resolve } from "node:path";
 import { type AdapterContext, type SandboxAdapter, SandboxRefused } from "../adapter.js";
 import { noIsolationWarning } from "../base/bubblewrap-advice.js";
 import { MachineAdapter, NETWORK_NEEDS_ISOLATION, needsBubblewrap } from "../base/machine-adapter.js";
+import { manageHost } from "../runner/host.js";
 import { bubblewrapProblem } from "../runner/isolation/bubblewrap.js";
 import { RunnerConnection, spawnServer } from "../runner/transport/connection.js";
-import { manageHost } from "../runner/host.js";
 import { runnerPath } from "../runner-script.js";
-import type { LocalEnvironment } from "./provider.js";
+import type { LocalEnvironment } from "./settings.js";
 
 /** A folder answers for itself at once, so a second look only has to outlast a rename. */
 const MISSING_SPACING_MS = 100;

@@ -10,13 +10,13 @@ import {
   writeFileSync,
 } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
-import { removeTree } from "../../exporters/directory/remove.js";
 import { type Failure, failureOf, HandoffError, hasCode } from "../../common/errors.js";
-import { bubblewrapProblem } from "./isolation/bubblewrap.js";
+import { removeTree } from "../../exporters/directory/remove.js";
 import type { RunnerConfig } from "./config.js";
+import { bubblewrapProblem } from "./isolation/bubblewrap.js";
+import { isInside } from "./isolation/mounts.js";
 import { initSandbox, removeSandbox, stopSandbox } from "./lifecycle.js";
 import { Lock, namesIn, removeIfEmpty } from "./state/lock.js";
-import { isInside } from "./isolation/mounts.js";
 import { Records } from "./state/records.js";
 import { ensureVolatile, volatileFolder } from "./state/volatile.js";
 

@@ -3,9 +3,9 @@ import { join } from "node:path";
 import { removeTree } from "../../exporters/directory/remove.js";
 import type { RunnerConfig } from "./config.js";
 import { namesIn, removeIfEmpty } from "./state/lock.js";
+import { familyOf, Records } from "./state/records.js";
 import { endFamily } from "./system/process-family.js";
 import { isAlive, ownIdentity, pidOf, signalProcess } from "./system/processes.js";
-import { familyOf, Records } from "./state/records.js";
 
 /** Makes a sandbox's folders. Repeating it is harmless. */
 export function initSandbox(config: RunnerConfig): void {

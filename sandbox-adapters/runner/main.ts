@@ -1,11 +1,11 @@
 import { messageOf } from "../../common/errors.js";
-import { encodeFrame, type Frame, NO_BODY, readFrames } from "../../exporters/format/frame.js";
 import { steadyHeapSoon } from "../../common/heap.js";
-import { answerOnce } from "./transport/call.js";
+import { encodeFrame, type Frame, NO_BODY, readFrames } from "../../exporters/format/frame.js";
 import type { RunnerCommand, RunnerConfig } from "./config.js";
-import { GREETING } from "./transport/connection.js";
 import { type HostRequest, manageHost } from "./host.js";
 import { initSandbox, removeSandbox, stopSandbox } from "./lifecycle.js";
+import { answerOnce } from "./transport/call.js";
+import { GREETING } from "./transport/connection.js";
 import { relay } from "./transport/relay.js";
 import { serve } from "./transport/serve.js";
 

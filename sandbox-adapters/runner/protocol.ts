@@ -1,6 +1,6 @@
+import type { Failure } from "../../common/errors.js";
 import type { Step } from "../../exporters/directory/restore/steps.js";
 import type { Digest } from "../../exporters/format/digest.js";
-import type { Failure } from "../../common/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
 import type { Want } from "../../exporters/format/wants.js";

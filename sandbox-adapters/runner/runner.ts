@@ -1,19 +1,19 @@
 import { randomBytes } from "node:crypto";
-import { applyBatch } from "../../exporters/directory/restore/apply.js";
-import { packObjects } from "../../exporters/directory/pack-objects.js";
 import { failureOf, HandoffError } from "../../common/errors.js";
+import { packObjects } from "../../exporters/directory/pack-objects.js";
+import { applyBatch } from "../../exporters/directory/restore/apply.js";
 import { type Frame, NO_BODY } from "../../exporters/format/frame.js";
-import type { RunnerConfig } from "./config.js";
 import type { BeforeEffect } from "./actions/file-actions.js";
-import { removeIfEmpty } from "./state/lock.js";
-import { bootIdentity } from "./system/processes.js";
-import type { Calls, Fence, Status, Watching } from "./protocol.js";
-import { keyOf, Records, type Ticket } from "./state/records.js";
 import { Sealer } from "./actions/sealer.js";
 import { Supervisor } from "./actions/supervisor.js";
-import { listSkipped, Trees } from "./state/trees.js";
 import { watch } from "./actions/watch.js";
+import type { RunnerConfig } from "./config.js";
+import type { Calls, Fence, Status, Watching } from "./protocol.js";
+import { removeIfEmpty } from "./state/lock.js";
+import { keyOf, Records, type Ticket } from "./state/records.js";
+import { listSkipped, Trees } from "./state/trees.js";
 import { assertWorkspace, reopenWorkspace } from "./state/workspace.js";
+import { bootIdentity } from "./system/processes.js";
 
 type Request<K extends keyof Calls> = Calls[K]["request"];
 type AnyRequest = { [K in keyof Calls]: Request<K> & { call: K } }[keyof Calls];

@@ -5,11 +5,11 @@ import { type AdapterContext, type SandboxAdapter, SandboxRefused } from "../ada
 import { noIsolationWarning } from "../base/bubblewrap-advice.js";
 import { type Machine, MachineAdapter, NETWORK_NEEDS_ISOLATION, needsBubblewrap } from "../base/machine-adapter.js";
 import { type BubblewrapConfig, type RunnerConfig, runnerArguments } from "../runner/config.js";
-import { RunnerConnection } from "../runner/transport/connection.js";
 import type { HostRequest } from "../runner/host.js";
+import { RunnerConnection } from "../runner/transport/connection.js";
 import { SshClient } from "./client.js";
 import { installRunner } from "./install.js";
-import type { SshEnvironment } from "./provider.js";
+import type { SshEnvironment } from "./settings.js";
 
 const line = z.string().transform((text) => text.slice(0, 500).replace(/\p{C}/gu, " "));
 const probeReply = z.object({ node: line, problem: line.optional() });

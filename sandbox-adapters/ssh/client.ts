@@ -9,7 +9,7 @@ import { HandoffError, messageOf } from "../../common/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
 import { type AdapterContext, SandboxRefused } from "../adapter.js";
 import { afterGreeting, KEPT_STDERR_LENGTH, untrustedError } from "../runner/transport/connection.js";
-import type { SshEnvironment } from "./provider.js";
+import type { SshEnvironment } from "./settings.js";
 
 /** OpenSSH's server allows ten sessions on one connection unless told otherwise. */
 const SESSIONS_PER_CONNECTION = 8;

@@ -6,7 +6,7 @@ import type { Shell } from "../base/shell.js";
 import { GREETING } from "../runner/transport/connection.js";
 import { runnerScript } from "../runner-script.js";
 import type { SshClient } from "./client.js";
-import type { SshEnvironment } from "./provider.js";
+import type { SshEnvironment } from "./settings.js";
 
 /** It is one line, because the login shell that passes it on may be of any kind. */
 const UPLOAD = 'umask 077 && mkdir -p "$1" && cat > "$2"';

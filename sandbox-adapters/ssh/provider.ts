@@ -1,19 +1,5 @@
-import { z } from "zod";
-import { absolutePath, commonSettings, nodeBinary, type Provider } from "../base/provider.js";
-
-const schema = z.strictObject({
-  adapter: z.literal("ssh"),
-  host: z.string().regex(/^[^-\s]\S*$/, "must be a host name or an alias from your ssh config"),
-  root: absolutePath,
-  /** Used instead of the user's own ssh config. */
-  configFile: absolutePath.optional(),
-  isolation: z.enum(["bubblewrap", "none"]).default("none"),
-  network: z.boolean().default(true),
-  nodeBinary,
-  ...commonSettings,
-});
-
-export type SshEnvironment = z.output<typeof schema>;
+import type { Provider } from "../base/provider.js";
+import { schema } from "./settings.js";
 
 export const ssh: Provider<typeof schema> = {
   schema,

@@ -1,9 +1,9 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { OperationInput, Role } from "../../service/api/requests.js";
+import { openService } from "../../service/app/open.js";
 import { HandoffClient } from "../../service/client/client.js";
 import { serve } from "../../service/http/serve.js";
-import { openService } from "../../service/app/open.js";
 
 const CONFIG = {
   defaultEnvironment: "build",

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { time } from "./operation.js";
+import { errorCode, time } from "./operation.js";
 import { name, path, role, versionNumber } from "./requests.js";
 import { apiKey } from "./resources.js";
 
@@ -40,7 +40,7 @@ export const link = z.object({ url: z.string(), expiresAt: time }).meta({ id: "L
 
 /** Every error. Other members carry the error's own facts, such as the winner of a lost race. */
 export const problem = z
-  .looseObject({ title: z.string(), status: z.int(), code: z.string(), detail: z.string() })
+  .looseObject({ title: z.string(), status: z.int(), code: errorCode, detail: z.string() })
   .meta({ id: "Problem" });
 
 export type Identity = z.output<typeof identity>;

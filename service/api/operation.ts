@@ -1,8 +1,12 @@
 import { z } from "zod";
+import { type AnyErrorCode, ERROR_CODES } from "../../common/codes.js";
 import { digest, type OperationRequest } from "./requests.js";
 
 export const time = z.iso.datetime();
-export const failure = z.object({ code: z.string(), message: z.string() });
+export const errorCode: z.ZodType<AnyErrorCode> = z
+  .union([z.enum(ERROR_CODES), z.string().describe("A code from a custom adapter or a later release")])
+  .meta({ id: "ErrorCode" });
+export const failure = z.object({ code: errorCode, message: z.string() });
 
 export const operationState = z.enum([
   "queued",
@@ -97,7 +101,7 @@ export const review = z.object({
   note: z.string().nullable(),
 });
 
-const resolutionAction = z.enum(["recover", "re-execute", "abandon", "merge"]);
+export const resolutionAction = z.enum(["recover", "re-execute", "abandon", "merge"]);
 export const conflict = z.object({ path: z.string(), reason: z.string() });
 
 export const hold = z

@@ -88,17 +88,6 @@ export const drainReport = z.object({
   staleApprovals: z.array(z.string()).describe("Operations whose digest names the old environment"),
 });
 
-export const event = z
-  .object({
-    cursor: z.string(),
-    type: z.string().describe("operation.<state>, operation.approved, hold.opened, hold.resolved, version.created, …"),
-    at: time,
-    workspace: z.string().nullable(),
-    operation: z.string().nullable(),
-    data: z.record(z.string(), z.unknown()),
-  })
-  .meta({ id: "Event" });
-
 export const apiKey = z
   .object({ id: z.string(), name: z.string(), tenant: z.string(), role, createdAt: time, revokedAt: time.nullable() })
   .meta({ id: "ApiKey" });
@@ -169,7 +158,6 @@ export type WorkspaceSettings = z.output<typeof workspaceSettings>;
 export type Version = z.output<typeof version>;
 export type Sandbox = z.output<typeof sandbox>;
 export type DrainReport = z.output<typeof drainReport>;
-export type Event = z.output<typeof event>;
 export type ApiKey = z.output<typeof apiKey>;
 export type Deletion = z.output<typeof deletion>;
 export type GcReport = z.output<typeof gcReport>;

@@ -1,27 +1,27 @@
 import { mkdir } from "node:fs/promises";
-import { Content, nodeBytesCache } from "../../exporters/content.js";
 import { hasCode } from "../../common/errors.js";
+import { Content, nodeBytesCache } from "../../exporters/content.js";
 import { openStore } from "../../exporters/stores/open.js";
 import { probeStore } from "../../exporters/stores/probe.js";
 import type { Store } from "../../exporters/stores/store.js";
 import type { SandboxAdapter } from "../../sandbox-adapters/adapter.js";
 import type { Environment } from "../../sandbox-adapters/environments.js";
 import { openAdapter } from "../../sandbox-adapters/open.js";
-import { loadConfig } from "./config.js";
-import type { Context } from "./context.js";
-import { keepReserve, ledgerFile, openingOnFullDisk, storeFolder } from "./disk.js";
 import { LedgerCatalog } from "../ledger/catalog.js";
 import type { Database } from "../ledger/database.js";
 import { openInstallation, tieStore } from "../ledger/installation.js";
 import { Journal } from "../ledger/journal.js";
 import { type AroundWrite, Ledger } from "../ledger/ledger.js";
 import { migrate } from "../ledger/migrations.js";
-import { type Logger, openLog, silentLog } from "./log.js";
-import { meteredStore, observeEvents, sampleMetrics } from "./metering.js";
-import { noMetrics, openMetrics } from "./metrics.js";
 import { openQueue } from "../queue/open.js";
 import type { Queue } from "../queue/queue.js";
 import { Environments } from "../sandboxes/environments.js";
+import { loadConfig } from "./config.js";
+import type { Context } from "./context.js";
+import { keepReserve, ledgerFile, openingOnFullDisk, storeFolder } from "./disk.js";
+import { type Logger, openLog, silentLog } from "./log.js";
+import { meteredStore, observeEvents, sampleMetrics } from "./metering.js";
+import { noMetrics, openMetrics } from "./metrics.js";
 import { readSettings, type Settings, type Variables } from "./settings.js";
 
 /** Replacements and wrappers for the parts that touch the world. Tests inject faults, pauses and clocks here. */

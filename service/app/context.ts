@@ -1,12 +1,12 @@
 import type { Content } from "../../exporters/content.js";
 import type { Store } from "../../exporters/stores/store.js";
-import type { Config } from "./config.js";
 import type { Journal } from "../ledger/journal.js";
 import type { Ledger } from "../ledger/ledger.js";
-import type { Logger } from "./log.js";
-import type { Metrics } from "./metrics.js";
 import type { Queue } from "../queue/queue.js";
 import type { Environments } from "../sandboxes/environments.js";
+import type { Config } from "./config.js";
+import type { Logger } from "./log.js";
+import type { Metrics } from "./metrics.js";
 import type { Settings, Variables } from "./settings.js";
 
 /** The parts of one running service. */

@@ -1,6 +1,7 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { closeSync, constants, openSync, rmSync, statfsSync, statSync, truncateSync, writeSync } from "node:fs";
 import { join } from "node:path";
+import type { ErrorCode } from "../../common/codes.js";
 import { HandoffError, hasCode, messageOf } from "../../common/errors.js";
 import { MIB, PACK_BYTES } from "../../exporters/format/limits.js";
 import type { Settings } from "./settings.js";
@@ -66,7 +67,7 @@ export function assertRoom(places: Places, part: "ledger" | "store"): void {
   const folder = part === "ledger" ? places.home : storeFolder(places);
   const cause = refusalOfWrites(folder);
   if (!cause) return;
-  const [code, fix] = hasCode(cause, "ENOSPC", "EDQUOT")
+  const [code, fix]: [ErrorCode, string] = hasCode(cause, "ENOSPC", "EDQUOT")
     ? ["disk_full", DISK_FULL_FIX]
     : [`${part}_unavailable`, "Check its disk, and that this user may write there"];
   const message = `cannot write to the ${part} in ${folder}: ${messageOf(cause)}. ${fix}.`;

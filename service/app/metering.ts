@@ -1,8 +1,8 @@
 import type { Store } from "../../exporters/stores/store.js";
 import type { OperationState } from "../api/operation.js";
 import { hasEnded } from "../api/states.js";
-import type { Context } from "./context.js";
 import type { Tx } from "../ledger/ledger.js";
+import type { Context } from "./context.js";
 import type { Logger } from "./log.js";
 import type { Metrics, MetricsSample } from "./metrics.js";
 

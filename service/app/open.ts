@@ -1,11 +1,11 @@
+import { sandboxesOf } from "../lifecycle/sandboxes.js";
 import { eventsOf } from "../operations/events.js";
 import { holdsOf, operationsOf } from "../operations/operations.js";
-import { openContext, type Seams } from "./assembly.js";
-import { sandboxesOf } from "../lifecycle/sandboxes.js";
-import type { Service } from "./service.js";
-import type { Variables } from "./settings.js";
 import { startWorker } from "../worker/worker.js";
 import { workspacesOf } from "../workspaces/workspaces.js";
+import { openContext, type Seams } from "./assembly.js";
+import type { Service } from "./service.js";
+import type { Variables } from "./settings.js";
 
 const DEFAULT_CONCURRENCY = 8;
 

@@ -1,6 +1,7 @@
 import type { z } from "zod";
 import type { Content } from "../../exporters/content.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
+import type { Event } from "../api/events.js";
 import type { Availability, Hold, LogPage, LogQuery, Operation, OperationState } from "../api/operation.js";
 import type * as requests from "../api/requests.js";
 import type * as resources from "../api/resources.js";
@@ -126,7 +127,7 @@ export interface Service {
     actor: Actor,
     filter: Paging & { workspace?: string; operation?: string },
     waiting?: Waiting,
-  ): Promise<Page<resources.Event>>;
+  ): Promise<Page<Event>>;
 
   /** The tenant's stored bytes. */
   content(actor: Actor): Content;

@@ -1,6 +1,6 @@
+import type { Actor, Service } from "../app/service.js";
 import { HandoffClient } from "../client/client.js";
 import { noticingCreation } from "../client/creation.js";
-import type { Actor, Service } from "../app/service.js";
 import { usageError } from "./status.js";
 import { jsonLine, leave, note, textOf, writeIfRead } from "./terminal.js";
 

@@ -2,7 +2,7 @@ import type { Identity } from "../api/access.js";
 import type { Operation } from "../api/operation.js";
 import type { OperationInput } from "../api/requests.js";
 import { isSettled } from "../api/states.js";
-import { type ClientOptions, ApiConnection } from "./connection.js";
+import { ApiConnection, type ClientOptions } from "./connection.js";
 import { Files, type Source } from "./files.js";
 import { Holds, type LogChunk, Operations, type SubmitOptions, type WaitOptions } from "./operations.js";
 import { Environments, Events, Keys, Maintenance, Sandboxes, Workspaces } from "./resources.js";

@@ -3,9 +3,9 @@ import { HandoffError, hasCode, messageOf } from "../../common/errors.js";
 import type { Page } from "../api/resources.js";
 import { ApiError, refusalOf } from "./errors.js";
 import {
-  type HttpReply,
   type Fetch,
   fetchTransport,
+  type HttpReply,
   httpTransport,
   isStream,
   type RequestBody,

@@ -1,8 +1,8 @@
-import { HandoffError } from "../../common/errors.js";
+import { PublicError } from "../../common/errors.js";
 import type { Problem } from "../api/access.js";
 
 /** The service refused a request. `code` is stable; `problem` is its `application/problem+json` answer. */
-export class ApiError extends HandoffError {
+export class ApiError extends PublicError {
   override name = "ApiError";
   readonly status: number;
   readonly problem: Problem;

@@ -1,8 +1,10 @@
-export { HandoffError } from "../../common/errors.js";
+export type { AnyErrorCode, ErrorCode } from "../../common/codes.js";
+export { PublicError as HandoffError } from "../../common/errors.js";
+export type { Event, EventType } from "../api/events.js";
 export type { DiffEntry, TreeEntry } from "../api/files.js";
 export type { Hold, Operation, OperationState } from "../api/operation.js";
 export type { OperationInput } from "../api/requests.js";
-export type { Event, Page, Sandbox, Version, Workspace } from "../api/resources.js";
+export type { Page, Sandbox, Version, Workspace } from "../api/resources.js";
 export { hasEnded, needsPerson } from "../api/states.js";
 export { HandoffClient, type RunOptions } from "./client.js";
 export type { ClientOptions, Listing } from "./connection.js";

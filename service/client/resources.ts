@@ -1,11 +1,11 @@
 import type { CreatedKey, EnvironmentSummary, KeyRequest } from "../api/access.js";
+import type { Event } from "../api/events.js";
 import type { SettingsRequest } from "../api/requests.js";
 import type {
   ApiKey,
   Deletion,
   DoctorReport,
   DrainReport,
-  Event,
   GcReport,
   Page,
   RebuildReport,

@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { isDigest } from "../../exporters/format/digest.js";
 import { HandoffError, hasCode } from "../../common/errors.js";
+import { isDigest } from "../../exporters/format/digest.js";
 import { splitPath } from "../../exporters/format/names.js";
 import { type Entry, sameContent, type TreeRef } from "../../exporters/format/tree.js";
 import { type Change, contentOf, pairByName } from "../../exporters/format/tree-diff.js";

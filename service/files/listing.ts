@@ -1,5 +1,5 @@
-import { labelled } from "../../exporters/format/digest.js";
 import { HandoffError } from "../../common/errors.js";
+import { labelled } from "../../exporters/format/digest.js";
 import { byteLength } from "../../exporters/format/names.js";
 import { digestOf, EMPTY_TREE, type Entry, type FileEntry, type TreeRef } from "../../exporters/format/tree.js";
 import type { TreeReader } from "../../exporters/format/tree-reader.js";

@@ -1,8 +1,8 @@
 import mime from "mime";
 import parseRange from "range-parser";
+import { HandoffError } from "../../common/errors.js";
 import type { Content } from "../../exporters/content.js";
 import { labelled } from "../../exporters/format/digest.js";
-import { HandoffError } from "../../common/errors.js";
 import type { Entry, FileEntry } from "../../exporters/format/tree.js";
 import type { ByteRange } from "../../exporters/stores/store.js";
 import type { Exchange } from "./exchange.js";

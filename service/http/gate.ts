@@ -1,8 +1,8 @@
 import type { RateLimiterMemory } from "rate-limiter-flexible";
 import { HandoffError } from "../../common/errors.js";
 import type { Context } from "../app/context.js";
-import { findKey, isLive } from "../keys/keys.js";
 import type { Actor } from "../app/service.js";
+import { findKey, isLive } from "../keys/keys.js";
 
 /** A caller who was let in. */
 export interface Pass {

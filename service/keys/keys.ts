@@ -1,15 +1,15 @@
 import { randomBytes } from "node:crypto";
-import { sha256 } from "../../exporters/format/digest.js";
 import { HandoffError } from "../../common/errors.js";
+import { isoTime } from "../../common/time.js";
+import { sha256 } from "../../exporters/format/digest.js";
 import type { CreatedKey, KeyRequest } from "../api/access.js";
 import type { ApiKey, Page } from "../api/resources.js";
 import type { Context } from "../app/context.js";
+import { type Actor, DEFAULT_TENANT, isAdministrator, type Paging } from "../app/service.js";
 import { newId } from "../ledger/ids.js";
 import type { Tx } from "../ledger/ledger.js";
 import { pageOf } from "../ledger/paging.js";
 import type { ApiKeyRow } from "../ledger/tables.js";
-import { type Actor, DEFAULT_TENANT, isAdministrator, type Paging } from "../app/service.js";
-import { isoTime } from "../../common/time.js";
 
 /** Too many to guess, so a fast hash is enough to store a key under. */
 const KEY_BYTES = 32;

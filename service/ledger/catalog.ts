@@ -1,8 +1,8 @@
 import { sql } from "kysely";
-import type { Catalog, Location } from "../../exporters/catalog.js";
 import { inGroups } from "../../common/concurrency.js";
-import type { Digest } from "../../exporters/format/digest.js";
 import { HandoffError } from "../../common/errors.js";
+import type { Catalog, Location } from "../../exporters/catalog.js";
+import type { Digest } from "../../exporters/format/digest.js";
 import type { PlacedBlock } from "../../exporters/format/pack.js";
 import { newId } from "./ids.js";
 import type { Ledger, Tx } from "./ledger.js";

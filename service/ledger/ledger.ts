@@ -1,5 +1,6 @@
 import { inGroups } from "../../common/concurrency.js";
 import { sha256 } from "../../exporters/format/digest.js";
+import type { EventContent } from "../api/events.js";
 import type { Wakeup } from "../queue/queue.js";
 import { Changes } from "./changes.js";
 import type { Database, Db } from "./database.js";
@@ -27,7 +28,7 @@ export class Tx {
   ) {}
 
   /** Adds to the feed. */
-  emit(event: Omit<EventRow, "seq" | "at">): void {
+  emit(event: Omit<EventRow, "seq" | "at" | "type" | "data"> & EventContent): void {
     this.events.push(event);
   }
 

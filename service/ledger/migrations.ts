@@ -88,7 +88,10 @@ const MIGRATIONS: ((dialect: Database["dialect"]) => string[])[] = [
     `create table "apiKeys" (id text primary key, tenant text not null, name text not null, role text not null,
       hash text not null unique, "createdAt" bigint not null, "revokedAt" bigint)`,
   ],
-  () => [`alter table sandboxes add column "restoringTo" text`, "alter table operations rename column look to recovery"],
+  () => [
+    `alter table sandboxes add column "restoringTo" text`,
+    "alter table operations rename column look to recovery",
+  ],
 ];
 
 async function formatOf(db: Kysely<Tables>): Promise<number> {

@@ -1,5 +1,5 @@
-import { sha256 } from "../../exporters/format/digest.js";
 import { HandoffError } from "../../common/errors.js";
+import { sha256 } from "../../exporters/format/digest.js";
 import type {
   CheckRow,
   HoldRow,

@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import Sqlite from "better-sqlite3";
 import { Kysely, SqliteDialect, SqliteQueryCompiler, type SqliteStatement, sql } from "kysely";
 import { LRUCache } from "lru-cache";
+import type { ErrorCode } from "../../common/codes.js";
 import { codeOf, HandoffError, messageOf } from "../../common/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
 import { DISK_FULL_FIX } from "../app/disk.js";
@@ -50,7 +51,7 @@ function isFull(folder: string): boolean {
 /** Gives a fault of the disk or of the file a code of its own, so that it does not pass for a bug. */
 function nameFault(cause: unknown, file: string): unknown {
   const [, kind] = /^SQLITE_(FULL|IOERR|CANTOPEN|READONLY|CORRUPT|NOTADB)/.exec(codeOf(cause) ?? "") ?? [];
-  const named = (code: string, fix: string): HandoffError =>
+  const named = (code: ErrorCode, fix: string): HandoffError =>
     new HandoffError(code, `cannot use the ledger ${file}: ${messageOf(cause)}. ${fix}.`, { cause, details: { fix } });
   if (!kind) return cause;
   if (kind === "CORRUPT" || kind === "NOTADB") {

@@ -1,10 +1,11 @@
-import type { Digest } from "../../exporters/format/digest.js";
 import type { Failure } from "../../common/errors.js";
+import type { Digest } from "../../exporters/format/digest.js";
 import type { Codec } from "../../exporters/format/pack.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
 import type { SandboxHandle } from "../../sandbox-adapters/adapter.js";
 import type { Environment } from "../../sandbox-adapters/environments.js";
 import type { Scope, Seal } from "../../sandbox-adapters/runner/protocol.js";
+import type { EventType } from "../api/events.js";
 import type {
   Availability,
   Binding,
@@ -72,7 +73,7 @@ export interface OperationRow extends Leasable {
   state: OperationState;
   open: Flag;
   effect: Operation["effect"];
-  error: Failure | null;
+  error: Operation["error"];
   cancelRequested: Flag;
   binding: Binding | null;
   operationDigest: Digest | null;
@@ -211,7 +212,7 @@ export interface EventRow {
   workspaceId: string | null;
   workspace: string | null;
   operationId: string | null;
-  type: string;
+  type: EventType;
   at: number;
   data: Record<string, unknown>;
 }

@@ -1,15 +1,13 @@
-import { batchesFor } from "../../exporters/directory/restore/plan.js";
 import { HandoffError } from "../../common/errors.js";
+import { batchesFor } from "../../exporters/directory/restore/plan.js";
 import { EMPTY_TREE } from "../../exporters/format/tree.js";
 import { type Change, diffTrees } from "../../exporters/format/tree-diff.js";
 import type { Context } from "../app/context.js";
-import { newId } from "../ledger/ids.js";
-import type { Db } from "../ledger/database.js";
-import type { SandboxRow, WorkspaceRow } from "../ledger/tables.js";
 import type { Actor, Service } from "../app/service.js";
-import { lockOrCreateWorkspace, lockWorkspace, workspaceNotFound } from "../workspaces/rows.js";
+import type { Db } from "../ledger/database.js";
+import { newId } from "../ledger/ids.js";
+import type { SandboxRow, WorkspaceRow } from "../ledger/tables.js";
 import { connect, viewOf } from "../sandboxes/connection.js";
-import { Restorer } from "../sandboxes/sync/restore.js";
 import {
   announceSandbox,
   closeSandbox,
@@ -19,7 +17,8 @@ import {
   recordSandbox,
   sandboxOfTask,
 } from "../sandboxes/rows.js";
-import { sandboxTransitions } from "../sandboxes/transitions.js";
+import { Restorer } from "../sandboxes/sync/restore.js";
+import { lockOrCreateWorkspace, lockWorkspace, workspaceNotFound } from "../workspaces/rows.js";
 
 type AttachRequest = Parameters<Service["sandboxes"]["attach"]>[1];
 
@@ -77,7 +76,7 @@ export async function attachSandbox(context: Context, actor: Actor, request: Att
       await assertTaskIsFree(tx.db, sandbox);
       await tx.db.insertInto("sandboxes").values(sandbox).execute();
       recordSandbox(tx, sandbox);
-      announceSandbox(tx, sandbox, "attached");
+      announceSandbox(tx, sandbox, "sandbox.attached");
     });
     await context.journal.tryFlush(workspace.id);
     return sandbox;
@@ -132,7 +131,7 @@ export async function detachSandbox(context: Context, actor: Actor, id: string):
     if (locked.operationId) {
       throw new HandoffError("sandbox_busy", `sandbox ${id} is in use by ${locked.operationId}; let that end first`);
     }
-    if (locked.open) await closeSandbox(tx, locked, sandboxTransitions.detachIfLive);
+    if (locked.open) await closeSandbox(tx, locked, "detached");
     return locked;
   });
   await context.journal.tryFlush(sandbox.workspaceId);

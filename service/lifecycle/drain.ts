@@ -1,14 +1,14 @@
 import { HandoffError } from "../../common/errors.js";
 import type { DrainReport } from "../api/resources.js";
 import type { Context } from "../app/context.js";
+import { type Actor, isAdministrator, type Waiting } from "../app/service.js";
 import { tenantTopic } from "../ledger/changes.js";
 import type { SandboxRow } from "../ledger/tables.js";
 import { isBeingRecovered } from "../operations/holds/holds.js";
 import { askForRecovery } from "../operations/holds/resolve.js";
-import { type Actor, isAdministrator, type Waiting } from "../app/service.js";
-import { lockWorkspace, saveSettings } from "../workspaces/rows.js";
 import { heldSandboxes, lockSandbox } from "../sandboxes/rows.js";
 import { sandboxTransitions } from "../sandboxes/transitions.js";
+import { lockWorkspace, saveSettings } from "../workspaces/rows.js";
 
 /** After this many faults a release needs a person more than it needs time. */
 const STALLED_ATTEMPTS = 4;

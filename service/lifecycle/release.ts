@@ -1,6 +1,6 @@
+import { type Failure, failureOf, HandoffError, hasCode } from "../../common/errors.js";
 import { auditTree } from "../../exporters/audit.js";
 import { overLimitFailure } from "../../exporters/directory/scan/over-limit.js";
-import { type Failure, failureOf, HandoffError, hasCode } from "../../common/errors.js";
 import { EMPTY_TREE } from "../../exporters/format/tree.js";
 import type { SandboxAdapter, SandboxHandle } from "../../sandbox-adapters/adapter.js";
 import type { Context } from "../app/context.js";
@@ -8,15 +8,14 @@ import { type Lease, leaseLost, type Slot, withLease } from "../ledger/leases.js
 import type { Tx } from "../ledger/ledger.js";
 import type { SandboxRow } from "../ledger/tables.js";
 import { wakeTask } from "../ledger/task-order.js";
-import type { Transition } from "../ledger/transitions.js";
 import { saveDrift } from "../operations/salvage.js";
-import { lockWorkspace, settingsOf, workspaceOf } from "../workspaces/rows.js";
-import { scopeOf } from "../workspaces/scope.js";
 import { connect, viewOf } from "../sandboxes/connection.js";
+import { closeSandbox, heldSandboxes, lockSandbox } from "../sandboxes/rows.js";
 import { exportDrift, hasDrift } from "../sandboxes/sync/drift.js";
 import { Restorer } from "../sandboxes/sync/restore.js";
-import { closeSandbox, heldSandboxes, lockSandbox } from "../sandboxes/rows.js";
 import { sandboxTransitions } from "../sandboxes/transitions.js";
+import { lockWorkspace, settingsOf, workspaceOf } from "../workspaces/rows.js";
+import { scopeOf } from "../workspaces/scope.js";
 
 /**
  * Releases a retired sandbox, destroying it only once the store has all that it holds (P4).
@@ -78,7 +77,7 @@ class Release {
         if (this.#leftOut) throw new HandoffError(this.#leftOut.code, this.#leftOut.message);
       } catch (error) {
         this.lease.signal.throwIfAborted();
-        if (hasCode(error, "sandbox_gone")) return this.#close(sandboxTransitions.closeIfMissing);
+        if (hasCode(error, "sandbox_gone")) return this.#close("gone");
         if (!this.sandbox.discard) throw error;
       }
       await context.journal.flush(this.sandbox.workspaceId);
@@ -87,7 +86,7 @@ class Release {
     const adapter = await context.environments.adapter(this.sandbox.definition);
     const handle = this.sandbox.handle ?? (await findByName(adapter, context.installation, this.sandbox.id));
     if (handle) await adapter.destroy(handle);
-    await this.#close(sandboxTransitions.closeIfDestroyed);
+    await this.#close("released");
   }
 
   async #storeWhatOnlyItHas(): Promise<void> {
@@ -120,10 +119,10 @@ class Release {
     await this.write("sandbox.salvage", (tx, locked) => saveDrift(tx, locked, verified));
   }
 
-  async #close(closing: Transition<"sandboxes", void>): Promise<void> {
+  async #close(phase: "released" | "gone"): Promise<void> {
     await this.write("sandbox.close", (tx, sandbox, inWorkspace) =>
       inWorkspace
-        ? closeSandbox(tx, sandbox, closing)
+        ? closeSandbox(tx, sandbox, phase)
         : tx.db.deleteFrom("sandboxes").where("id", "=", sandbox.id).execute(),
     );
     await this.context.journal.tryFlush(this.sandbox.workspaceId);

@@ -1,18 +1,18 @@
 import { eachAhead } from "../../common/concurrency.js";
 import { HandoffError } from "../../common/errors.js";
+import { isoTime, within } from "../../common/time.js";
 import type { SandboxPresence } from "../../sandbox-adapters/adapter.js";
 import type { Sandbox } from "../api/resources.js";
 import type { Context } from "../app/context.js";
+import type { Service } from "../app/service.js";
 import { pageOf } from "../ledger/paging.js";
 import { storeAhead } from "../ledger/records.js";
 import type { SandboxRow } from "../ledger/tables.js";
-import type { Service } from "../app/service.js";
-import { isoTime, within } from "../../common/time.js";
-import { attachSandbox, detachSandbox } from "./attach.js";
-import { drainEnvironment } from "./drain.js";
 import { expiryOf } from "../sandboxes/expiry.js";
 import { findSandbox, heldSandboxes, lockSandbox } from "../sandboxes/rows.js";
 import { sandboxTransitions } from "../sandboxes/transitions.js";
+import { attachSandbox, detachSandbox } from "./attach.js";
+import { drainEnvironment } from "./drain.js";
 
 const INSPECTIONS_AT_ONCE = 16;
 /** A list shows a provider that takes longer than this as unreachable, rather than hang. */

@@ -1,7 +1,7 @@
+import { hasCode } from "../../common/errors.js";
 import { packKey } from "../../exporters/catalog.js";
 import type { Content } from "../../exporters/content.js";
 import type { Digest } from "../../exporters/format/digest.js";
-import { hasCode } from "../../common/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
 import { type Block, PackBuilder, type PlacedBlock, parsePack } from "../../exporters/format/pack.js";
 import { intactObjects } from "../../exporters/pack-reading.js";

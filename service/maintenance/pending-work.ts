@@ -1,5 +1,5 @@
-import { newId } from "../ledger/ids.js";
 import type { Db } from "../ledger/database.js";
+import { newId } from "../ledger/ids.js";
 
 /**
  * Work still to be done, kept in the ledger so that a crash does not forget it.

@@ -1,5 +1,5 @@
-import { sha256 } from "../../exporters/format/digest.js";
 import { messageOf } from "../../common/errors.js";
+import { sha256 } from "../../exporters/format/digest.js";
 import { noticingCreation } from "../client/creation.js";
 import { ApiError, type HandoffClient, type OperationInput } from "../client/index.js";
 import type { Call } from "./call.js";

@@ -1,15 +1,15 @@
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow } from "../ledger/tables.js";
 
-export function announceOperation(
-  tx: Tx,
-  operation: OperationRow,
-  what: string,
-  more: Record<string, unknown> = {},
-): void {
+/** An event's subject and data: what every event about an operation says, and `more`. */
+export function eventAbout<const More extends object>(operation: OperationRow, more: More) {
   const { id, task, request, state, error } = operation;
   const data = { task, kind: request.kind, state, ...(error && { code: error.code }), ...more };
-  tx.emit({ ...subjectOf(operation), operationId: id, type: `operation.${what}`, data });
+  return { ...subjectOf(operation), operationId: id, data };
+}
+
+export function announceState(tx: Tx, operation: OperationRow): void {
+  tx.emit({ ...eventAbout(operation, {}), type: `operation.${operation.state}` });
 }
 
 export function subjectOf({

@@ -1,6 +1,6 @@
 import canonicalize from "canonicalize";
-import { type Digest, labelled, sha256 } from "../../exporters/format/digest.js";
 import type { Failure } from "../../common/errors.js";
+import { type Digest, labelled, sha256 } from "../../exporters/format/digest.js";
 import { digestOf } from "../../exporters/format/tree.js";
 import type { Binding } from "../api/operation.js";
 import { type OperationRequest, treePath } from "../api/requests.js";

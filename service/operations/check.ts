@@ -1,17 +1,17 @@
+import { HandoffError, hasCode } from "../../common/errors.js";
+import { isoTime } from "../../common/time.js";
 import { auditTree } from "../../exporters/audit.js";
 import type { Damage } from "../../exporters/content.js";
 import { labelled } from "../../exporters/format/digest.js";
-import { HandoffError, hasCode } from "../../common/errors.js";
 import { isWithin } from "../../exporters/format/names.js";
 import { digestOf, type TreeRef } from "../../exporters/format/tree.js";
 import type { Availability, Review } from "../api/operation.js";
 import type { Context } from "../app/context.js";
+import type { Actor, Service } from "../app/service.js";
 import { newId } from "../ledger/ids.js";
 import type { OperationRow } from "../ledger/tables.js";
-import type { Actor, Service } from "../app/service.js";
-import { isoTime } from "../../common/time.js";
 import { workspaceOf } from "../workspaces/rows.js";
-import { announceOperation } from "./announce.js";
+import { eventAbout } from "./announce.js";
 import { decide } from "./decisions.js";
 import { findOperation, isSubmitter, recordOperation } from "./rows.js";
 import { operationTransitions } from "./transitions.js";
@@ -75,7 +75,7 @@ export async function check(context: Context, actor: Actor, id: string): Promise
     await tx.db.insertInto("checks").values(row).execute();
     await operationTransitions.checkIfStored(tx, locked, { availability });
     tx.record(locked.workspaceId, { type: "check", check: row });
-    announceOperation(tx, locked, "checked", { status: availability.status });
+    tx.emit({ type: "operation.checked", ...eventAbout(locked, { status: availability.status }) });
   });
 }
 
@@ -108,10 +108,10 @@ export async function review(
     // Retention may have let it go since the check.
     const current = verdict === "accept" && operation.pruned ? "missing" : status;
     if (current !== "available")
-      throw new HandoffError(`content_${current}`, `${id} cannot be accepted: its content is ${current}`);
+      throw new HandoffError(`content_${current ?? "missing"}`, `${id} cannot be accepted: its content is ${current}`);
     const written: Review = { verdict, treeDigest, by: actor.name, at: isoTime(tx.now), note: note ?? null };
     await operationTransitions.reviewIfEnded(tx, operation, { review: written });
     await recordOperation(tx, operation);
-    announceOperation(tx, operation, "reviewed", { verdict, by: actor.name });
+    tx.emit({ type: "operation.reviewed", ...eventAbout(operation, { verdict, by: actor.name }) });
   });
 }

@@ -1,9 +1,10 @@
-import { labelled, unlabelled } from "../../exporters/format/digest.js";
+import type { Failure } from "../../common/errors.js";
 import { HandoffError } from "../../common/errors.js";
+import { labelled, unlabelled } from "../../exporters/format/digest.js";
 import type { Context } from "../app/context.js";
-import type { OperationRow } from "../ledger/tables.js";
 import type { Actor } from "../app/service.js";
-import { announceOperation } from "./announce.js";
+import type { OperationRow } from "../ledger/tables.js";
+import { eventAbout } from "./announce.js";
 import { approvalPolicyOf, stalenessNow } from "./binding.js";
 import { type Change, changeOperation, endOperation, findOperation, isSubmitter } from "./rows.js";
 import { operationTransitions } from "./transitions.js";
@@ -50,7 +51,7 @@ export async function approve(context: Context, actor: Actor, id: string, digest
     if (stale) return endOperation(tx, operation, operationTransitions.staleIfUnstarted, stale);
     // The time to start is counted afresh, so an approval given at the last moment is still of use.
     const expiresAt = tx.now + approvalPolicyOf(context, workspace, operation.request).ttlMs;
-    announceOperation(tx, operation, "approved", { by: actor.name, digest });
+    tx.emit({ type: "operation.approved", ...eventAbout(operation, { by: actor.name, digest }) });
     await operationTransitions.approveIfAwaitingApproval(tx, operation, { by: actor.name, expiresAt });
     tx.wake({ kind: "operation", id });
   });
@@ -79,9 +80,9 @@ export function cancel(context: Context, actor: Actor, id: string): Promise<Oper
     if (!operation.open || operation.state === "exporting" || operation.cancelRequested) return;
     if (operation.state === "running") {
       await operationTransitions.askToCancelIfRunning(tx, operation);
-      return announceOperation(tx, operation, "cancelling", { by: actor.name });
+      return tx.emit({ type: "operation.cancelling", ...eventAbout(operation, { by: actor.name }) });
     }
-    const error = { code: "cancelled", message: `${actor.name} cancelled it before it ran` };
+    const error: Failure = { code: "cancelled", message: `${actor.name} cancelled it before it ran` };
     await endOperation(tx, operation, operationTransitions.cancelIfUnstarted, error);
   });
 }

@@ -1,9 +1,10 @@
+import { isoTime } from "../../common/time.js";
+import type { Event } from "../api/events.js";
 import type { Context } from "../app/context.js";
+import type { Service } from "../app/service.js";
 import { tenantTopic } from "../ledger/changes.js";
 import { limitOf, numericCursor } from "../ledger/paging.js";
 import { findOperation } from "./rows.js";
-import type { Service } from "../app/service.js";
-import { isoTime } from "../../common/time.js";
 
 /** Events commit in the order of their numbers, so a cursor never skips one. */
 export function eventsOf({ ledger: { db, changes } }: Context): Service["events"] {
@@ -22,6 +23,7 @@ export function eventsOf({ ledger: { db, changes } }: Context): Service["events"
       (found) => found.length > 0,
     );
     return {
+      // `emit` has checked that the data fits the type.
       items: rows.map(({ seq, type, at, workspace, operationId, data }) => ({
         cursor: String(seq),
         type,
@@ -29,7 +31,7 @@ export function eventsOf({ ledger: { db, changes } }: Context): Service["events"
         workspace,
         operation: operationId,
         data,
-      })),
+      })) as Event[],
       nextCursor: String(rows.at(-1)?.seq ?? after),
     };
   };

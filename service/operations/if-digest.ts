@@ -1,5 +1,5 @@
-import { labelled } from "../../exporters/format/digest.js";
 import type { Failure } from "../../common/errors.js";
+import { labelled } from "../../exporters/format/digest.js";
 import { digestOf, type TreeRef } from "../../exporters/format/tree.js";
 import type { TreeReader } from "../../exporters/format/tree-reader.js";
 

@@ -1,6 +1,6 @@
 import { StringDecoder } from "node:string_decoder";
-import { exportTree, type Verified } from "../../exporters/export.js";
 import { HandoffError } from "../../common/errors.js";
+import { exportTree, type Verified } from "../../exporters/export.js";
 import { MIB } from "../../exporters/format/limits.js";
 import { EMPTY_TREE, type Entry, encodeNode } from "../../exporters/format/tree.js";
 import { MAX_LOG_BYTES, type PerStream, type Report } from "../../sandbox-adapters/runner/protocol.js";

@@ -1,16 +1,16 @@
 import type { Operation } from "../api/operation.js";
 import { hasEnded, isSettled } from "../api/states.js";
 import type { Context } from "../app/context.js";
+import type { Service } from "../app/service.js";
 import { pageOf } from "../ledger/paging.js";
 import { storeAhead } from "../ledger/records.js";
 import type { OperationRow } from "../ledger/tables.js";
-import type { Service } from "../app/service.js";
 import { findWorkspace } from "../workspaces/rows.js";
 import { check, review } from "./check.js";
 import { approve, cancel, reject } from "./decisions.js";
 import { isBeingRecovered } from "./holds/holds.js";
-import { readLogs } from "./logs.js";
 import { abandonHold, mergeHold, recoverHold, reExecute } from "./holds/resolve.js";
+import { readLogs } from "./logs.js";
 import { findOperation } from "./rows.js";
 import { submitOperation } from "./submit.js";
 import { treesOf } from "./trees.js";

@@ -1,3 +1,4 @@
+import type { ErrorCode } from "../../common/codes.js";
 import type { Failure } from "../../common/errors.js";
 import { isWithin } from "../../exporters/format/names.js";
 import type { Seal } from "../../sandbox-adapters/runner/protocol.js";
@@ -9,7 +10,7 @@ export type FoundOutput = Seal["outputs"][number];
 const SHOWN_COMMAND_LENGTH = 200;
 
 function outputFailure(output: Output, found: FoundOutput | undefined): Failure | null {
-  const fail = (code: string, why: string): Failure => ({
+  const fail = (code: ErrorCode, why: string): Failure => ({
     code,
     message: `the output ${JSON.stringify(output.path)} ${why}`,
   });

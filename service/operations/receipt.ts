@@ -1,13 +1,13 @@
+import type { Failure } from "../../common/errors.js";
+import { isoTime } from "../../common/time.js";
 import { overLimitFailure } from "../../exporters/directory/scan/over-limit.js";
 import { labelled } from "../../exporters/format/digest.js";
-import type { Failure } from "../../common/errors.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
 import { type Exit, MAX_LOG_BYTES, type Seal } from "../../sandbox-adapters/runner/protocol.js";
 import type { Execution } from "../api/operation.js";
 import type { OperationRow, SandboxRow } from "../ledger/tables.js";
 import { exitFailure } from "../sandboxes/exit.js";
 import { isolationOf } from "../sandboxes/isolation.js";
-import { isoTime } from "../../common/time.js";
 import { actionKindOf } from "./kinds/index.js";
 import type { ActionKind, Kind } from "./kinds/kind.js";
 import { type FoundOutput, outputsFailure, paired } from "./outputs.js";
@@ -59,7 +59,7 @@ export function plainReceipt(
   };
 }
 
-function outcomeOf(exit: Exit, error: Failure | null): Execution["outcome"] {
+function outcomeOf(exit: Exit, error: Execution["error"]): Execution["outcome"] {
   if (exit.kind === "cancelled") return "cancelled";
   return error ? "failed" : "succeeded";
 }

@@ -1,8 +1,8 @@
 import { type Failure, HandoffError } from "../../common/errors.js";
 import type { OperationRequest } from "../api/requests.js";
 import type { Context } from "../app/context.js";
-import { newId } from "../ledger/ids.js";
 import type { Db } from "../ledger/database.js";
+import { newId } from "../ledger/ids.js";
 import type { Tx } from "../ledger/ledger.js";
 import { type OperationRow, UNLEASED, type WorkspaceRow, withoutLease } from "../ledger/tables.js";
 import { wakeTask } from "../ledger/task-order.js";

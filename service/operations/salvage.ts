@@ -1,15 +1,15 @@
+import { isoTime } from "../../common/time.js";
 import type { Verified } from "../../exporters/export.js";
 import { labelled } from "../../exporters/format/digest.js";
 import { operationRequest } from "../api/requests.js";
+import { SERVICE_IDENTITY } from "../app/service.js";
 import { stampPacks } from "../ledger/catalog.js";
 import type { Db } from "../ledger/database.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow, SandboxRow } from "../ledger/tables.js";
 import { announceSandbox } from "../sandboxes/rows.js";
 import { sandboxTransitions } from "../sandboxes/transitions.js";
-import { SERVICE_IDENTITY } from "../app/service.js";
-import { isoTime } from "../../common/time.js";
-import { announceOperation } from "./announce.js";
+import { announceState } from "./announce.js";
 import { newOperation, recordOperation } from "./rows.js";
 
 /** Keeps what no operation accounts for as the salvage of an operation of its own, so it can be listed and pulled. */
@@ -32,9 +32,9 @@ export async function saveDrift(tx: Tx, sandbox: SandboxRow, { tree, packs }: Ve
   });
   await tx.db.insertInto("operations").values(operation).execute();
   await recordOperation(tx, operation);
-  announceOperation(tx, operation, operation.state);
+  announceState(tx, operation);
   await sandboxTransitions.storeDriftIfOpen(tx, sandbox, { tree, salvageId: operation.id });
-  announceSandbox(tx, sandbox, "drifted");
+  announceSandbox(tx, sandbox, "sandbox.drifted");
 }
 
 export interface Salvaged {

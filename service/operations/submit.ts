@@ -1,17 +1,17 @@
 import canonicalize from "canonicalize";
-import { sha256 } from "../../exporters/format/digest.js";
 import { HandoffError } from "../../common/errors.js";
+import { sha256 } from "../../exporters/format/digest.js";
 import type { OperationRequest } from "../api/requests.js";
 import type { Context } from "../app/context.js";
+import type { Actor } from "../app/service.js";
 import type { Tx } from "../ledger/ledger.js";
 import { storeAhead } from "../ledger/records.js";
 import type { OperationRow, WorkspaceRow } from "../ledger/tables.js";
 import { nextPosition } from "../ledger/task-order.js";
 import { attachedToTask } from "../sandboxes/acquire.js";
 import { sandboxOfTask } from "../sandboxes/rows.js";
-import type { Actor } from "../app/service.js";
 import { lockOrCreateWorkspace } from "../workspaces/rows.js";
-import { announceOperation } from "./announce.js";
+import { announceState } from "./announce.js";
 import { environmentOf } from "./binding.js";
 import { kindOf } from "./kinds/index.js";
 import { newOperation } from "./rows.js";
@@ -68,7 +68,7 @@ export async function enqueue(tx: Tx, operation: OperationRow, atFront: boolean)
     tx.wake({ kind: "operation", id: operation.id });
   }
   await tx.db.insertInto("operations").values(operation).execute();
-  announceOperation(tx, operation, "queued");
+  announceState(tx, operation);
 }
 
 function findByKey(tx: Tx, workspace: WorkspaceRow, key: string): Promise<OperationRow | undefined> {

@@ -1,12 +1,12 @@
-import type { Digest } from "../../exporters/format/digest.js";
 import type { Failure } from "../../common/errors.js";
+import type { Digest } from "../../exporters/format/digest.js";
 import { type OperationState, operationState } from "../api/operation.js";
 import { OPEN_STATES } from "../api/states.js";
 import { newId } from "../ledger/ids.js";
 import { afterFault, parked, waitingFor } from "../ledger/leases.js";
 import { type OperationRow, UNLEASED } from "../ledger/tables.js";
 import { type Transition, transitionsOf } from "../ledger/transitions.js";
-import { announceOperation } from "./announce.js";
+import { announceState } from "./announce.js";
 
 type Columns<Name extends keyof OperationRow> = Pick<OperationRow, Name>;
 type Bound = Columns<"binding" | "operationDigest"> & Partial<Columns<"baseVersion" | "baseTree">>;
@@ -21,7 +21,7 @@ const ENDED = operationState.options.filter((state) => !OPEN_STATES.includes(sta
 const NO_FAULT = { attempts: 0, waiting: null };
 
 const transition = transitionsOf("operations", (tx, before, operation) => {
-  if (operation.state !== before.state) announceOperation(tx, operation, operation.state);
+  if (operation.state !== before.state) announceState(tx, operation);
 });
 
 /** An approval is for one use (P5). */
@@ -162,7 +162,10 @@ export const operationTransitions = {
       recovery: null,
     }),
   }),
-  stopRecoveringIfHeld: transition({ from: ["held"], sets: () => ({ ...parked(null), waiting: null, recovery: null }) }),
+  stopRecoveringIfHeld: transition({
+    from: ["held"],
+    sets: () => ({ ...parked(null), waiting: null, recovery: null }),
+  }),
   resolveIfHeld: transition({ from: ["held"], sets: () => ({ holdDigest: null }) }),
 
   // It ends without a commit.

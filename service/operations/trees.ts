@@ -1,9 +1,9 @@
-import { exportTree } from "../../exporters/export.js";
 import { HandoffError, hasCode } from "../../common/errors.js";
+import { exportTree } from "../../exporters/export.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
 import type { Context } from "../app/context.js";
-import type { OperationRow } from "../ledger/tables.js";
 import type { OperationTrees } from "../app/service.js";
+import type { OperationRow } from "../ledger/tables.js";
 import { workspaceOf } from "../workspaces/rows.js";
 import { TreeEditor } from "../workspaces/tree-editor.js";
 import { kindOf } from "./kinds/index.js";

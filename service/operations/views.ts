@@ -1,12 +1,12 @@
-import { labelled } from "../../exporters/format/digest.js";
 import type { Failure } from "../../common/errors.js";
+import { isoTime } from "../../common/time.js";
+import { labelled } from "../../exporters/format/digest.js";
 import type { Hold, Operation, OperationState } from "../api/operation.js";
 import type { Context } from "../app/context.js";
 import type { Db } from "../ledger/database.js";
 import type { HoldRow, OperationRow } from "../ledger/tables.js";
 import { frontOf } from "../ledger/task-order.js";
 import { deadlineOf } from "../sandboxes/expiry.js";
-import { isoTime } from "../../common/time.js";
 import { stalenessNow } from "./binding.js";
 import { allowedFor, blockersOf, type HoldBody, openHolds, stopsOf, viewResolution } from "./holds/holds.js";
 import { kindOf } from "./kinds/index.js";

@@ -1,3 +1,4 @@
+import type { ErrorCode } from "../../common/codes.js";
 import { HandoffError } from "../../common/errors.js";
 import { SandboxBusy } from "../../sandbox-adapters/adapter.js";
 import type { Context } from "../app/context.js";
@@ -13,7 +14,7 @@ const CHECK_FOR_ROOM_MS = 500;
 /** A release that has failed for this long, because the sandbox does not answer, may never succeed. */
 const LOST_TOUCH_MS = 10 * 60_000;
 
-function waitFor(code: string, message: string): SandboxBusy {
+function waitFor(code: ErrorCode, message: string): SandboxBusy {
   return Object.assign(new SandboxBusy(message, CHECK_FOR_ROOM_MS), { code });
 }
 

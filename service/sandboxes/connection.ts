@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { HandoffError, messageOf } from "../../common/errors.js";
 import type { ExportSource } from "../../exporters/export.js";
 import type { Digest } from "../../exporters/format/digest.js";
-import { HandoffError, messageOf } from "../../common/errors.js";
 import { unpack } from "../../exporters/format/pack.js";
 import {
   type SandboxAdapter,
@@ -83,8 +83,11 @@ export class SandboxConnection {
 
 export async function connect(context: Context, sandbox: SandboxRow, signal: AbortSignal): Promise<SandboxConnection> {
   if (!sandbox.handle) throw new Error(`sandbox ${sandbox.id} has no handle`);
-  return new SandboxConnection(await context.environments.adapter(sandbox.definition), sandbox.handle, signal, (launch) =>
-    withInherited(launch, sandbox.definition, context.env),
+  return new SandboxConnection(
+    await context.environments.adapter(sandbox.definition),
+    sandbox.handle,
+    signal,
+    (launch) => withInherited(launch, sandbox.definition, context.env),
   );
 }
 

@@ -1,5 +1,5 @@
-import { labelled, sha256 } from "../../exporters/format/digest.js";
 import { HandoffError } from "../../common/errors.js";
+import { labelled, sha256 } from "../../exporters/format/digest.js";
 import type { SandboxAdapter } from "../../sandbox-adapters/adapter.js";
 import type { Environment } from "../../sandbox-adapters/environments.js";
 import type { Config } from "../app/config.js";

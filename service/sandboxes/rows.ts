@@ -1,12 +1,13 @@
 import type { SelectQueryBuilder } from "kysely";
 import { HandoffError } from "../../common/errors.js";
-import { newId } from "../ledger/ids.js";
+import type { EventType } from "../api/events.js";
 import type { Db } from "../ledger/database.js";
+import { newId } from "../ledger/ids.js";
 import type { Tx } from "../ledger/ledger.js";
 import { type SandboxRow, type Tables, UNLEASED, type WorkspaceRow, withoutLease } from "../ledger/tables.js";
 import { type TaskOf, wakeTask } from "../ledger/task-order.js";
-import type { Transition } from "../ledger/transitions.js";
 import type { NamedEnvironment } from "./environments.js";
+import { sandboxTransitions } from "./transitions.js";
 
 export function findSandbox(db: Db, id: string | null, tenant: string): Promise<SandboxRow> {
   return db
@@ -76,17 +77,23 @@ export function recordSandbox(tx: Tx, sandbox: SandboxRow): void {
   tx.record(sandbox.workspaceId, { type: "sandbox", sandbox: withoutLease(sandbox) });
 }
 
-export function announceSandbox(tx: Tx, sandbox: SandboxRow, what: string): void {
+export function announceSandbox(tx: Tx, sandbox: SandboxRow, type: Extract<EventType, `sandbox.${string}`>): void {
   const { id, tenant, workspaceId, workspace, task, environment } = sandbox;
   const data = { sandbox: id, task, environment };
-  tx.emit({ tenant, workspaceId, workspace, operationId: null, type: `sandbox.${what}`, data });
+  tx.emit({ tenant, workspaceId, workspace, operationId: null, type, data });
 }
 
-/** Ends a sandbox by one of the closing transitions, and lets its task go on. Its workspace must be locked. */
-export async function closeSandbox(tx: Tx, sandbox: SandboxRow, closing: Transition<"sandboxes", void>): Promise<void> {
-  await closing(tx, sandbox);
+const CLOSINGS = {
+  released: sandboxTransitions.closeIfDestroyed,
+  gone: sandboxTransitions.closeIfMissing,
+  detached: sandboxTransitions.detachIfLive,
+};
+
+/** The sandbox no longer exists for Handoff, and its task may go on. Its workspace must be locked. */
+export async function closeSandbox(tx: Tx, sandbox: SandboxRow, phase: keyof typeof CLOSINGS): Promise<void> {
+  await CLOSINGS[phase](tx, sandbox);
   recordSandbox(tx, sandbox);
-  announceSandbox(tx, sandbox, sandbox.phase);
+  announceSandbox(tx, sandbox, `sandbox.${phase}`);
   await wakeTask(tx, sandbox);
 }
 

@@ -3,8 +3,8 @@ import { LRUCache } from "lru-cache";
 import { hasCode } from "../../common/errors.js";
 import type { Context } from "../app/context.js";
 import { type LeasedTable, parked, THIS_MACHINE, unreturnedLeases } from "../ledger/leases.js";
-import type { Wakeup } from "../queue/queue.js";
 import { reclaimOrphans, retireIdleSandboxes } from "../lifecycle/cleanup.js";
+import type { Wakeup } from "../queue/queue.js";
 
 const KINDS: [LeasedTable, Wakeup["kind"]][] = [
   ["operations", "operation"],

@@ -1,10 +1,10 @@
 import { setMaxListeners } from "node:events";
+import { within } from "../../common/time.js";
 import type { Context } from "../app/context.js";
 import type { Slot } from "../ledger/leases.js";
+import { releaseSandbox } from "../lifecycle/release.js";
 import { advanceOperation } from "../operations/steps/advance.js";
 import type { Wakeup } from "../queue/queue.js";
-import { releaseSandbox } from "../lifecycle/release.js";
-import { within } from "../../common/time.js";
 import { startUpkeep } from "./upkeep.js";
 
 export interface WorkerOptions {

@@ -1,11 +1,11 @@
 import { HandoffError } from "../../common/errors.js";
 import { EMPTY_TREE, refOf } from "../../exporters/format/tree.js";
 import type { WorkspaceSettings } from "../api/resources.js";
-import { newId } from "../ledger/ids.js";
+import { SERVICE_IDENTITY } from "../app/service.js";
 import type { Db } from "../ledger/database.js";
+import { newId } from "../ledger/ids.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { VersionRow, WorkspaceRow } from "../ledger/tables.js";
-import { SERVICE_IDENTITY } from "../app/service.js";
 
 const DEFAULT_SETTINGS: WorkspaceSettings = {
   environment: null,
@@ -89,7 +89,7 @@ export async function saveSettings(tx: Tx, workspace: WorkspaceRow, settings: Wo
   announce(tx, workspace, "workspace.updated");
 }
 
-function announce(tx: Tx, workspace: WorkspaceRow, type: string): void {
+function announce(tx: Tx, workspace: WorkspaceRow, type: "workspace.created" | "workspace.updated"): void {
   tx.record(workspace.id, { type: "workspace", workspace: { ...workspace } });
   tx.emit({ ...subjectOf(workspace), operationId: null, type, data: {} });
 }

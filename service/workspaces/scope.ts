@@ -1,7 +1,7 @@
 import { LRUCache } from "lru-cache";
 import type { ContentReader } from "../../exporters/content.js";
-import { type Excludes, exclusionsSparingGit } from "../../exporters/directory/ignore/exclusions.js";
 import { familiesIn } from "../../exporters/directory/families/families.js";
+import { type Excludes, exclusionsSparingGit } from "../../exporters/directory/ignore/exclusions.js";
 import { sha256 } from "../../exporters/format/digest.js";
 import { joinPath } from "../../exporters/format/names.js";
 import type { Entry, TreeRef } from "../../exporters/format/tree.js";

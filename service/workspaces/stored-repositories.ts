@@ -1,8 +1,8 @@
 import { buffer } from "node:stream/consumers";
+import { hasCode } from "../../common/errors.js";
 import type { ContentReader } from "../../exporters/content.js";
 import { familiesIn } from "../../exporters/directory/families/families.js";
 import { leavesRoot, type ReadFile, Repositories, trackedIn } from "../../exporters/directory/ignore/repositories.js";
-import { hasCode } from "../../common/errors.js";
 import { joinPath, splitPath } from "../../exporters/format/names.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
 import { contentOf } from "../../exporters/format/tree-diff.js";

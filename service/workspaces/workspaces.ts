@@ -1,12 +1,12 @@
-import { labelled } from "../../exporters/format/digest.js";
 import { HandoffError } from "../../common/errors.js";
+import { isoTime } from "../../common/time.js";
+import { labelled } from "../../exporters/format/digest.js";
 import type { Version, Workspace } from "../api/resources.js";
 import type { Context } from "../app/context.js";
 import { usingReserve } from "../app/disk.js";
+import type { Service } from "../app/service.js";
 import { numericCursor, pageOf } from "../ledger/paging.js";
 import type { VersionRow, WorkspaceRow } from "../ledger/tables.js";
-import type { Service } from "../app/service.js";
-import { isoTime } from "../../common/time.js";
 import {
   appendVersion,
   findVersion,

@@ -1,9 +1,9 @@
 import { randomBytes } from "node:crypto";
 import { expect, test } from "vitest";
+import { discard, scratch } from "../../common/scratch.js";
 import { sha256 } from "../../exporters/format/digest.js";
 import { MIB } from "../../exporters/format/limits.js";
 import { PackBuilder, unpack } from "../../exporters/format/pack.js";
-import { discard, scratch } from "../../common/scratch.js";
 
 test("only a large buffer that was marked as scratch is freed, with all its slices", () => {
   const [marked, unmarked, small] = [scratch(Buffer.alloc(MIB)), Buffer.alloc(MIB), scratch(Buffer.from("pooled"))];

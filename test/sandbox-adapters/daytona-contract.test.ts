@@ -1,8 +1,8 @@
 import { describe } from "vitest";
-import { scratchFolder } from "./runner/fixtures.js";
 import { hasPrograms } from "../support/servers.js";
 import { attachContract, sandboxContract } from "./contract.js";
 import { setUpDaytona } from "./daytona-fixture.js";
+import { scratchFolder } from "./runner/fixtures.js";
 
 describe.runIf(hasPrograms("bwrap"))("daytona, on the stand-in", () => {
   async function setUp() {

@@ -1,7 +1,7 @@
 import { describe } from "vitest";
-import { adapterFor, scratchFolder } from "./runner/fixtures.js";
 import { isolations } from "../support/servers.js";
 import { attachContract, sandboxContract } from "./contract.js";
+import { adapterFor, scratchFolder } from "./runner/fixtures.js";
 
 describe.each(isolations())("local, isolation %s", (isolation) => {
   const setUp = async () => ({

@@ -3,10 +3,10 @@ import { existsSync, mkdirSync, readdirSync, rmSync, symlinkSync, writeFileSync 
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { SandboxRefused } from "../../sandbox-adapters/adapter.js";
-import { adapterFor, sandboxIn, scratchFolder } from "./runner/fixtures.js";
-import { processesWith } from "./runner/rig.js";
 import { hasPrograms, isolations } from "../support/servers.js";
 import { Driver, exec, sh, until } from "./driver.js";
+import { adapterFor, sandboxIn, scratchFolder } from "./runner/fixtures.js";
+import { processesWith } from "./runner/rig.js";
 
 const local = (settings, context) => adapterFor({ adapter: "local", ...settings }, context);
 

@@ -1,11 +1,11 @@
 import { execFileSync } from "node:child_process";
 import { dirname } from "node:path";
 import { describe, expect, test } from "vitest";
-import { adapterFor, sandboxIn, scratchFolder } from "./runner/fixtures.js";
 import { hasPrograms } from "../support/servers.js";
 import { startSshd } from "../support/sshd.js";
 import { drive, SPEC, setUpDaytona } from "./daytona-fixture.js";
 import { Driver, sh } from "./driver.js";
+import { adapterFor, sandboxIn, scratchFolder } from "./runner/fixtures.js";
 
 /** Lays out two versions as nvm does, with `current` a link to the newer. The older can only say its version. */
 const installVersions = (nvm: string, how = "ln -s") => `

@@ -3,11 +3,11 @@ import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { SandboxRefused } from "../../sandbox-adapters/adapter.js";
 import { liveProcesses } from "../../sandbox-adapters/runner/system/processes.js";
-import { adapterFor, sandboxIn, scratchFolder } from "./runner/fixtures.js";
 import { hasPrograms } from "../support/servers.js";
 import { startSshd } from "../support/sshd.js";
 import { attachContract, sandboxContract } from "./contract.js";
 import { sh, until } from "./driver.js";
+import { adapterFor, sandboxIn, scratchFolder } from "./runner/fixtures.js";
 
 async function ownSshd(options) {
   const sshd = await startSshd(options);

@@ -9,9 +9,9 @@ import { describe, onTestFinished } from "vitest";
 import { removeTree } from "../../exporters/directory/remove.js";
 import { ContainerAdapter } from "../../sandbox-adapters/base/container-adapter.js";
 import type { Container, Containers } from "../../sandbox-adapters/base/containers.js";
-import { scratchFolder } from "./runner/fixtures.js";
 import { hasPrograms } from "../support/servers.js";
 import { sandboxContract } from "./contract.js";
+import { scratchFolder } from "./runner/fixtures.js";
 
 const HOME = "/home/box";
 const SYSTEM = ["/usr", "/etc", "/bin", "/lib", "/lib64", dirname(dirname(process.execPath))];

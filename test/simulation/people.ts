@@ -1,8 +1,8 @@
 import { labelled } from "../../exporters/format/digest.js";
 import { type Entry, encodeNode } from "../../exporters/format/tree.js";
 import { type OperationInput, operationRequest } from "../../service/api/requests.js";
-import { maintenanceOf } from "../../service/maintenance/maintenance.js";
 import type { Actor, Service } from "../../service/app/service.js";
+import { maintenanceOf } from "../../service/maintenance/maintenance.js";
 import type { Files } from "./provider.js";
 import type { World } from "./world.js";
 

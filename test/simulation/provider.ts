@@ -3,10 +3,10 @@ import { join, relative } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import { type Frame, NO_BODY } from "../../exporters/format/frame.js";
 import { SandboxBusy, type SandboxHandle, type SandboxPresence } from "../../sandbox-adapters/adapter.js";
-import { initSandbox } from "../../sandbox-adapters/runner/lifecycle.js";
-import { keyOf, Records } from "../../sandbox-adapters/runner/state/records.js";
-import { Runner } from "../../sandbox-adapters/runner/runner.js";
 import { supervised } from "../../sandbox-adapters/runner/actions/sealer.js";
+import { initSandbox } from "../../sandbox-adapters/runner/lifecycle.js";
+import { Runner } from "../../sandbox-adapters/runner/runner.js";
+import { keyOf, Records } from "../../sandbox-adapters/runner/state/records.js";
 import { InjectedFault } from "./scheduler.js";
 
 /** Each file's bytes as Latin-1, by path. */

@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { labelled, sha256 } from "../../exporters/format/digest.js";
 import type { OperationInput } from "../../service/api/requests.js";
-import { reclaimOrphans, retireIdleSandboxes } from "../../service/lifecycle/cleanup.js";
 import type { Service } from "../../service/app/service.js";
+import { reclaimOrphans, retireIdleSandboxes } from "../../service/lifecycle/cleanup.js";
 import { FAMILY } from "./checker.js";
 import { Dice } from "./dice.js";
 import { Mishaps } from "./mishaps.js";

@@ -8,9 +8,9 @@ import type { TreeRef } from "../../exporters/format/tree.js";
 import type { SandboxAdapter } from "../../sandbox-adapters/adapter.js";
 import { openAdapter } from "../../sandbox-adapters/open.js";
 import { type OperationInput, operationRequest } from "../../service/api/requests.js";
+import type { Seams } from "../../service/app/assembly.js";
 import { loadConfig } from "../../service/app/config.js";
 import { openService } from "../../service/app/open.js";
-import type { Seams } from "../../service/app/assembly.js";
 import type { Actor, Service, VersionRef } from "../../service/app/service.js";
 
 export const operator: Actor = { tenant: "default", name: "operator", role: "operator", local: true };

@@ -5,8 +5,8 @@ import { joinPath } from "../../format/names.js";
 import { type Entry, type FileEntry, sameContent } from "../../format/tree.js";
 import { diffTrees } from "../../format/tree-diff.js";
 import { findEntry, type TreeReader } from "../../format/tree-reader.js";
-import { type Family, holdsNoData, REPOSITORY, SQLITE } from "./families.js";
 import { NOTHING_STAGED, stagedDigest } from "../ignore/git-index.js";
+import { type Family, holdsNoData, REPOSITORY, SQLITE } from "./families.js";
 import { checkpointedDigest, committedIn } from "./sqlite-wal.js";
 
 /** A larger git index or write-ahead log is not parsed, so any difference in it counts as a change. */

@@ -1,7 +1,7 @@
 import { MIB } from "../../format/limits.js";
 import { joinPath, nameFromBytes, parsePath, splitPath } from "../../format/names.js";
-import { type Excludes, exclusionsInRepository, exclusionsOf, IgnoreFiles } from "./exclusions.js";
 import { type Family, familiesIn, folderFamily, type Listed } from "../families/families.js";
+import { type Excludes, exclusionsInRepository, exclusionsOf, IgnoreFiles } from "./exclusions.js";
 import { Repositories, trackedIn } from "./repositories.js";
 import { ifReachable, RuleFiles } from "./rule-files.js";
 

@@ -14,21 +14,21 @@ import {
   writeSync,
 } from "node:fs";
 import { promisify } from "node:util";
-import { assertDigest, type Digest, labelled, sha256 } from "../../format/digest.js";
 import { HandoffError, hasCode } from "../../../common/errors.js";
+import { assertDigest, type Digest, labelled, sha256 } from "../../format/digest.js";
 import { CHUNK_BYTES } from "../../format/limits.js";
 import { diskPath, joinPath, nameToBytes } from "../../format/names.js";
 import { type DiskPath, isAbsent, lstatIfPresent, openToRead, PLAIN_OPEN, readInto, TO_EDIT } from "../disk.js";
-import { hashWholeFile, peekChunk } from "../scan/hash-file.js";
-import { dataRuns, type Run } from "./holes.js";
 import { Pacer } from "../pacer.js";
-import { PackReader } from "./pack-reader.js";
 import { baseName, Parents, parentOf } from "../parents.js";
-import { WrittenFiles } from "./written-files.js";
 import { removeTree } from "../remove.js";
+import { hashWholeFile, peekChunk } from "../scan/hash-file.js";
 import { setMtime } from "../scan/stamps.js";
 import type { StatCache } from "../scan/stat-cache.js";
+import { dataRuns, type Run } from "./holes.js";
+import { PackReader } from "./pack-reader.js";
 import { type Batch, checkStep, type FileStep, type Step } from "./steps.js";
+import { WrittenFiles } from "./written-files.js";
 
 type StepOf<Op extends Step["op"]> = Extract<Step, { op: Op }>;
 

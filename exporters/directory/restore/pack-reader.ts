@@ -1,8 +1,8 @@
-import { assertDigest, type Digest } from "../../format/digest.js";
 import { HandoffError } from "../../../common/errors.js";
+import { discard } from "../../../common/scratch.js";
+import { assertDigest, type Digest } from "../../format/digest.js";
 import { MAX_REPORTED_DIGESTS } from "../../format/limits.js";
 import { decodeBlock, parsePack } from "../../format/pack.js";
-import { discard } from "../../../common/scratch.js";
 
 interface Placed {
   raw: Promise<Buffer>;

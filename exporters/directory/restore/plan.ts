@@ -1,9 +1,16 @@
-import type { Digest } from "../../format/digest.js";
 import { HandoffError } from "../../../common/errors.js";
+import type { Digest } from "../../format/digest.js";
 import { MAX_REPORTED_DIGESTS, MIB } from "../../format/limits.js";
 import { comparePaths } from "../../format/names.js";
 import { type Block, encodePack, type ObjectSource, parsePack } from "../../format/pack.js";
-import { chunksOf, type Entry, type FileEntry, type FolderEntry, sameContent, type TreeRef } from "../../format/tree.js";
+import {
+  chunksOf,
+  type Entry,
+  type FileEntry,
+  type FolderEntry,
+  sameContent,
+  type TreeRef,
+} from "../../format/tree.js";
 import { type Change, diffTrees } from "../../format/tree-diff.js";
 import type { TreeReader } from "../../format/tree-reader.js";
 import type { Batch, Step } from "./steps.js";

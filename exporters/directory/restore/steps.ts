@@ -1,5 +1,5 @@
-import { type Digest, isDigest } from "../../format/digest.js";
 import { HandoffError } from "../../../common/errors.js";
+import { type Digest, isDigest } from "../../format/digest.js";
 import { CHUNK_BYTES, MAX_LINK_BYTES, MAX_TREE_BYTES } from "../../format/limits.js";
 import { byteLength, isCanonical, parsePath } from "../../format/names.js";
 import { type Chunk, isTime } from "../../format/tree.js";

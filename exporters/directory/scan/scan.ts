@@ -1,14 +1,14 @@
 import { statSync } from "node:fs";
-import type { Digest } from "../../format/digest.js";
 import { HandoffError } from "../../../common/errors.js";
+import type { Digest } from "../../format/digest.js";
 import { MAX_TREE_BYTES } from "../../format/limits.js";
 import { joinPath } from "../../format/names.js";
 import { EMPTY_TREE, type Entry, encodeNode, type TreeRef } from "../../format/tree.js";
 import { TreeReader } from "../../format/tree-reader.js";
 import { isAbsent, isDenied, unreadable } from "../disk.js";
+import { PathFilter, type ScopeOptions } from "../ignore/path-filter.js";
 import { Pacer } from "../pacer.js";
 import { isFileMode, Reshaped, readEntry } from "./read-entry.js";
-import { PathFilter, type ScopeOptions } from "../ignore/path-filter.js";
 import { STAMP_WIDTH, sameStamps, stampAt } from "./stamps.js";
 import { StatCache } from "./stat-cache.js";
 import { inFolder, type Scanning, type Skipped, type Surveyed, survey } from "./survey.js";

@@ -4,9 +4,9 @@ import { diskPath, joinPath } from "../../format/names.js";
 import { assertWithinLimits, EMPTY_TREE, type TreeRef } from "../../format/tree.js";
 import { childPath } from "../../format/tree-reader.js";
 import { borrow, giveBack, isAbsent, isDenied, listNames, lstatIfPresent, TO_LIST, unreadable } from "../disk.js";
-import { lengthLimit, type OverLimit } from "./over-limit.js";
-import type { Pacer } from "../pacer.js";
 import type { PathFilter, View } from "../ignore/path-filter.js";
+import type { Pacer } from "../pacer.js";
+import { lengthLimit, type OverLimit } from "./over-limit.js";
 import { sameStamps, stampOf } from "./stamps.js";
 import type { StatCache } from "./stat-cache.js";
 

@@ -4,6 +4,7 @@ import { dirname, join } from "node:path";
 import type { Readable, Writable } from "node:stream";
 import { HandoffError, hasCode, messageOf } from "../../../common/errors.js";
 import { parsePath } from "../../../exporters/format/names.js";
+import type { RunnerConfig } from "../config.js";
 import {
   bubblewrapProgram,
   exitUnderBubblewrap,
@@ -14,14 +15,13 @@ import {
   STATUS_DESCRIPTOR,
   viewOptions,
 } from "../isolation/bubblewrap.js";
-import type { RunnerConfig } from "../config.js";
+import { findProgram, toolFolders } from "../isolation/programs.js";
+import type { Action, Ending, Exit, PerStream } from "../protocol.js";
+import { MARK_VARIABLE, markingPrefix } from "../system/process-family.js";
 import { Leftovers } from "./leftovers.js";
 import type { LogWriter } from "./log-writer.js";
 import type { OutputPipes } from "./output-pipes.js";
 import { normalised } from "./outputs.js";
-import { MARK_VARIABLE, markingPrefix } from "../system/process-family.js";
-import { findProgram, toolFolders } from "../isolation/programs.js";
-import type { Action, Ending, Exit, PerStream } from "../protocol.js";
 import { Redactor } from "./redactor.js";
 
 export type ExecAction = Extract<Action, { kind: "exec" }>;

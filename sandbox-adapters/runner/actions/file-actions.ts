@@ -1,11 +1,12 @@
 import { lstatSync, type Stats } from "node:fs";
 import * as fs from "node:fs/promises";
-import { copyKeepingHoles } from "../../../exporters/directory/restore/holes.js";
+import type { ErrorCode } from "../../../common/codes.js";
 import { eachAhead } from "../../../common/concurrency.js";
 import { codeOf, HandoffError, hasCode } from "../../../common/errors.js";
+import { copyKeepingHoles } from "../../../exporters/directory/restore/holes.js";
 import { isWithin, parsePath } from "../../../exporters/format/names.js";
-import { beside, inFolder, type Place, Places, removeAt } from "./places.js";
 import type { Action } from "../protocol.js";
+import { beside, inFolder, type Place, Places, removeAt } from "./places.js";
 
 export type FileAction = Exclude<Action, { kind: "exec" }>;
 /** Runs after an action's last look at the workspace and before its effect. */
@@ -32,7 +33,7 @@ export async function runFileAction(
     if (error instanceof HandoffError || error instanceof Incomplete) throw error;
     // The system's own message would name a descriptor instead of the user's path.
     const subject = JSON.stringify("path" in action ? action.path : action.source);
-    const [code, why] = hasCode(error, "ENOSPC", "EDQUOT")
+    const [code, why]: [ErrorCode, string] = hasCode(error, "ENOSPC", "EDQUOT")
       ? ["disk_full", "the sandbox's disk is full"]
       : hasCode(error, "EACCES", "EPERM", "EROFS")
         ? ["permission_denied", "a file or folder involved does not allow it; change its mode first"]

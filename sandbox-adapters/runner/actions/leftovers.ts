@@ -2,10 +2,10 @@ import { lstatSync, realpathSync } from "node:fs";
 import { setTimeout as delay } from "node:timers/promises";
 import { diskPath, isWithin } from "../../../exporters/format/names.js";
 import { INNER_WORKSPACE } from "../isolation/bubblewrap.js";
+import { type Killed, MAX_LISTED, MAX_WRITING } from "../protocol.js";
 import { filesBeingWritten } from "../system/open-files.js";
 import { endFamily, type Family, isBubblewrap, type Member, membersOf } from "../system/process-family.js";
 import { activityOf, HAS_PROC } from "../system/processes.js";
-import { type Killed, MAX_LISTED, MAX_WRITING } from "../protocol.js";
 
 /** The most that leftovers add to a turn. A compressor may need several seconds after its input has ended. */
 const WRITING_MS = 10_000;

@@ -3,8 +3,8 @@ import { parsePath } from "../../../exporters/format/names.js";
 import { digestOf, type Entry, type TreeRef } from "../../../exporters/format/tree.js";
 import { diffTrees } from "../../../exporters/format/tree-diff.js";
 import type { TreeReader } from "../../../exporters/format/tree-reader.js";
-import { Places, removeAt } from "./places.js";
 import type { Seal } from "../protocol.js";
+import { Places, removeAt } from "./places.js";
 
 const OWNER_READ = 0o400;
 

@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { closeSync, constants, lstatSync, mkdirSync, openSync } from "node:fs";
-import { removeTree } from "../../../exporters/directory/remove.js";
 import { HandoffError, hasCode } from "../../../common/errors.js";
+import { removeTree } from "../../../exporters/directory/remove.js";
 import { nameFromBytes, nameToBytes, splitPath } from "../../../exporters/format/names.js";
 import { HAS_PROC } from "../system/processes.js";
 

@@ -1,15 +1,15 @@
-import { readerOf } from "../../../exporters/directory/scan/scan.js";
 import { failureOf } from "../../../common/errors.js";
+import { readerOf } from "../../../exporters/directory/scan/scan.js";
 import { NO_BODY } from "../../../exporters/format/frame.js";
 import type { RunnerConfig } from "../config.js";
-import { Leftovers } from "./leftovers.js";
-import { judgeOutput } from "./outputs.js";
-import { previewOf } from "./preview.js";
-import { isAlive, ownIdentity } from "../system/processes.js";
 import type { Ending, Seal, Status } from "../protocol.js";
 import { type Claim, familyOf, type Records } from "../state/records.js";
 import { decodeNodes, listSkipped, type Trees } from "../state/trees.js";
 import { assertWorkspace } from "../state/workspace.js";
+import { isAlive, ownIdentity } from "../system/processes.js";
+import { Leftovers } from "./leftovers.js";
+import { judgeOutput } from "./outputs.js";
+import { previewOf } from "./preview.js";
 
 /** The marks of the claims that this process supervises. A process outlives its claims, so its pid is not enough. */
 export const supervised = new Set<string>();

@@ -1,19 +1,19 @@
 import { EventEmitter } from "node:events";
 import { failureOf } from "../../../common/errors.js";
 import { parsePath } from "../../../exporters/format/names.js";
-import { type CommandContext, type ExecAction, type Outcome, planCommand, runCommand } from "./command.js";
 import type { RunnerConfig } from "../config.js";
+import type { Calls, Ending } from "../protocol.js";
+import type { Claim, Records, Ticket } from "../state/records.js";
+import { encodeNodes, type Trees } from "../state/trees.js";
+import { newMark } from "../system/process-family.js";
+import { identityOf, ownIdentity } from "../system/processes.js";
+import { type CommandContext, type ExecAction, type Outcome, planCommand, runCommand } from "./command.js";
 import { type BeforeEffect, type FileAction, Incomplete, runFileAction } from "./file-actions.js";
 import { LogWriter } from "./log-writer.js";
 import { OutputPipes } from "./output-pipes.js";
 import { cleanOutput, normalised } from "./outputs.js";
-import { newMark } from "../system/process-family.js";
-import { identityOf, ownIdentity } from "../system/processes.js";
-import type { Calls, Ending } from "../protocol.js";
-import type { Claim, Records, Ticket } from "../state/records.js";
 import { Redactor } from "./redactor.js";
 import { type Sealer, supervised } from "./sealer.js";
-import { encodeNodes, type Trees } from "../state/trees.js";
 
 type Launch = Calls["launch"]["request"];
 

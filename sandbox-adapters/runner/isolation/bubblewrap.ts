@@ -1,13 +1,14 @@
 import { spawnSync } from "node:child_process";
 import { existsSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
+import type { ErrorCode } from "../../../common/codes.js";
 import { messageOf } from "../../../common/errors.js";
 import type { BubblewrapConfig, RunnerConfig } from "../config.js";
+import type { Exit } from "../protocol.js";
+import { volatileRoot } from "../state/volatile.js";
 import { clearMountPoints } from "./mount-points.js";
 import { hostView } from "./mounts.js";
 import { findProgram, toolFolders } from "./programs.js";
-import type { Exit } from "../protocol.js";
-import { volatileRoot } from "../state/volatile.js";
 
 export const INNER_WORKSPACE = "/workspace";
 export const INNER_HOME = "/handoff/home";
@@ -72,7 +73,7 @@ export function exitUnderBubblewrap(own: Exit, status: string, stderrStart: stri
   if (own.kind !== "exited") return own;
   const complaint = /^bwrap: (.*)/.exec(stderrStart)?.[1];
   if (complaint === undefined) return { kind: "lost" };
-  const refused = (code: string, message: string): Exit => ({ kind: "refused", failure: { code, message } });
+  const refused = (code: ErrorCode, message: string): Exit => ({ kind: "refused", failure: { code, message } });
   if (complaint.startsWith("execvp ")) {
     const hint = "a host tool must be on the service's PATH or in the environment's mounts";
     return refused("program_not_found", `cannot run ${complaint.slice("execvp ".length)}; ${hint}`);

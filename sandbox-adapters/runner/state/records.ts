@@ -1,14 +1,14 @@
 import { existsSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { type Digest, sha256 } from "../../../exporters/format/digest.js";
 import { type Failure, hasCode } from "../../../common/errors.js";
+import { type Digest, sha256 } from "../../../exporters/format/digest.js";
 import type { TreeRef } from "../../../exporters/format/tree.js";
-import { Ballast } from "./ballast.js";
 import type { RunnerConfig } from "../config.js";
-import { Lock, namesIn } from "./lock.js";
+import type { Ending, Fence, Isolation, Scope, Seal } from "../protocol.js";
 import type { Family } from "../system/process-family.js";
 import { isAlive, pidOf } from "../system/processes.js";
-import type { Ending, Fence, Isolation, Scope, Seal } from "../protocol.js";
+import { Ballast } from "./ballast.js";
+import { Lock, namesIn } from "./lock.js";
 import { ensureVolatile, volatileFolder } from "./volatile.js";
 
 /** Lets one action start, once. */

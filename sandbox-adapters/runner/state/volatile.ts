@@ -1,7 +1,7 @@
 import { lstatSync, mkdirSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { sha256 } from "../../../exporters/format/digest.js";
 import { HandoffError, hasCode } from "../../../common/errors.js";
+import { sha256 } from "../../../exporters/format/digest.js";
 import type { RunnerConfig } from "../config.js";
 
 type Whose = Pick<RunnerConfig, "state" | "volatile">;

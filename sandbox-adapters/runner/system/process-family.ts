@@ -1,6 +1,7 @@
 import { randomInt } from "node:crypto";
 import { existsSync } from "node:fs";
 import { setTimeout as delay } from "node:timers/promises";
+import type { Killed } from "../protocol.js";
 import {
   commandLineOf,
   HAS_PROC,
@@ -10,7 +11,6 @@ import {
   signalProcess,
   withEnvironment,
 } from "./processes.js";
-import type { Killed } from "../protocol.js";
 
 // Node cannot adopt orphans, and a daemon leaves both its session and its parent. So an action's processes carry a
 // random mark in two inherited places: a variable, which `env -i` and many servers wipe, and the limit on file

@@ -1,7 +1,7 @@
 import type { Frame } from "../../../exporters/format/frame.js";
 import type { RunnerConfig } from "../config.js";
-import { RunnerConnection, spawnServer } from "./connection.js";
 import { Runner } from "../runner.js";
+import { RunnerConnection, spawnServer } from "./connection.js";
 
 /**
  * Answers one call in a process of the bundle that is about to exit. A launch is handed through a pipe to a

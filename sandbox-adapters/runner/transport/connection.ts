@@ -1,7 +1,7 @@
 import { ChildProcess, type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import type { Socket } from "node:net";
 import type { Readable, Writable } from "node:stream";
-import { type Failure, HandoffError, messageOf } from "../../../common/errors.js";
+import { type Failure, foreignCode, HandoffError, messageOf } from "../../../common/errors.js";
 import { encodeFrame, type Frame, readFrames } from "../../../exporters/format/frame.js";
 import { MIB } from "../../../exporters/format/limits.js";
 import { type RunnerConfig, runnerArguments } from "../config.js";
@@ -142,7 +142,7 @@ export class RunnerConnection {
 }
 
 /** A failure that came from the other end, made safe to store and show. */
-export function untrustedError({ code, message }: Failure): HandoffError {
+export function untrustedError({ code, message }: { code: string; message: string }): HandoffError {
   const text = Buffer.from(`${message}`.slice(0, KEPT_STDERR_LENGTH)).toString().replaceAll("\0", "");
-  return new HandoffError(/^[a-z_]{1,64}$/.test(code) ? code : "runner_failed", text);
+  return new HandoffError(/^[a-z_]{1,64}$/.test(code) ? foreignCode(code) : "runner_failed", text);
 }

@@ -5,8 +5,8 @@ import { json } from "node:stream/consumers";
 import { sha256 } from "../../../exporters/format/digest.js";
 import { decodeFrame, encodeFrame, type Frame, NO_BODY } from "../../../exporters/format/frame.js";
 import { MIB } from "../../../exporters/format/limits.js";
-import { answerOnce } from "./call.js";
 import type { RunnerConfig } from "../config.js";
+import { answerOnce } from "./call.js";
 import { type Delivery, isWhole, type Parcel, RELAY_MARK, spoolFolder } from "./relay-protocol.js";
 
 /** Text is a third longer than a file, but needs no second round trip. */

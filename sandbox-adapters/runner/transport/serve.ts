@@ -3,8 +3,8 @@ import { basename, dirname } from "node:path";
 import { failureOf } from "../../../common/errors.js";
 import { encodeFrame, type Frame, NO_BODY, readFrames } from "../../../exporters/format/frame.js";
 import type { RunnerConfig } from "../config.js";
-import { GREETING, type ServedReply, type ServedRequest } from "./connection.js";
 import { Runner } from "../runner.js";
+import { GREETING, type ServedReply, type ServedRequest } from "./connection.js";
 
 /** The stat cache is saved after this long without a call, so that saving never delays a reply. */
 const SAVE_AFTER_MS = 1500;

@@ -1,5 +1,5 @@
+import type { Event } from "../../api/events.js";
 import type { LogPage, LogQuery, Operation, OperationState } from "../../api/operation.js";
-import type { Event } from "../../api/resources.js";
 import { hasEnded, isSettled } from "../../api/states.js";
 import type { HandoffClient } from "../../client/client.js";
 import type { Paging } from "../../client/connection.js";

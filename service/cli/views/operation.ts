@@ -1,7 +1,6 @@
 import { join as shellWords } from "shlex";
 import { writersFirst } from "../../api/killed.js";
 import type { Binding, Execution, Operation } from "../../api/operation.js";
-import type { OperationRequest } from "../../api/requests.js";
 import { hasEnded } from "../../api/states.js";
 import { age, clipped, columns, count, fields, indented, size, some, table } from "./format.js";
 import { holdLines } from "./holds.js";
@@ -18,25 +17,6 @@ const SALVAGE_STATES = {
   none: "There is no salvage: nothing was stored from its sandbox.",
 };
 
-function requestLine(request: OperationRequest): string {
-  switch (request.kind) {
-    case "exec":
-      return shellWords(request.command);
-    case "write":
-    case "delete":
-      return shellWords([request.kind, request.path]);
-    case "copy":
-    case "move":
-      return shellWords([request.kind, request.source, request.destination]);
-    case "revert":
-      return `revert to version ${request.version}`;
-    case "import":
-      return `import (${request.mode}${request.prefix === "." ? "" : ` under ${request.prefix}`})`;
-    default:
-      return request.kind;
-  }
-}
-
 export function operationTable(operations: Operation[]): string[] {
   const rows = operations.map((operation) => [
     operation.id,
@@ -45,7 +25,7 @@ export function operationTable(operations: Operation[]): string[] {
     operation.task,
     operation.handoff?.version ?? (operation.salvage || operation.salvagedAs?.operation ? "salvage" : null),
     age(operation.createdAt),
-    clipped(requestLine(operation.request), 60),
+    clipped(operation.summary, 60),
   ]);
   return table(["OPERATION", "STATE", "WORKSPACE", "TASK", "VERSION", "AGE", "REQUEST"], rows, "No operations.");
 }
@@ -117,7 +97,7 @@ export function operationDetails(operation: Operation, proposal: string[]): stri
   const { id, error, waiting, approval, execution, handoff, salvage, salvagedAs, review, hold, binding } = operation;
   const summary = fields({
     Operation: id,
-    Request: requestLine(operation.request),
+    Request: operation.summary,
     Workspace: `${operation.workspace}, task ${operation.task}`,
     Submitted: `${operation.createdAt} by ${operation.submittedBy}`,
     State: operation.state + (operation.cancelRequested && !hasEnded(operation) ? ", cancelling" : ""),

@@ -1,13 +1,19 @@
 import { lstatSync, type Stats } from "node:fs";
-import { applyBatch, applyOpened, type OpenBatch, openBatch, stagedPath } from "../../../exporters/directory/restore/apply.js";
+import { HandoffError } from "../../../common/errors.js";
+import { discard } from "../../../common/scratch.js";
 import { listNames } from "../../../exporters/directory/disk.js";
 import { logsOf } from "../../../exporters/directory/families/families.js";
+import {
+  applyBatch,
+  applyOpened,
+  type OpenBatch,
+  openBatch,
+  stagedPath,
+} from "../../../exporters/directory/restore/apply.js";
 import { batchesFor } from "../../../exporters/directory/restore/plan.js";
 import type { Step } from "../../../exporters/directory/restore/steps.js";
-import { HandoffError } from "../../../common/errors.js";
 import { diskPath, joinPath } from "../../../exporters/format/names.js";
 import type { ObjectSource } from "../../../exporters/format/pack.js";
-import { discard } from "../../../common/scratch.js";
 import type { Entry } from "../../../exporters/format/tree.js";
 import type { Change } from "../../../exporters/format/tree-diff.js";
 import { type Folder, whenAbsent } from "./folder.js";

@@ -1,9 +1,9 @@
 import { mkdir, readFile, realpath, stat } from "node:fs/promises";
 import { basename, dirname, join, relative, resolve } from "node:path";
+import { HandoffError, hasCode } from "../../../common/errors.js";
 import { type Scan, type ScanOptions, scanDirectory } from "../../../exporters/directory/scan/scan.js";
 import { StatCache } from "../../../exporters/directory/scan/stat-cache.js";
 import { sha256 } from "../../../exporters/format/digest.js";
-import { HandoffError, hasCode } from "../../../common/errors.js";
 import { hasEnded } from "../../api/states.js";
 import { homeOf } from "../../app/settings.js";
 import { ifFound } from "../errors.js";

@@ -1,5 +1,10 @@
 import { type Family, familiesIn, folderFamily, REPOSITORY } from "../../../exporters/directory/families/families.js";
-import { type Contents, dataOf, sameFileData, stagesTheSame } from "../../../exporters/directory/families/family-data.js";
+import {
+  type Contents,
+  dataOf,
+  sameFileData,
+  stagesTheSame,
+} from "../../../exporters/directory/families/family-data.js";
 import { joinPath, splitPath } from "../../../exporters/format/names.js";
 import { type Entry, sameContent } from "../../../exporters/format/tree.js";
 import { contentOf } from "../../../exporters/format/tree-diff.js";

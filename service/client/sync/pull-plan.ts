@@ -1,5 +1,9 @@
-import { exclusionsInRepository, exclusionsOf, exclusionsSparingGit } from "../../../exporters/directory/ignore/exclusions.js";
 import type { Contents } from "../../../exporters/directory/families/family-data.js";
+import {
+  exclusionsInRepository,
+  exclusionsOf,
+  exclusionsSparingGit,
+} from "../../../exporters/directory/ignore/exclusions.js";
 import { isWithin } from "../../../exporters/format/names.js";
 import { type Entry, type FolderEntry, sameContent, type TreeRef } from "../../../exporters/format/tree.js";
 import { type Change, contentOf } from "../../../exporters/format/tree-diff.js";

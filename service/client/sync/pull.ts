@@ -1,12 +1,12 @@
 import { createReadStream, existsSync } from "node:fs";
 import { mkdir, mkdtemp, rmdir } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
+import { HandoffError } from "../../../common/errors.js";
 import { listNames } from "../../../exporters/directory/disk.js";
 import { familiesIn } from "../../../exporters/directory/families/families.js";
 import type { Contents } from "../../../exporters/directory/families/family-data.js";
 import type { Scan } from "../../../exporters/directory/scan/scan.js";
 import { labelled } from "../../../exporters/format/digest.js";
-import { HandoffError } from "../../../common/errors.js";
 import { diskPath, isWithin } from "../../../exporters/format/names.js";
 import type { ObjectSource } from "../../../exporters/format/pack.js";
 import { EMPTY_TREE, sameContent, type TreeRef } from "../../../exporters/format/tree.js";

@@ -1,7 +1,7 @@
 import { lstat } from "node:fs/promises";
+import { HandoffError, hasCode } from "../../../common/errors.js";
 import type { Scan } from "../../../exporters/directory/scan/scan.js";
 import { labelled } from "../../../exporters/format/digest.js";
-import { HandoffError, hasCode } from "../../../common/errors.js";
 import { diskPath, joinPath, splitPath } from "../../../exporters/format/names.js";
 import { EMPTY_TREE } from "../../../exporters/format/tree.js";
 import { diffTrees } from "../../../exporters/format/tree-diff.js";

@@ -1,6 +1,6 @@
 import { inGroups } from "../../../common/concurrency.js";
-import { type Digest, unlabelled } from "../../../exporters/format/digest.js";
 import { type Failure, HandoffError, hasCode } from "../../../common/errors.js";
+import { type Digest, unlabelled } from "../../../exporters/format/digest.js";
 import { readFrames } from "../../../exporters/format/frame.js";
 import { fetchObjects, type ObjectSource, parsePack } from "../../../exporters/format/pack.js";
 import { chunksOf, type FileEntry, type TreeRef } from "../../../exporters/format/tree.js";

@@ -1,11 +1,11 @@
 import pLimit from "p-limit";
+import { eachAhead } from "../../../common/concurrency.js";
+import { HandoffError } from "../../../common/errors.js";
+import { discard } from "../../../common/scratch.js";
 import { packObjects } from "../../../exporters/directory/pack-objects.js";
 import { readerOf, type Scan } from "../../../exporters/directory/scan/scan.js";
-import { eachAhead } from "../../../common/concurrency.js";
 import type { Digest } from "../../../exporters/format/digest.js";
-import { HandoffError } from "../../../common/errors.js";
 import { PackBuilder } from "../../../exporters/format/pack.js";
-import { discard } from "../../../common/scratch.js";
 import { chunksOf } from "../../../exporters/format/tree.js";
 import { inPacks, type Want } from "../../../exporters/format/wants.js";
 import type { Folder, Progress } from "./folder.js";

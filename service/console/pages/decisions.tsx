@@ -84,8 +84,9 @@ function confirmation(c: Call, { id }: Operation, title: string, form: Child): R
   );
 }
 
-function subjectOf({ request, workspace, task }: Operation): Record<string, Child> {
-  return { Action: <Request request={request} />, Workspace: <Place workspace={workspace} task={task} /> };
+function subjectOf(operation: Operation): Record<string, Child> {
+  const { workspace, task } = operation;
+  return { Action: <Request of={operation} />, Workspace: <Place workspace={workspace} task={task} /> };
 }
 
 function fateOfSandbox({ kind }: Hold): string {

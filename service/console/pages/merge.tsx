@@ -90,8 +90,8 @@ async function mergePage(
     { title: "Merge", area: "Operations", status: problem?.status },
     <>
       <Heading title="Choose a side for each path" trail={[<OperationLink id={id} />]}>
-        <Request request={operation.request} brief /> and another task both changed these. Everything else merges by
-        itself, nothing runs again, and the side you leave stays readable.
+        <Request of={operation} brief /> and another task both changed these. Everything else merges by itself, nothing
+        runs again, and the side you leave stays readable.
       </Heading>
       {problem && <Refused problem={problem} />}
       <Form action={operationHref(id, "merge")} carries={{ hold: hold.digest, head }} class="stack">

@@ -114,7 +114,7 @@ function Summary({ operation }: { operation: Operation }): JSX.Element {
   return (
     <Heading
       trail={[<a href={href(["operations"])}>Operations</a>, <span class="id">{id}</span>]}
-      title={<Request request={operation.request} brief />}
+      title={<Request of={operation} brief />}
       actions={useMay(AGENTS) && cancellable && <Button to={operationHref(id, "cancel")}>Cancel…</Button>}
     >
       <Facts of={facts} layout="line" />

@@ -24,7 +24,7 @@ export function ApprovalCard({ operation }: { operation: Operation }): JSX.Eleme
           <Badge state={approval?.stale ? "stale" : "awaiting_approval"} />
           <h3>
             <a class="subject" href={operationHref(id)}>
-              <Request request={request} brief />
+              <Request of={operation} brief />
             </a>
           </h3>
         </div>
@@ -81,7 +81,7 @@ function Covered({ operation, binding }: { operation: Operation; binding: Bindin
   return (
     <Facts
       of={{
-        Action: <Request request={request} />,
+        Action: <Request of={operation} />,
         Where: `Task ${binding.task} of ${binding.workspace}, tenant ${binding.tenant}`,
         Variables: listOf(Object.entries(exec?.env ?? {}), ([name, value]) => <Words words={[`${name}=${value}`]} />),
         Secrets: exec && (listOf(exec.secrets, (name) => <Code value={name} />) ?? "None"),

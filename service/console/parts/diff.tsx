@@ -28,7 +28,9 @@ function linesOf(patch: string): Line[] {
     ...lines.map((text): Line => {
       if (text[0] === "+") return { variant: "added", after: after++, text };
       if (text[0] === "-") return { variant: "removed", before: before++, text };
-      return text[0] === "\\" ? { variant: "hunk", text } : { variant: "context", before: before++, after: after++, text };
+      return text[0] === "\\"
+        ? { variant: "hunk", text }
+        : { variant: "context", before: before++, after: after++, text };
     }),
   ]);
 }

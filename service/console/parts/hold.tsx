@@ -90,7 +90,7 @@ export function HoldCard({ hold, operation }: { hold: Hold; operation: Operation
           <h3>{meaningOf(hold)}</h3>
         </div>
         <a class="subject" href={operationHref(operation.id)}>
-          <Request request={operation.request} brief />
+          <Request of={operation} brief />
         </a>
         <Facts of={factsOf(hold, 3)} />
       </div>

@@ -17,7 +17,7 @@ export function OperationTable({ operations, empty }: { operations: Operation[];
     cells: [
       <StateBadge operation={operation} />,
       <a class="subject" href={operationHref(operation.id)}>
-        <Request request={operation.request} brief />
+        <Request of={operation} brief />
       </a>,
       <Place workspace={operation.workspace} task={operation.task} />,
       resultOf(operation),

@@ -1,6 +1,5 @@
 import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
-import type { Failure } from "../../../common/errors.js";
 import type { Problem } from "../../api/access.js";
 import type { Operation } from "../../api/operation.js";
 import { label } from "../words.js";
@@ -66,7 +65,7 @@ export function StateBadge({
   return <Badge state={blockedBy.length > 0 && state !== "awaiting_approval" ? "blocked" : state} />;
 }
 
-export function Cause({ failure }: { failure: Failure }): JSX.Element {
+export function Cause({ failure }: { failure: { code: string; message: string } }): JSX.Element {
   return (
     <>
       <Text value={failure.message} /> <code class="cause">{failure.code}</code>

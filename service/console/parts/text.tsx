@@ -1,6 +1,6 @@
 import type { JSX } from "hono/jsx/jsx-runtime";
 import { quote } from "shlex";
-import type { OperationRequest } from "../../api/requests.js";
+import type { Operation } from "../../api/operation.js";
 import { relative, utc } from "../words.js";
 
 /** Whatever draws nothing, passes for a space, or reorders its neighbours. U+FE0F only colours an emoji. */
@@ -60,30 +60,11 @@ export function Words({ words, brief }: { words: string[]; brief?: boolean }): J
   );
 }
 
-function operandsOf(request: OperationRequest): string[] {
-  switch (request.kind) {
-    case "exec":
-      return request.command;
-    case "write":
-    case "delete":
-      return [request.path];
-    case "copy":
-    case "move":
-      return [request.source, request.destination];
-    case "revert":
-      return [`v${request.version}`];
-    case "import":
-      return [request.prefix];
-    case "checkpoint":
-      return [];
-  }
-}
-
 /** The kind is set apart, so that a program named `delete` cannot pass for that kind. */
-export function Request({ request, brief }: { request: OperationRequest; brief?: boolean }): JSX.Element {
+export function Request({ of, brief }: { of: Operation; brief?: boolean }): JSX.Element {
   return (
     <span class="request">
-      <span class="kind">{request.kind}</span> <Words words={operandsOf(request)} brief={brief} />
+      <span class="kind">{of.request.kind}</span> <Words words={of.operands} brief={brief} />
     </span>
   );
 }

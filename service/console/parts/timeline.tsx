@@ -1,5 +1,5 @@
 import type { JSX } from "hono/jsx/jsx-runtime";
-import type { Event } from "../../api/resources.js";
+import type { Event } from "../../api/events.js";
 import { label, utc } from "../words.js";
 import { Icon, toneOf } from "./status.js";
 import { Text } from "./text.js";

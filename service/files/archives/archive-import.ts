@@ -1,5 +1,5 @@
-import type { Content } from "../../../exporters/content.js";
 import { HandoffError } from "../../../common/errors.js";
+import type { Content } from "../../../exporters/content.js";
 import { MAX_TREE_ENTRIES, MIB } from "../../../exporters/format/limits.js";
 import { parsePath, splitPath } from "../../../exporters/format/names.js";
 import { assertWithinLimits, type TreeRef } from "../../../exporters/format/tree.js";

@@ -1,7 +1,7 @@
 import { pipeline } from "node:stream";
 import { createGzip } from "node:zlib";
-import type { Content } from "../../../exporters/content.js";
 import { mapAhead } from "../../../common/concurrency.js";
+import type { Content } from "../../../exporters/content.js";
 import { CHUNK_BYTES, MIB, PACK_BYTES } from "../../../exporters/format/limits.js";
 import { nameToBytes } from "../../../exporters/format/names.js";
 import type { Entry, FileEntry } from "../../../exporters/format/tree.js";

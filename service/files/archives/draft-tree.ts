@@ -1,5 +1,5 @@
-import type { Content } from "../../../exporters/content.js";
 import { HandoffError } from "../../../common/errors.js";
+import type { Content } from "../../../exporters/content.js";
 import { splitPath } from "../../../exporters/format/names.js";
 import {
   assertWithinLimits,

@@ -1,13 +1,13 @@
 import { HandoffError, hasCode } from "../../../common/errors.js";
+import { isoTime } from "../../../common/time.js";
 import { parsePath } from "../../../exporters/format/names.js";
 import { createdKey, identity, keyRequest, link, linkRequest } from "../../api/access.js";
 import { name } from "../../api/requests.js";
 import { apiKey } from "../../api/resources.js";
+import type { Actor } from "../../app/service.js";
 import { fileAt } from "../../files/listing.js";
 import { createKey, isLive, listKeys, revokeKey } from "../../keys/keys.js";
 import { grantOf, tokenFor } from "../../keys/links.js";
-import type { Actor } from "../../app/service.js";
-import { isoTime } from "../../../common/time.js";
 import { pageOf, paging } from "../parameters.js";
 import { OPERATORS, READERS, type Route, route } from "../route.js";
 

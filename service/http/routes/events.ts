@@ -1,6 +1,6 @@
 import { HandoffError } from "../../../common/errors.js";
+import { event } from "../../api/events.js";
 import { name } from "../../api/requests.js";
-import { event } from "../../api/resources.js";
 import type { Service } from "../../app/service.js";
 import { validated } from "../input.js";
 import { cursor, pageOf, paging, pathParameters, wait } from "../parameters.js";

@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { labelled } from "../../../exporters/format/digest.js";
 import { HandoffError, hasCode } from "../../../common/errors.js";
+import { labelled } from "../../../exporters/format/digest.js";
 import { MAX_TREE_BYTES } from "../../../exporters/format/limits.js";
 import { splitPath } from "../../../exporters/format/names.js";
 import { encodeNode, type TreeRef } from "../../../exporters/format/tree.js";

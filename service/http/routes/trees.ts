@@ -1,9 +1,9 @@
-import { labelled } from "../../../exporters/format/digest.js";
 import { HandoffError } from "../../../common/errors.js";
+import { labelled } from "../../../exporters/format/digest.js";
 import { EMPTY_TREE, type TreeRef } from "../../../exporters/format/tree.js";
 import { diffEntry, operationTrees, type TreeSummary, treeEntry } from "../../api/files.js";
-import { entryAt, fileAt, listTree } from "../../files/listing.js";
 import type { VersionRef } from "../../app/service.js";
+import { entryAt, fileAt, listTree } from "../../files/listing.js";
 import { flag, pageOf, treePaging, versionRef } from "../parameters.js";
 import { type Call, READERS, type Route, route } from "../route.js";
 

@@ -2,16 +2,16 @@ import { eachAhead } from "../../../common/concurrency.js";
 import { HandoffError } from "../../../common/errors.js";
 import type { Deletion } from "../../api/resources.js";
 import type { Context } from "../../app/context.js";
+import { DEFAULT_TENANT } from "../../app/service.js";
 import type { Db } from "../../ledger/database.js";
 import type { Tx } from "../../ledger/ledger.js";
 import { NO_WORKSPACE } from "../../ledger/records.js";
 import type { SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
 import { removeRunner } from "../../lifecycle/attach.js";
 import { releaseSandbox } from "../../lifecycle/release.js";
-import { DEFAULT_TENANT } from "../../app/service.js";
 import { findWorkspace, lockWorkspace, workspaceNotFound } from "../../workspaces/rows.js";
 import { addPendingWork } from "../pending-work.js";
-import { eraseWorkspaces, emptyWriteAheadLog, eraseRecords, type Tombstone } from "./erase.js";
+import { emptyWriteAheadLog, eraseRecords, eraseWorkspaces, type Tombstone } from "./erase.js";
 
 const SANDBOXES_AT_ONCE = 8;
 /** How long a deletion stays to see its sandboxes destroyed. Workers finish the rest. */

@@ -1,15 +1,15 @@
+import { mapAhead } from "../../../common/concurrency.js";
+import { hasCode } from "../../../common/errors.js";
 import { copiesByDigest, isSound, type Location } from "../../../exporters/catalog.js";
 import type { Content } from "../../../exporters/content.js";
 import { objectsOf } from "../../../exporters/export-plan.js";
-import { mapAhead } from "../../../common/concurrency.js";
 import type { Digest } from "../../../exporters/format/digest.js";
-import { hasCode } from "../../../common/errors.js";
 import { inPacks } from "../../../exporters/format/wants.js";
 import type { Ledger } from "../../ledger/ledger.js";
 import type { PackRow } from "../../ledger/tables.js";
 import { ENTRIES_AT_ONCE } from "../bounds.js";
-import { DigestTable } from "./digest-table.js";
 import { Repacker, withObjects } from "../packs.js";
+import { DigestTable } from "./digest-table.js";
 import type { Reach } from "./reach.js";
 
 /** Objects that are sorted together. More gives longer runs to a restore, and takes more memory. */

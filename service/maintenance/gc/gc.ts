@@ -1,13 +1,13 @@
 import { eachAhead } from "../../../common/concurrency.js";
 import type { GcReport } from "../../api/resources.js";
 import type { Context } from "../../app/context.js";
-import { timeOfId } from "../../ledger/ids.js";
 import type { Service } from "../../app/service.js";
+import { timeOfId } from "../../ledger/ids.js";
 import { DELETES_AT_ONCE } from "../bounds.js";
-import { listPendingWork, finishPendingWork } from "../pending-work.js";
-import { Collection, type Run } from "./collect.js";
 import { emptyWriteAheadLog, eraseRecords } from "../deletion/erase.js";
 import { type StoredPack, storedPacks } from "../packs.js";
+import { finishPendingWork, listPendingWork } from "../pending-work.js";
+import { Collection, type Run } from "./collect.js";
 import { applyRetention } from "./retention.js";
 import { listTenants } from "./roots.js";
 

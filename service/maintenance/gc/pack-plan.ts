@@ -1,8 +1,8 @@
 import { PACK_BYTES, PACK_OBJECTS } from "../../../exporters/format/limits.js";
 import type { Ledger } from "../../ledger/ledger.js";
 import type { PackRow } from "../../ledger/tables.js";
-import { DigestTable } from "./digest-table.js";
 import { withObjects } from "../packs.js";
+import { DigestTable } from "./digest-table.js";
 import { REQUIRED, type Reach } from "./reach.js";
 
 /** A pack under this share of a full one is merged with others. Higher saves requests, but rewrites more. */

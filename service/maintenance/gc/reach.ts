@@ -1,7 +1,7 @@
+import { HandoffError } from "../../../common/errors.js";
 import type { Content } from "../../../exporters/content.js";
 import { objectsOf } from "../../../exporters/export-plan.js";
 import type { Digest } from "../../../exporters/format/digest.js";
-import { HandoffError } from "../../../common/errors.js";
 import { decodeNode, EMPTY_TREE, type Entry } from "../../../exporters/format/tree.js";
 import { ENTRIES_AT_ONCE, NODES_AT_ONCE } from "../bounds.js";
 import { DigestTable } from "./digest-table.js";

@@ -1,10 +1,14 @@
-import { type RawBuilder, sql } from "kysely";
+import { sql } from "kysely";
 import type { Digest } from "../../../exporters/format/digest.js";
 import type { TreeRef } from "../../../exporters/format/tree.js";
 import type { Seal } from "../../../sandbox-adapters/runner/protocol.js";
 import type { Ledger } from "../../ledger/ledger.js";
+import { operationRoots } from "../../operations/roots.js";
+import { sandboxRoots } from "../../sandboxes/roots.js";
+import { workspaceRoots } from "../../workspaces/roots.js";
 import type { Pruning } from "./retention.js";
 
+const SOURCES = [workspaceRoots, sandboxRoots, operationRoots];
 const PARSED_AT_ONCE = 8192;
 
 /** The root nodes of every tree that a tenant needs. */
@@ -32,23 +36,9 @@ export async function readRoots({ db, dialect }: Ledger, tenant: string, pruning
   const versions = prunings.flatMap(({ workspaceId, versions }) => versions.map((n) => `${workspaceId} ${n}`));
   const operations = prunings.flatMap(({ operations }) => operations);
   const isKept = sql`v."workspaceId" || ' ' || cast(v.version as text) not in ${dialect.among(versions)}`;
-  const unpruned = sql`from operations o
-    where tenant = ${tenant} and pruned = 0 and id not in ${dialect.among(operations)}`;
-  const sandboxes = sql`from sandboxes where open = 1 and tenant = ${tenant}`;
-  // The base of a finished operation goes with its version, or keeping n versions would keep the bytes of n + 1.
-  const needsBase: RawBuilder<unknown> = sql`(open = 1 or handoff is null or review is not null or exists (
-    select 1 from versions v where v."workspaceId" = o."workspaceId" and v.version = o."baseVersion" and ${isKept}))`;
+  const selects = SOURCES.flatMap((source) => source({ tenant, isKept, pruned: sql`${dialect.among(operations)}` }));
   const { rows } = await sql<{ kind: "whole" | "partial" | "seal"; json: string | null }>`
-    select 'whole' as kind, v.tree as json from workspaces w join versions v on v."workspaceId" = w.id
-      where w.tenant = ${tenant} and ${isKept}
-    union select 'whole', tree from workspaces where tenant = ${tenant}
-    union select 'whole', "resultTree" ${unpruned}
-    union select 'whole', "logTree" ${unpruned}
-    union select 'whole', "baseTree" ${unpruned} and ${needsBase}
-    union select 'whole', "storedTree" ${sandboxes}
-    union select 'whole', "syncedTree" ${sandboxes}
-    union select 'partial', "inputTree" ${unpruned}
-    union select 'seal', seal ${unpruned}`.execute(db);
+    with roots (kind, json) as (${sql.join(selects, sql` union `)}) select kind, json from roots`.execute(db);
 
   const roots: Roots = { whole: new Set(), partial: new Set() };
   for (const [index, { kind, json }] of rows.entries()) {

@@ -2,10 +2,10 @@ import { operationRequest } from "../../api/requests.js";
 import type { Tx } from "../../ledger/ledger.js";
 import type { Fact, OperationFact } from "../../ledger/records.js";
 import { type SandboxRow, UNLEASED, type VersionRow, type WorkspaceRow } from "../../ledger/tables.js";
-import { addPendingWork } from "../pending-work.js";
 import { eraseWorkspaces } from "../deletion/erase.js";
-import { rebuildTransitions } from "./transitions.js";
 import { prune } from "../gc/retention.js";
+import { addPendingWork } from "../pending-work.js";
+import { rebuildTransitions } from "./transitions.js";
 
 /** What a replay could not put right, by subject, so that a later fact can take the complaint back. */
 export type Complaints = Map<string, { workspaceId: string; text: string }>;

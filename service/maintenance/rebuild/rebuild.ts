@@ -4,15 +4,15 @@ import type { Context } from "../../app/context.js";
 import { assertOwnStore } from "../../ledger/installation.js";
 import type { Tx } from "../../ledger/ledger.js";
 import { NO_WORKSPACE, recordKey } from "../../ledger/records.js";
-import { addPendingWork, listPendingWork, finishPendingWork } from "../pending-work.js";
 import { emptyWriteAheadLog, eraseRecords } from "../deletion/erase.js";
-import type { Complaints } from "./facts.js";
+import { listTenants } from "../gc/roots.js";
+import { addPendingWork, finishPendingWork, listPendingWork } from "../pending-work.js";
+import { rejournal } from "../rejournal.js";
 import { findLosses } from "../scrub/losses.js";
+import type { Complaints } from "./facts.js";
 import { reindexPacks } from "./reindex.js";
 import { replay } from "./replay.js";
-import { rejournal } from "../rejournal.js";
 import { distrustSandboxes, resumeWork, settleWorkspaces } from "./resume.js";
-import { listTenants } from "../gc/roots.js";
 
 const NUMBERS_SHOWN = 10;
 

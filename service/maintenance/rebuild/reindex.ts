@@ -1,9 +1,9 @@
+import { eachAhead } from "../../../common/concurrency.js";
 import { packKey } from "../../../exporters/catalog.js";
 import { HEADS_AT_ONCE } from "../../../exporters/content.js";
-import { eachAhead } from "../../../common/concurrency.js";
 import type { Context } from "../../app/context.js";
-import { timeOfId } from "../../ledger/ids.js";
 import { insertObjects } from "../../ledger/catalog.js";
+import { timeOfId } from "../../ledger/ids.js";
 import { PACKS_AT_ONCE } from "../bounds.js";
 import { blocksOf, forgetPacks, intactDigests, type StoredPack, storedPacks } from "../packs.js";
 

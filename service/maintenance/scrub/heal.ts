@@ -9,8 +9,8 @@ import { connect, viewOf } from "../../sandboxes/connection.js";
 import { settingsOf, workspaceOf } from "../../workspaces/rows.js";
 import { scopeOf } from "../../workspaces/scope.js";
 import { NODES_AT_ONCE } from "../bounds.js";
-import type { Losses } from "./losses.js";
 import { Repacker } from "../packs.js";
+import type { Losses } from "./losses.js";
 
 /** Covers searching the largest workspace. A sandbox that takes longer is passed over. */
 const SANDBOX_PATIENCE_MS = 30 * 60_000;

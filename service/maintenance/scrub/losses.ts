@@ -1,14 +1,14 @@
+import { hasCode } from "../../../common/errors.js";
 import type { Content } from "../../../exporters/content.js";
 import type { Digest } from "../../../exporters/format/digest.js";
-import { hasCode } from "../../../common/errors.js";
 import { joinPath } from "../../../exporters/format/names.js";
 import { chunksOf, EMPTY_TREE } from "../../../exporters/format/tree.js";
 import type { Want } from "../../../exporters/format/wants.js";
 import type { Context } from "../../app/context.js";
 import { surveyPacks } from "../gc/pack-plan.js";
-import { packsOf } from "../packs.js";
 import { reach } from "../gc/reach.js";
 import { type OwnedTree, readOwnedTrees, readRoots } from "../gc/roots.js";
+import { packsOf } from "../packs.js";
 
 const MAX_PATHS_PER_TREE = 100;
 const FOLDERS_PREFETCHED = 1024;

@@ -1,6 +1,6 @@
 import { eachAhead } from "../../../common/concurrency.js";
-import { sha256 } from "../../../exporters/format/digest.js";
 import { hasCode } from "../../../common/errors.js";
+import { sha256 } from "../../../exporters/format/digest.js";
 import type { ScrubReport } from "../../api/resources.js";
 import type { Context } from "../../app/context.js";
 import { assertOwnStore, encodeMarker, MARKER_KEY } from "../../ledger/installation.js";

@@ -1,15 +1,15 @@
-import { packKey } from "../../../exporters/catalog.js";
 import { eachAhead } from "../../../common/concurrency.js";
+import { packKey } from "../../../exporters/catalog.js";
 import type { PlacedBlock } from "../../../exporters/format/pack.js";
 import type { ScrubReport } from "../../api/resources.js";
 import type { Context } from "../../app/context.js";
-import type { ObjectRow, PackRow } from "../../ledger/tables.js";
 import type { Service } from "../../app/service.js";
+import type { ObjectRow, PackRow } from "../../ledger/tables.js";
 import { PACKS_AT_ONCE } from "../bounds.js";
+import { listTenants } from "../gc/roots.js";
+import { blocksOf, intactDigests } from "../packs.js";
 import { heal } from "./heal.js";
 import { findLosses } from "./losses.js";
-import { blocksOf, intactDigests } from "../packs.js";
-import { listTenants } from "../gc/roots.js";
 import { scrubMarker, scrubRecords } from "./records.js";
 
 /** Reads the store again, records and mends what it can, and names what is still lost. */

@@ -1,7 +1,7 @@
+import { HandoffError } from "../../../common/errors.js";
 import { holdsNoData } from "../../../exporters/directory/families/families.js";
 import type { Contents } from "../../../exporters/directory/families/family-data.js";
 import { FamilyFinder, sameData, type Unit } from "../../../exporters/directory/families/family-finder.js";
-import { HandoffError } from "../../../common/errors.js";
 import { splitPath } from "../../../exporters/format/names.js";
 import type { TreeRef } from "../../../exporters/format/tree.js";
 import type { Conflict } from "../../api/operation.js";

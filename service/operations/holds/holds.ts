@@ -1,13 +1,13 @@
-import { type Digest, labelled, sha256 } from "../../../exporters/format/digest.js";
 import { type Failure, HandoffError } from "../../../common/errors.js";
+import { isoTime } from "../../../common/time.js";
+import { type Digest, labelled, sha256 } from "../../../exporters/format/digest.js";
 import type { Conflict, Hold, ResolutionAction } from "../../api/operation.js";
-import { newId } from "../../ledger/ids.js";
 import type { Db } from "../../ledger/database.js";
+import { newId } from "../../ledger/ids.js";
 import type { Tx } from "../../ledger/ledger.js";
 import { STORE_FORMAT } from "../../ledger/records.js";
 import type { HoldRow, OperationRow, ResolutionRow } from "../../ledger/tables.js";
 import { wakeWorkspace } from "../../ledger/task-order.js";
-import { isoTime } from "../../../common/time.js";
 import { subjectOf } from "../announce.js";
 import { recordOperation } from "../rows.js";
 import { operationTransitions } from "../transitions.js";

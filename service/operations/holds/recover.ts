@@ -1,15 +1,15 @@
 import { type Failure, failureOf, hasCode } from "../../../common/errors.js";
+import { SERVICE_IDENTITY } from "../../app/service.js";
 import type { OperationRow, SandboxRow } from "../../ledger/tables.js";
 import type { SandboxView } from "../../sandboxes/connection.js";
-import { SERVICE_IDENTITY } from "../../app/service.js";
 import { filled } from "../filled.js";
-import { handOff } from "../steps/hand-off.js";
-import type { Resolving } from "./holds.js";
-import { allowedFor, FIRST_RECOVERY_MS, type HoldKind, openHold, resolveHold } from "./holds.js";
 import type { LeasedOperation } from "../leased.js";
 import { appendLogs, logOffsets, previewOf } from "../logs.js";
+import { handOff } from "../steps/hand-off.js";
 import { endUnstarted, NO_TRACE, recordSeal, unsealedKind, watchingOf } from "../steps/supervise.js";
 import { operationTransitions } from "../transitions.js";
+import type { Resolving } from "./holds.js";
+import { allowedFor, FIRST_RECOVERY_MS, type HoldKind, openHold, resolveHold } from "./holds.js";
 
 /** The longest pause between background recoveries. Shorter heals sooner, and asks more of whatever is down. */
 const LONGEST_DELAY_MS = 15_000;

@@ -1,25 +1,26 @@
+import type { Failure } from "../../../common/errors.js";
+import { HandoffError } from "../../../common/errors.js";
 import { FamilyFinder } from "../../../exporters/directory/families/family-finder.js";
 import { exportTree } from "../../../exporters/export.js";
 import { type Digest, unlabelled } from "../../../exporters/format/digest.js";
-import { HandoffError } from "../../../common/errors.js";
 import type { ResolutionAction } from "../../api/operation.js";
 import type { Context } from "../../app/context.js";
+import { type Actor, SERVICE_IDENTITY, type Service, type Waiting } from "../../app/service.js";
 import type { Tx } from "../../ledger/ledger.js";
 import type { HoldRow, OperationRow } from "../../ledger/tables.js";
 import { lockSandbox, recordSandbox } from "../../sandboxes/rows.js";
 import { sandboxTransitions } from "../../sandboxes/transitions.js";
-import { type Actor, SERVICE_IDENTITY, type Service, type Waiting } from "../../app/service.js";
 import { findVersion, workspaceOf } from "../../workspaces/rows.js";
-import { choicesByFamily, headInMessage } from "./choices.js";
-import { commit, finish } from "../steps/commit.js";
 import { filled } from "../filled.js";
-import type { Resolving } from "./holds.js";
-import { allowedFor, alreadyResolved, findHold, type HoldBody, resolveHold } from "./holds.js";
 import { namesItsBase } from "../kinds/index.js";
 import type { Owner } from "../leased.js";
 import { changeOperation, endOperation, findOperation, newOperation, recordOperation } from "../rows.js";
+import { commit, finish } from "../steps/commit.js";
 import { enqueue } from "../submit.js";
 import { operationTransitions } from "../transitions.js";
+import { choicesByFamily, headInMessage } from "./choices.js";
+import type { Resolving } from "./holds.js";
+import { allowedFor, alreadyResolved, findHold, type HoldBody, resolveHold } from "./holds.js";
 
 /** Without a digest the latest hold is meant, so that someone who comes too late is shown who won. */
 async function holdDigestOf({ ledger }: Context, operation: OperationRow, named: string | undefined): Promise<Digest> {
@@ -94,7 +95,7 @@ export async function abandonHold(
   const { operation, resolving } = await intend(context, actor, id, "abandon", named);
   const changed = await changeOperation(context, "hold.abandon", operation, async (tx, locked) => {
     await giveUpSandbox(tx, locked, await resolveHold(tx, locked, resolving));
-    const error = { code: "abandoned", message: `${actor.name} abandoned it` };
+    const error: Failure = { code: "abandoned", message: `${actor.name} abandoned it` };
     await endOperation(tx, locked, operationTransitions.abandonIfHeld, error);
   });
   await context.journal.tryFlush(operation.workspaceId);
@@ -115,7 +116,7 @@ export async function reExecute(context: Context, actor: Actor, id: string, name
     await giveUpSandbox(tx, old, await resolveHold(tx, old, resolving, successor.id));
     await enqueue(tx, successor, true);
     await recordOperation(tx, successor);
-    const error = { code: "superseded", message: `${actor.name} re-executed it as ${successor.id}` };
+    const error: Failure = { code: "superseded", message: `${actor.name} re-executed it as ${successor.id}` };
     await operationTransitions.nameSuccessorIfHeld(tx, old, { supersededBy: successor.id });
     await endOperation(tx, old, operationTransitions.supersedeIfHeld, error);
     return successor;

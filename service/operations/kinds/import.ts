@@ -1,5 +1,5 @@
-import { unlabelled } from "../../../exporters/format/digest.js";
 import { HandoffError, hasCode } from "../../../common/errors.js";
+import { unlabelled } from "../../../exporters/format/digest.js";
 import type { TreeRef } from "../../../exporters/format/tree.js";
 import type { TreeReader } from "../../../exporters/format/tree-reader.js";
 import { type RequestOf, treePath } from "../../api/requests.js";

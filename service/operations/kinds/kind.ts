@@ -1,5 +1,5 @@
-import type { Content } from "../../../exporters/content.js";
 import type { Failure } from "../../../common/errors.js";
+import type { Content } from "../../../exporters/content.js";
 import type { TreeRef } from "../../../exporters/format/tree.js";
 import type { TreeReader } from "../../../exporters/format/tree-reader.js";
 import type { Action, Seal } from "../../../sandbox-adapters/runner/protocol.js";

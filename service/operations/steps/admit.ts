@@ -1,3 +1,4 @@
+import { failureOf } from "../../../common/errors.js";
 import { SandboxBusy } from "../../../sandbox-adapters/adapter.js";
 import type { Tx } from "../../ledger/ledger.js";
 import type { OperationRow, SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
@@ -96,8 +97,8 @@ async function pin(
   const { runs } = kindOf(operation);
   const sandbox = runs === "tree" ? undefined : await acquireSandbox(context, tx, workspace, operation, environment);
   if (sandbox instanceof SandboxBusy) {
-    const { code, message, retryAfterMs } = sandbox;
-    await operationTransitions.requeueIfNoSandboxIsFree(tx, operation, { cause: { code, message }, retryAfterMs });
+    const cause = failureOf(sandbox, "provider_busy");
+    await operationTransitions.requeueIfNoSandboxIsFree(tx, operation, { cause, retryAfterMs: sandbox.retryAfterMs });
     return undefined;
   }
   const base =

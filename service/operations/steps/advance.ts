@@ -4,17 +4,17 @@ import { type Slot, withLease } from "../../ledger/leases.js";
 import type { OperationRow } from "../../ledger/tables.js";
 import { connect, type SandboxView, viewOf } from "../../sandboxes/connection.js";
 import { findSandbox } from "../../sandboxes/rows.js";
+import { filled } from "../filled.js";
+import { recover } from "../holds/recover.js";
+import { kindOf } from "../kinds/index.js";
+import { LeasedOperation } from "../leased.js";
 import { admit } from "./admit.js";
 import { runCheckpoint } from "./checkpoint.js";
 import { finish } from "./commit.js";
 import { recordFault } from "./faults.js";
-import { filled } from "../filled.js";
 import { handOff } from "./hand-off.js";
-import { kindOf } from "../kinds/index.js";
-import { LeasedOperation } from "../leased.js";
 import { makeTree } from "./make-tree.js";
 import { prepareAndStart } from "./prepare.js";
-import { recover } from "../holds/recover.js";
 import { supervise } from "./supervise.js";
 
 /** Takes an operation as far as it can go now, from whatever state the ledger has it in. */

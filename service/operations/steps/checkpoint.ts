@@ -1,15 +1,15 @@
-import { exportTree } from "../../../exporters/export.js";
 import { HandoffError, hasCode, messageOf } from "../../../common/errors.js";
+import { exportTree } from "../../../exporters/export.js";
 import { judgeOutput } from "../../../sandbox-adapters/runner/actions/outputs.js";
 import type { SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
 import { connect, viewOf } from "../../sandboxes/connection.js";
 import { settingsOf } from "../../workspaces/rows.js";
 import { scopeOf } from "../../workspaces/scope.js";
-import { commit } from "./commit.js";
 import { filled } from "../filled.js";
 import { kindOf } from "../kinds/index.js";
 import type { LeasedOperation } from "../leased.js";
 import { plainReceipt } from "../receipt.js";
+import { commit } from "./commit.js";
 
 const SCANS = 4;
 

@@ -1,4 +1,5 @@
 import pLimit, { type LimitFunction } from "p-limit";
+import { isoTime } from "../../../common/time.js";
 import { labelled } from "../../../exporters/format/digest.js";
 import type { Handoff } from "../../api/operation.js";
 import type { Context } from "../../app/context.js";
@@ -8,16 +9,15 @@ import type { OperationRow, WorkspaceRow } from "../../ledger/tables.js";
 import { wakeTask } from "../../ledger/task-order.js";
 import { lockSandbox, recordSandbox } from "../../sandboxes/rows.js";
 import { sandboxTransitions } from "../../sandboxes/transitions.js";
-import { isoTime } from "../../../common/time.js";
 import { appendVersion } from "../../workspaces/rows.js";
-import { conflictMessage } from "../holds/choices.js";
 import { filled } from "../filled.js";
+import { conflictMessage } from "../holds/choices.js";
 import { openHold, resolveHold } from "../holds/holds.js";
 import { kindOf } from "../kinds/index.js";
-import { type Commit, type Landing, landingOf } from "./landing.js";
 import type { Owner } from "../leased.js";
 import { changeOperation, recordOperation } from "../rows.js";
 import { operationTransitions } from "../transitions.js";
+import { type Commit, type Landing, landingOf } from "./landing.js";
 
 const OUTCOMES = { succeeded: "completed", failed: "failed", cancelled: "cancelled" } as const;
 const FINISHINGS = {

@@ -1,3 +1,4 @@
+import type { ErrorCode } from "../../../common/codes.js";
 import { type Failure, failureOf, HandoffError, hasCode } from "../../../common/errors.js";
 import { SandboxBusy, SandboxQuota, SandboxRefused } from "../../../sandbox-adapters/adapter.js";
 import { RunnerRefused } from "../../../sandbox-adapters/runner-client.js";
@@ -7,9 +8,9 @@ import { evictIfAtLimit } from "../../sandboxes/acquire.js";
 import { closeSandbox, lockSandbox } from "../../sandboxes/rows.js";
 import { sandboxTransitions } from "../../sandboxes/transitions.js";
 import { openHold } from "../holds/holds.js";
+import { diagnoseExport } from "../holds/recover.js";
 import { kindOf } from "../kinds/index.js";
 import type { LeasedOperation } from "../leased.js";
-import { diagnoseExport } from "../holds/recover.js";
 import { endOperation } from "../rows.js";
 import { operationTransitions } from "../transitions.js";
 
@@ -22,7 +23,7 @@ const EXPORT_ATTEMPTS = 3;
 const LONGEST_DELAY_MS = 8000;
 
 /** Faults that trying again cannot cure. */
-const FINAL = [
+const FINAL: ErrorCode[] = [
   "content_corrupt",
   "content_missing",
   "environment_forbidden",
@@ -95,7 +96,7 @@ async function setSandboxAside(tx: Tx, operation: OperationRow, error: unknown, 
     return false;
   }
   const suspect = !/^(store|ledger)_/.test(failure.code) && (operation.attempts + 1) % SANDBOX_ATTEMPTS === 0;
-  if (gone) await closeSandbox(tx, sandbox, sandboxTransitions.closeIfMissing);
+  if (gone) await closeSandbox(tx, sandbox, "gone");
   else if (!needsThisOne && (suspect || (failed && !sandbox.used))) {
     // One that never worked has nobody's work, so its release need not wait for it to answer.
     await sandboxTransitions.freeAndRetireIfOpen(tx, sandbox, { discard: !sandbox.used });

@@ -1,15 +1,15 @@
+import { hasCode } from "../../../common/errors.js";
 import { exportTree, type Verified } from "../../../exporters/export.js";
 import { wrongClaim } from "../../../exporters/export-plan.js";
 import type { Digest } from "../../../exporters/format/digest.js";
-import { hasCode } from "../../../common/errors.js";
 import { unpack } from "../../../exporters/format/pack.js";
 import { digestOf } from "../../../exporters/format/tree.js";
 import type { SandboxView } from "../../sandboxes/connection.js";
-import { commit } from "./commit.js";
 import { filled } from "../filled.js";
 import type { Resolving } from "../holds/holds.js";
 import type { LeasedOperation } from "../leased.js";
 import { appendLogs, exportLogs, hasLogs, logOffsets } from "../logs.js";
+import { commit } from "./commit.js";
 import { watchingOf } from "./supervise.js";
 
 /** Exports a sealed operation, verifies it and commits it. The first attempt and every recovery do the same. */

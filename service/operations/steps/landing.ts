@@ -1,6 +1,6 @@
+import { type Failure, HandoffError } from "../../../common/errors.js";
 import { isOverLimit } from "../../../exporters/directory/scan/over-limit.js";
 import { exportTree, type Verified } from "../../../exporters/export.js";
-import { type Failure, HandoffError } from "../../../common/errors.js";
 import type { FileEntry, TreeRef } from "../../../exporters/format/tree.js";
 import type { Conflict, Execution, Handoff } from "../../api/operation.js";
 import { treePath } from "../../api/requests.js";
@@ -10,8 +10,8 @@ import { BOTH_ADDED, mergeTrees, type Side } from "../../workspaces/merge/merge.
 import { targetExists } from "../../workspaces/merge/overlay.js";
 import { settingsOf, workspaceOf } from "../../workspaces/rows.js";
 import { TreeEditor } from "../../workspaces/tree-editor.js";
-import { assertUnmoved } from "../holds/choices.js";
 import { filled } from "../filled.js";
+import { assertUnmoved } from "../holds/choices.js";
 import type { Resolving } from "../holds/holds.js";
 import { kindOf } from "../kinds/index.js";
 

@@ -1,10 +1,10 @@
 import { exportTree } from "../../../exporters/export.js";
 import { TreeEditor } from "../../workspaces/tree-editor.js";
-import { commit } from "./commit.js";
 import { filled } from "../filled.js";
 import type { TreeKind } from "../kinds/kind.js";
 import type { LeasedOperation } from "../leased.js";
 import { plainReceipt } from "../receipt.js";
+import { commit } from "./commit.js";
 
 /** Carries out a kind that needs no sandbox. Its only effect is its commit, so it is safe to repeat until then. */
 export async function makeTree(leased: LeasedOperation, kind: TreeKind): Promise<void> {

@@ -1,20 +1,19 @@
-import { labelled, sha256 } from "../../../exporters/format/digest.js";
 import { codeOf, HandoffError, hasCode, messageOf } from "../../../common/errors.js";
+import { labelled, sha256 } from "../../../exporters/format/digest.js";
 import { EMPTY_TREE, type TreeRef } from "../../../exporters/format/tree.js";
 import { SandboxBusy, SandboxRefused } from "../../../sandbox-adapters/adapter.js";
 import type { Scope } from "../../../sandbox-adapters/runner/protocol.js";
 import { RunnerRefused } from "../../../sandbox-adapters/runner-client.js";
 import type { Slot } from "../../ledger/leases.js";
 import type { SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
-import { type SandboxConnection, connect, viewOf } from "../../sandboxes/connection.js";
+import { connect, type SandboxConnection, viewOf } from "../../sandboxes/connection.js";
+import { announceSandbox, recordSandbox } from "../../sandboxes/rows.js";
 import { exportDrift, hasDrift } from "../../sandboxes/sync/drift.js";
 import { Restorer } from "../../sandboxes/sync/restore.js";
-import { announceSandbox, recordSandbox } from "../../sandboxes/rows.js";
 import { runSetup } from "../../sandboxes/sync/setup.js";
 import { sandboxTransitions } from "../../sandboxes/transitions.js";
 import { settingsOf } from "../../workspaces/rows.js";
 import { scopeOf } from "../../workspaces/scope.js";
-import { mayStart } from "./admit.js";
 import { filled } from "../filled.js";
 import { actionKindOf } from "../kinds/index.js";
 import { type LeasedOperation, lockOwnSandbox } from "../leased.js";
@@ -22,6 +21,7 @@ import { recordOperation } from "../rows.js";
 import { saveDrift } from "../salvage.js";
 import { secretValues } from "../secrets.js";
 import { operationTransitions } from "../transitions.js";
+import { mayStart } from "./admit.js";
 
 /** A restore is proven by the scan that follows it. One that is still wrong after a second go will stay wrong. */
 const RESTORES = 2;
@@ -70,7 +70,7 @@ async function create(
   const handle = await adapter.create(id, { owner: installation, tenant, slot });
   return leased.writeSandbox("sandbox.created", async (tx, sandbox) => {
     await sandboxTransitions.adoptIfCreating(tx, sandbox, { handle, isolation: adapter.isolation });
-    announceSandbox(tx, sandbox, "created");
+    announceSandbox(tx, sandbox, "sandbox.created");
   });
 }
 

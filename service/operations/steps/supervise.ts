@@ -3,7 +3,7 @@ import type { Report, Seal, Watching } from "../../../sandbox-adapters/runner/pr
 import type { Slot } from "../../ledger/leases.js";
 import type { Tx } from "../../ledger/ledger.js";
 import type { OperationRow, SandboxRow } from "../../ledger/tables.js";
-import { type RunnerReply, type SandboxConnection, connect } from "../../sandboxes/connection.js";
+import { connect, type RunnerReply, type SandboxConnection } from "../../sandboxes/connection.js";
 import { findSandbox } from "../../sandboxes/rows.js";
 import { filled } from "../filled.js";
 import { openHold } from "../holds/holds.js";
@@ -115,7 +115,7 @@ export function endUnstarted(tx: Tx, operation: OperationRow): Promise<void> {
     const { code, message } = operation.waiting ?? NOT_STARTED;
     return endOperation(tx, operation, operationTransitions.failIfTicketWithdrawn, { code, message });
   }
-  const error = { code: "cancelled", message: "it was cancelled before it ran" };
+  const error: Failure = { code: "cancelled", message: "it was cancelled before it ran" };
   return endOperation(tx, operation, operationTransitions.cancelIfTicketWithdrawn, error);
 }
 

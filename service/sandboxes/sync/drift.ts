@@ -1,6 +1,6 @@
+import { hasCode } from "../../../common/errors.js";
 import { isStagedName } from "../../../exporters/directory/restore/apply.js";
 import { exportTree, type Verified } from "../../../exporters/export.js";
-import { hasCode } from "../../../common/errors.js";
 import { sameContent, type TreeRef } from "../../../exporters/format/tree.js";
 import { findEntry, type TreeReader } from "../../../exporters/format/tree-reader.js";
 import type { Context } from "../../app/context.js";

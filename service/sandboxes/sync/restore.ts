@@ -1,7 +1,7 @@
+import { discard } from "../../../common/scratch.js";
 import type { Content } from "../../../exporters/content.js";
 import { restoreBatches } from "../../../exporters/directory/restore/plan.js";
 import type { Batch } from "../../../exporters/directory/restore/steps.js";
-import { discard } from "../../../common/scratch.js";
 import type { TreeRef } from "../../../exporters/format/tree.js";
 import { TreeReader } from "../../../exporters/format/tree-reader.js";
 import type { Fence } from "../../../sandbox-adapters/runner/protocol.js";

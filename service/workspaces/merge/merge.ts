@@ -1,7 +1,7 @@
-import { exclusionsSparingGit } from "../../../exporters/directory/ignore/exclusions.js";
 import { type Family, familiesIn, folderFamily, REPOSITORY } from "../../../exporters/directory/families/families.js";
 import type { Contents } from "../../../exporters/directory/families/family-data.js";
 import { byMember, FamilyFinder, sameData, type Unit } from "../../../exporters/directory/families/family-finder.js";
+import { exclusionsSparingGit } from "../../../exporters/directory/ignore/exclusions.js";
 import { joinPath } from "../../../exporters/format/names.js";
 import { type Entry, type FolderEntry, refOf, sameContent, type TreeRef } from "../../../exporters/format/tree.js";
 import { contentOf, diffTrees, pairByName } from "../../../exporters/format/tree-diff.js";

@@ -1,6 +1,12 @@
-import { type Family, familiesIn, folderFamily, LEVELDB, REPOSITORY } from "../../../exporters/directory/families/families.js";
-import { dataOf } from "../../../exporters/directory/families/family-data.js";
 import { HandoffError } from "../../../common/errors.js";
+import {
+  type Family,
+  familiesIn,
+  folderFamily,
+  LEVELDB,
+  REPOSITORY,
+} from "../../../exporters/directory/families/families.js";
+import { dataOf } from "../../../exporters/directory/families/family-data.js";
 import { isWithin, joinPath } from "../../../exporters/format/names.js";
 import {
   EMPTY_TREE,

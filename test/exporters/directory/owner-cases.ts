@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import fc from "fast-check";
-import { applyBatch } from "../../../exporters/directory/restore/apply.js";
 import { packObjects } from "../../../exporters/directory/pack-objects.js";
 import { removeTree } from "../../../exporters/directory/remove.js";
+import { applyBatch } from "../../../exporters/directory/restore/apply.js";
 import { scanDirectory } from "../../../exporters/directory/scan/scan.js";
 import { StatCache } from "../../../exporters/directory/scan/stat-cache.js";
 import { unpack } from "../../../exporters/format/pack.js";

@@ -1,11 +1,11 @@
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { describe, expect, test } from "vitest";
+import { removeTree } from "../../../exporters/directory/remove.js";
 import { applyBatch } from "../../../exporters/directory/restore/apply.js";
 import { BATCH_STEPS, batchesFor } from "../../../exporters/directory/restore/plan.js";
-import { removeTree } from "../../../exporters/directory/remove.js";
-import { scanDirectory } from "../../../exporters/directory/scan/scan.js";
 import type { Batch, Step } from "../../../exporters/directory/restore/steps.js";
+import { scanDirectory } from "../../../exporters/directory/scan/scan.js";
 import { sha256 } from "../../../exporters/format/digest.js";
 import { CHUNK_BYTES, MAX_PATH_BYTES } from "../../../exporters/format/limits.js";
 import { unpack } from "../../../exporters/format/pack.js";

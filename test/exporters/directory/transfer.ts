@@ -1,9 +1,9 @@
-import { applyBatch } from "../../../exporters/directory/restore/apply.js";
 import { packObjects } from "../../../exporters/directory/pack-objects.js";
+import { applyBatch } from "../../../exporters/directory/restore/apply.js";
 import { restoreBatches } from "../../../exporters/directory/restore/plan.js";
+import type { Batch } from "../../../exporters/directory/restore/steps.js";
 import { readerOf, type Scan, scanDirectory } from "../../../exporters/directory/scan/scan.js";
 import type { StatCache } from "../../../exporters/directory/scan/stat-cache.js";
-import type { Batch } from "../../../exporters/directory/restore/steps.js";
 import type { ObjectSource } from "../../../exporters/format/pack.js";
 import { chunksOf, EMPTY_TREE } from "../../../exporters/format/tree.js";
 import { inPacks, type Want } from "../../../exporters/format/wants.js";

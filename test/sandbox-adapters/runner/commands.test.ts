@@ -2,8 +2,8 @@ import { spawnSync } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { EMPTY_TREE } from "../../../exporters/format/tree.js";
-import { exec, sh, until } from "../driver.js";
 import { hasPrograms, isolations } from "../../support/servers.js";
+import { exec, sh, until } from "../driver.js";
 import { processesWith, rig, SETTINGS, uniqueSleep } from "./rig.js";
 
 describe.each(SETTINGS)("$mode, isolation $isolation", (setting) => {

@@ -1,9 +1,9 @@
 import { existsSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { sh } from "../driver.js";
 import { hasPrograms } from "../../support/servers.js";
 import { startService } from "../../support/service.js";
+import { sh } from "../driver.js";
 import { adapterFor, sandboxIn, scratchFolder } from "./fixtures.js";
 
 /** A PATH that starts with a new folder under /tmp, which has this one tool. */

@@ -1,8 +1,8 @@
 import { execFileSync } from "node:child_process";
 import { describe, expect, test } from "vitest";
-import { exec, sh, until } from "../driver.js";
 import { hasPrograms, isolations } from "../../support/servers.js";
 import { startService } from "../../support/service.js";
+import { exec, sh, until } from "../driver.js";
 import { processesWith, rig, uniqueSleep } from "./rig.js";
 
 const bash = (script, options = {}) => exec(["bash", "-c", script], options);

@@ -3,8 +3,8 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { lengthLimit } from "../../../exporters/directory/scan/over-limit.js";
 import { MAX_TREE_BYTES } from "../../../exporters/format/limits.js";
-import { sh } from "../driver.js";
 import { startRig } from "../../service/operations/rig.js";
+import { sh } from "../driver.js";
 import { scratchFolder } from "./fixtures.js";
 import { rig } from "./rig.js";
 

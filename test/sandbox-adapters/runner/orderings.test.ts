@@ -5,10 +5,10 @@ import { describe, expect, test } from "vitest";
 import { sha256 } from "../../../exporters/format/digest.js";
 import { unpack } from "../../../exporters/format/pack.js";
 import { EMPTY_TREE } from "../../../exporters/format/tree.js";
-import { isAlive } from "../../../sandbox-adapters/runner/system/processes.js";
 import { Records } from "../../../sandbox-adapters/runner/state/records.js";
-import { batchOf, Driver, sh, until } from "../driver.js";
+import { isAlive } from "../../../sandbox-adapters/runner/system/processes.js";
 import { hasPrograms } from "../../support/servers.js";
+import { batchOf, Driver, sh, until } from "../driver.js";
 import { processesWith, rig, SETTINGS, uniqueSleep } from "./rig.js";
 
 const COUNT = sh("echo ran >> count");

@@ -7,14 +7,14 @@ import { expect, onTestFinished } from "vitest";
 import { removeTree } from "../../../exporters/directory/remove.js";
 import { decodeFrame, encodeFrame } from "../../../exporters/format/frame.js";
 import { runnerArguments } from "../../../sandbox-adapters/runner/config.js";
-import { Connection } from "../../../sandbox-adapters/runner/transport/connection.js";
 import { initSandbox, stopSandbox } from "../../../sandbox-adapters/runner/lifecycle.js";
-import { commandLineOf, isAlive, liveProcesses, pidOf } from "../../../sandbox-adapters/runner/system/processes.js";
-import { keyOf, Records } from "../../../sandbox-adapters/runner/state/records.js";
 import { Runner } from "../../../sandbox-adapters/runner/runner.js";
+import { keyOf, Records } from "../../../sandbox-adapters/runner/state/records.js";
+import { commandLineOf, isAlive, liveProcesses, pidOf } from "../../../sandbox-adapters/runner/system/processes.js";
+import { Connection } from "../../../sandbox-adapters/runner/transport/connection.js";
 import { runnerPath } from "../../../sandbox-adapters/runner-script.js";
-import { Driver } from "../driver.js";
 import { isolations } from "../../support/servers.js";
+import { Driver } from "../driver.js";
 import { scratchFolder } from "./fixtures.js";
 
 const NOBODY = 65534;

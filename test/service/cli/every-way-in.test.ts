@@ -1,10 +1,10 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { installCli, tempFolder } from "../../support/cli.js";
 import { signIn, startConsole } from "../console/console.js";
 import { connectInProcess } from "../mcp/agent.js";
 import { BIG_OUTPUT, BIG_TEXT } from "../operations/rig.js";
-import { installCli, tempFolder } from "../../support/cli.js";
 
 /** The CLI, an MCP client and the console, all on one service. */
 async function waysIn() {

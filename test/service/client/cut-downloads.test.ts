@@ -7,10 +7,10 @@ import { describe, expect, test } from "vitest";
 import { HandoffClient } from "../../../service/client/index.js";
 import { wholeArchive } from "../../../service/client/whole-archive.js";
 import { encodeHeader, encodePax } from "../../../service/files/archives/tar-header.js";
-import { noise, startApi, tarOf } from "../http/api.js";
 import { installCli, tempFolder } from "../../support/cli.js";
 import { type Fault, faultProxy } from "../../support/fault-proxy.js";
 import { hasPrograms } from "../../support/servers.js";
+import { noise, startApi, tarOf } from "../http/api.js";
 
 const HEAD = { workspace: "w" };
 

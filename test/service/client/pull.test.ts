@@ -3,9 +3,9 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { damage } from "../http/api.js";
 import { tempFolder } from "../../support/cli.js";
 import { arbitraryEdit, seededBytes, snapshot, wipe, writeFiles, writeTree } from "../../support/trees.js";
+import { damage } from "../http/api.js";
 import { flipByte, onRoute, startWorld } from "./world.js";
 
 const W = { workspace: "w" };

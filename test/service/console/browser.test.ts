@@ -2,8 +2,8 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Browser } from "playwright-core";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { BIG_TEXT } from "../operations/rig.js";
 import { hasPrograms } from "../../support/servers.js";
+import { BIG_TEXT } from "../operations/rig.js";
 import { startConsole } from "./console.js";
 import { launchBrowser } from "./launch.js";
 

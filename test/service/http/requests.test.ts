@@ -122,7 +122,7 @@ test("each key has its own rate limit, and failed attempts lock no valid key out
 
 test("codes map to statuses, and an error's details cannot replace the problem's own members", () => {
   const statuses = {
-    403: "forbidden self_approval self_review attach_forbidden environment_forbidden secret_forbidden",
+    403: "forbidden self_approval self_review attach_forbidden environment_forbidden",
     404: "workspace_not_found",
     409: "approval_stale already_resolved not_held invalid_state target_exists sandbox_busy no_result",
     400: "invalid_path",

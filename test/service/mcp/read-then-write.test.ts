@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { startConsole } from "../console/console.js";
 import { installCli } from "../../support/cli.js";
+import { startConsole } from "../console/console.js";
 import { connect, connectInProcess } from "./agent.js";
 
 const REFUSED = { isError: true, error: { code: "target_changed" }, next: expect.stringContaining("Read it again") };

@@ -1,11 +1,11 @@
 import fs from "node:fs";
 import { describe, expect, test } from "vitest";
-import { startWorld } from "../client/world.js";
 import { commitFiles, GIT_ENV, insertRow, shell } from "../../exporters/directory/git.js";
 import { tempFolder } from "../../support/cli.js";
 import { hasPrograms } from "../../support/servers.js";
 import { operator, PATIENTLY } from "../../support/service.js";
 import { writeFiles } from "../../support/trees.js";
+import { startWorld } from "../client/world.js";
 
 async function workspaceExcluding(exclude: string[]) {
   const world = await startWorld();

@@ -5,7 +5,14 @@ import { HandoffError } from "../../../common/errors.js";
 import type { Frame } from "../../../exporters/format/frame.js";
 import type { SandboxAdapter, SandboxHandle } from "../../../sandbox-adapters/adapter.js";
 import type { Operation } from "../../../service/api/operation.js";
-import { adapterSeam, operator, overriding, PATIENTLY, type ServiceOptions, startService } from "../../support/service.js";
+import {
+  adapterSeam,
+  operator,
+  overriding,
+  PATIENTLY,
+  type ServiceOptions,
+  startService,
+} from "../../support/service.js";
 
 /** Too large to travel with the seal, so exporting it needs the sandbox again. */
 export const BIG_OUTPUT = "seq 1 400000 > big";

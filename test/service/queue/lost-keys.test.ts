@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { Redis } from "ioredis";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { OPEN } from "../app/fixture.js";
 import { hasServers, productionEnv, sharedEnv } from "../../support/servers.js";
 import { startService } from "../../support/service.js";
+import { OPEN } from "../app/fixture.js";
 import { gatedHandler, queueAt, until, wakeup } from "./fixture.js";
 
 function keysAt(url: string, namespace: string) {

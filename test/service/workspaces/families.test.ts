@@ -1,10 +1,10 @@
 import { describe, expect, test } from "vitest";
 import { labelled, sha256 } from "../../../exporters/format/digest.js";
-import { startRig } from "../operations/rig.js";
 import { installCli, tempFolder } from "../../support/cli.js";
 import { hasPrograms } from "../../support/servers.js";
 import { operator } from "../../support/service.js";
 import { writeFiles } from "../../support/trees.js";
+import { startRig } from "../operations/rig.js";
 import { shell, TOOLS } from "./real.js";
 
 /** Runs `setUp`, then two tasks from that one base. The head's commits first. */

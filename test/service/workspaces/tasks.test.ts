@@ -1,8 +1,8 @@
 import { describe, expect, test } from "vitest";
 import type { OperationInput } from "../../../service/api/requests.js";
-import { gate, type Rig, startRig } from "../operations/rig.js";
 import { stacks } from "../../support/servers.js";
 import { operator } from "../../support/service.js";
+import { gate, type Rig, startRig } from "../operations/rig.js";
 
 /** Runs each request in a task of its own, and lets none commit until all have been pinned to one base. */
 async function race(rig: Rig, requests: OperationInput[]) {

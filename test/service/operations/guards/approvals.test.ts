@@ -4,9 +4,9 @@ import { join } from "node:path";
 import canonicalize from "canonicalize";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { serve } from "../../../../service/http/serve.js";
-import { callerOf, scratch } from "../../http/api.js";
 import { stacks } from "../../../support/servers.js";
 import { startService } from "../../../support/service.js";
+import { callerOf, scratch } from "../../http/api.js";
 import { PLAIN, sh, startWorld } from "./world.js";
 
 const write = (path: string, content: string, more = {}) => ({ kind: "write", path, content, ...more });

@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
-import { damage, noise, scratch, sha256 } from "../../http/api.js";
 import { stacks } from "../../../support/servers.js";
 import { writeFiles } from "../../../support/trees.js";
+import { damage, noise, scratch, sha256 } from "../../http/api.js";
 import { sh, startWorld } from "./world.js";
 
 const REPORT = noise(50_000);

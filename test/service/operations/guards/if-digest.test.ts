@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { expect, test } from "vitest";
-import { startRig } from "../rig.js";
 import { operator } from "../../../support/service.js";
+import { startRig } from "../rig.js";
 import { startWorld } from "./world.js";
 
 const digestOf = (text: string) => `sha256:${createHash("sha256").update(text).digest("hex")}`;

@@ -1,9 +1,9 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { scratch, tarOf } from "../../http/api.js";
 import { stacks } from "../../../support/servers.js";
 import { snapshot } from "../../../support/trees.js";
+import { scratch, tarOf } from "../../http/api.js";
 import { sh, startWorld } from "./world.js";
 
 const REFUSED = { state: "failed", error: { code: "target_exists" }, handoff: null };

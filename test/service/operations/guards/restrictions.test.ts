@@ -3,8 +3,8 @@ import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { labelled, sha256 } from "../../../../exporters/format/digest.js";
 import { operationKind, operationRequest } from "../../../../service/api/requests.js";
-import { scratch, tarOf } from "../../http/api.js";
 import { stacks } from "../../../support/servers.js";
+import { scratch, tarOf } from "../../http/api.js";
 import { PLAIN, sh, startWorld } from "./world.js";
 
 const shapes = Object.fromEntries(operationRequest.options.map(({ shape }) => [shape.kind.value, shape]));

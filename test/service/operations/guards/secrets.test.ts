@@ -5,8 +5,8 @@ import { inspect } from "node:util";
 import { sql } from "kysely";
 import { describe, expect, test } from "vitest";
 import { unpack } from "../../../../exporters/format/pack.js";
-import { filesHolding, sha256 } from "../../http/api.js";
 import { hasPrograms, stacks } from "../../../support/servers.js";
+import { filesHolding, sha256 } from "../../http/api.js";
 import { sh, startWorld } from "./world.js";
 
 const VALUE = `s3cret-${process.pid}-0f9a1c`;

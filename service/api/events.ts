@@ -1,0 +1,47 @@
+import { z } from "zod";
+import { availability, errorCode, operationState, resolutionAction, review, time } from "./operation.js";
+import { digest } from "./requests.js";
+
+const ofOperation = { task: z.string(), kind: z.string(), state: operationState, code: errorCode.optional() };
+const ofHold = { kind: z.string(), digest };
+const by = z.string();
+
+/** A later release may add to any event's data. */
+function events<const Type extends string, Data extends z.ZodRawShape>(types: readonly Type[], data: Data) {
+  const subject = { workspace: z.string().nullable(), operation: z.string().nullable() };
+  return z.object({ cursor: z.string(), type: z.enum(types), at: time, ...subject, data: z.looseObject(data) });
+}
+
+/** Every type of event, with its data. */
+export const event = z
+  .discriminatedUnion("type", [
+    events(
+      operationState.options.map((state) => `operation.${state}` as const),
+      ofOperation,
+    ),
+    events(["operation.approved"], { ...ofOperation, by, digest }),
+    events(["operation.cancelling"], { ...ofOperation, by }),
+    events(["operation.checked"], { ...ofOperation, status: availability.shape.status }),
+    events(["operation.reviewed"], { ...ofOperation, by, verdict: review.shape.verdict }),
+    events(["hold.opened"], { ...ofHold, task: z.string(), code: errorCode }),
+    events(["hold.resolved"], { ...ofHold, action: resolutionAction, by, successor: z.string().nullable() }),
+    events(["version.created"], { version: z.int() }),
+    events(["workspace.created", "workspace.updated", "workspace.deleted"], {}),
+    events(
+      [
+        "sandbox.created",
+        "sandbox.attached",
+        "sandbox.drifted",
+        "sandbox.released",
+        "sandbox.gone",
+        "sandbox.detached",
+      ],
+      { sandbox: z.string(), task: z.string(), environment: z.string() },
+    ),
+  ])
+  .meta({ id: "Event" });
+
+export type Event = z.output<typeof event>;
+export type EventType = Event["type"];
+/** What an event says, apart from when it happened and to what. */
+export type EventContent<Each = Event> = Each extends Event ? Pick<Each, "type" | "data"> : never;
