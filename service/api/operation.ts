@@ -62,7 +62,13 @@ export const execution = z
   })
   .meta({ id: "Execution" });
 
-const mergeNote = z.object({ path: z.string(), rule: z.string(), kept: z.enum(["operation", "head"]) });
+export const mergeNote = z.object({
+  path: z.string(),
+  rule: z.string(),
+  kept: z
+    .enum(["operation", "head", "both", "given"])
+    .describe("One side; `both`, where they were merged; or `given`, for content that a resolution brought"),
+});
 
 const stored = { treeDigest: digest, verifiedAt: time, bytesUploaded: z.int() };
 export const handoff = z.object({

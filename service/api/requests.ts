@@ -157,12 +157,19 @@ const pattern = text
   .refine((given) => given.split("**").length <= MAX_DOUBLE_STARS + 1, `may have ** at most ${MAX_DOUBLE_STARS} times`);
 const patterns = z.array(pattern).max(10_000);
 
+export const mergeSetting = z.enum(["paths", "lines"]).describe("With `lines`, text files and git repositories merge");
+export const resolverSetting = z
+  .enum(["operator", "submitter"])
+  .describe("With `submitter`, an agent may end a conflict of its own");
+
 /** Fields left out keep their value; null returns one to its default. */
 export const settingsRequest = z.strictObject({
   environment: name.nullish(),
   approval: approvalPolicy.nullish(),
   exclude: patterns.nullish(),
   cache: patterns.nullish(),
+  merge: mergeSetting.nullish(),
+  resolver: resolverSetting.nullish(),
   retention: z
     .strictObject({ keepVersions: z.int().positive().optional(), keepDays: z.number().positive().optional() })
     .nullish(),

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { failure, time } from "./operation.js";
-import { approvalPolicy, digest, role } from "./requests.js";
+import { approvalPolicy, digest, mergeSetting, resolverSetting, role } from "./requests.js";
 
 export interface Page<T> {
   items: T[];
@@ -12,6 +12,8 @@ const workspaceSettings = z.object({
   approval: approvalPolicy.nullable(),
   exclude: z.array(z.string()),
   cache: z.array(z.string()),
+  merge: mergeSetting,
+  resolver: resolverSetting,
   retention: z.object({ keepVersions: z.int().optional(), keepDays: z.number().optional() }).nullable(),
 });
 

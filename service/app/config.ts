@@ -4,7 +4,7 @@ import { z } from "zod";
 import { HandoffError, messageOf } from "../../common/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
 import { environmentSchema } from "../../sandbox-adapters/environments.js";
-import { name, operationKind } from "../api/requests.js";
+import { name, operationKind, settingsRequest } from "../api/requests.js";
 
 const seconds = z.number().positive();
 
@@ -29,6 +29,8 @@ const configSchema = z
     approval: z
       .strictObject({ required: z.array(operationKind).default([]), ttlSeconds: seconds.default(900) })
       .prefault({}),
+    /** The settings that a new workspace starts with. A fork has its source's instead. */
+    workspaceDefaults: settingsRequest.default({}),
     limits: z
       .strictObject({
         /** For each API key, in each API process. */
@@ -50,10 +52,12 @@ const configSchema = z
   .transform((config, context) => {
     const names = Object.keys(config.environments);
     const defaultEnvironment = config.defaultEnvironment ?? (names.length === 1 ? (names[0] as string) : "local");
-    if (!names.includes(defaultEnvironment)) {
+    const expectEnvironment = (given: string | null | undefined, ...path: string[]): void => {
       const message = `must be one of the environments (${names.join(", ") || "there are none"})`;
-      context.addIssue({ code: "custom", path: ["defaultEnvironment"], message });
-    }
+      if (given && !names.includes(given)) context.addIssue({ code: "custom", path, message });
+    };
+    expectEnvironment(defaultEnvironment, "defaultEnvironment");
+    expectEnvironment(config.workspaceDefaults.environment, "workspaceDefaults", "environment");
     return { ...config, defaultEnvironment };
   });
 

@@ -55,7 +55,7 @@ export async function attachSandbox(context: Context, actor: Actor, request: Att
   });
   try {
     const workspace = await ledger.write("workspace.ensure", (tx) =>
-      lockOrCreateWorkspace(tx, tenant, request.workspace),
+      lockOrCreateWorkspace(tx, tenant, request.workspace, context.config.workspaceDefaults),
     );
     const sandbox: SandboxRow = {
       ...newSandbox(workspace, request.task, environment, context.now()),

@@ -32,7 +32,7 @@ export async function submitOperation(
   return context.ledger.write("operation.submit", async (tx) => {
     const { frozen } = await tx.db.selectFrom("sequence").select("frozen").executeTakeFirstOrThrow();
     if (frozen) throw storeAhead();
-    const workspace = await lockOrCreateWorkspace(tx, actor.tenant, workspaceName);
+    const workspace = await lockOrCreateWorkspace(tx, actor.tenant, workspaceName, context.config.workspaceDefaults);
     const earlier = idempotencyKey === undefined ? undefined : await findByKey(tx, workspace, idempotencyKey);
     if (earlier?.requestDigest === requestDigest) return { operation: earlier, created: false };
     if (earlier) {

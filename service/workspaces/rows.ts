@@ -1,5 +1,6 @@
 import { HandoffError } from "../../common/errors.js";
 import { EMPTY_TREE, refOf } from "../../exporters/format/tree.js";
+import type { SettingsRequest } from "../api/requests.js";
 import type { WorkspaceSettings } from "../api/resources.js";
 import { SERVICE_IDENTITY } from "../app/service.js";
 import type { Db } from "../ledger/database.js";
@@ -25,11 +26,23 @@ const DEFAULT_SETTINGS: WorkspaceSettings = {
     ".eslintcache",
     "*.tsbuildinfo",
   ],
+  merge: "paths",
+  resolver: "operator",
   retention: null,
 };
 
 export function settingsOf(workspace: Pick<WorkspaceRow, "settings">): WorkspaceSettings {
   return { ...DEFAULT_SETTINGS, ...workspace.settings };
+}
+
+/** A setting that `changes` leaves out keeps its value, and null removes it. */
+export function changedSettings(
+  settings: WorkspaceRow["settings"],
+  changes: SettingsRequest,
+): WorkspaceRow["settings"] {
+  const given = Object.entries(changes).filter(([, value]) => value !== undefined);
+  const all = Object.entries({ ...settings, ...Object.fromEntries(given) });
+  return Object.fromEntries(all.filter(([, value]) => value !== null));
 }
 
 function named(db: Db, tenant: string, name: string) {
@@ -72,12 +85,17 @@ export async function insertWorkspace(
   return workspace;
 }
 
-/** Makes the workspace on first use. */
-export async function lockOrCreateWorkspace(tx: Tx, tenant: string, name: string): Promise<WorkspaceRow> {
+/** Makes the workspace on first use, with the config's `workspaceDefaults`. */
+export async function lockOrCreateWorkspace(
+  tx: Tx,
+  tenant: string,
+  name: string,
+  defaults: SettingsRequest,
+): Promise<WorkspaceRow> {
   const locked = tx.dialect.locked(named(tx.db, tenant, name));
   return (
     (await locked.executeTakeFirst()) ??
-    (await insertWorkspace(tx, { tenant, name })) ??
+    (await insertWorkspace(tx, { tenant, name, settings: changedSettings({}, defaults) })) ??
     (await locked.executeTakeFirstOrThrow(() => workspaceNotFound(name)))
   );
 }

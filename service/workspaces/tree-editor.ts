@@ -1,8 +1,11 @@
-import type { Digest } from "../../exporters/format/digest.js";
+import { type Digest, sha256 } from "../../exporters/format/digest.js";
+import { CHUNK_BYTES } from "../../exporters/format/limits.js";
 import { splitPath } from "../../exporters/format/names.js";
 import {
+  chunksOf,
   type Entry,
   encodeNode,
+  type FileEntry,
   type FolderEntry,
   refOf,
   sameContent,
@@ -14,7 +17,7 @@ import { findEntry, type TreeReader } from "../../exporters/format/tree-reader.j
 export const NEW_FILE_MODE = 0o644;
 const NEW_FOLDER_MODE = 0o755;
 
-/** Makes new trees from stored ones. The nodes it makes stay in `nodes` until an export stores them. */
+/** Makes new trees from stored ones. The nodes and files that it makes stay in `nodes` until an export stores them. */
 export class TreeEditor {
   readonly nodes = new Map<Digest, Buffer>();
   readonly reader: TreeReader;
@@ -30,6 +33,24 @@ export class TreeEditor {
     const { ref, bytes } = encodeNode(entries.filter((entry) => entry !== undefined));
     this.nodes.set(ref.node, bytes);
     return ref;
+  }
+
+  file(name: string, bytes: Buffer, mode = NEW_FILE_MODE): FileEntry {
+    const chunks: Digest[] = [];
+    for (let offset = 0; offset < bytes.length; offset += CHUNK_BYTES) {
+      const chunk = bytes.subarray(offset, offset + CHUNK_BYTES);
+      const digest = sha256(chunk);
+      this.nodes.set(digest, chunk);
+      chunks.push(digest);
+    }
+    const content = { size: bytes.length, digest: sha256(bytes), ...(chunks.length > 1 && { chunks }) };
+    return { type: "file", name, mode, mtime: this.mtime, ...content };
+  }
+
+  /** The bytes of a file that `file` made, which the store does not have yet. */
+  madeChunks(file: FileEntry): Buffer[] | undefined {
+    const chunks = chunksOf(file).map(({ digest }) => this.nodes.get(digest));
+    return chunks.every((chunk) => chunk !== undefined) ? chunks : undefined;
   }
 
   entriesOf(entry: Entry | undefined): Promise<Entry[]> {

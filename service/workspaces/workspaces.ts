@@ -9,6 +9,7 @@ import { numericCursor, pageOf } from "../ledger/paging.js";
 import type { VersionRow, WorkspaceRow } from "../ledger/tables.js";
 import {
   appendVersion,
+  changedSettings,
   findVersion,
   findWorkspace,
   insertWorkspace,
@@ -38,10 +39,8 @@ export function workspacesOf(context: Context): Service["workspaces"] {
       if (changes.environment) context.environments.resolve(changes.environment, tenant);
       const save = async (): Promise<Workspace> => {
         const workspace = await ledger.write("workspace.put", async (tx) => {
-          const locked = await lockOrCreateWorkspace(tx, tenant, name);
-          const given = Object.entries(changes).filter(([, value]) => value !== undefined);
-          const all = Object.entries({ ...locked.settings, ...Object.fromEntries(given) });
-          await saveSettings(tx, locked, Object.fromEntries(all.filter(([, value]) => value !== null)));
+          const locked = await lockOrCreateWorkspace(tx, tenant, name, context.config.workspaceDefaults);
+          await saveSettings(tx, locked, changedSettings(locked.settings, changes));
           return locked;
         });
         await journal.tryFlush(workspace.id);

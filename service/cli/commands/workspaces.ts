@@ -24,12 +24,14 @@ interface SettingsFlags {
   approvalTtl?: number;
   exclude?: string[];
   cache?: string[];
+  merge?: WorkspaceSettings["merge"];
+  resolver?: WorkspaceSettings["resolver"];
   keepVersions?: number;
   keepDays?: number;
   reset?: string[];
 }
 
-const SETTINGS = ["environment", "approval", "exclude", "cache", "retention"];
+const SETTINGS = ["environment", "approval", "exclude", "cache", "merge", "resolver", "retention"];
 
 function settingName(text: string): string {
   if (!SETTINGS.includes(text)) throw new InvalidArgumentError(`The settings are ${SETTINGS.join(", ")}.`);
@@ -96,6 +98,11 @@ export function addWorkspaces(commands: Commands): void {
       option("--approval-ttl <seconds>", "how long an approval lasts", decimal),
       repeatable("--exclude <pattern>", "leave out new paths that match, in gitignore syntax"),
       repeatable("--cache <pattern>", "the last writer wins what matches, with no conflict"),
+      option("--merge <how>", "with lines, text files and git repositories merge").choices(["paths", "lines"]),
+      option("--resolver <who>", "with submitter, an agent may end a conflict of its own").choices([
+        "operator",
+        "submitter",
+      ]),
       option("--keep-versions <n>", "let gc remove all but this many versions", positiveInteger),
       option("--keep-days <n>", "let gc remove versions older than this", decimal),
       repeatable("--reset <setting>", `return one of ${SETTINGS.join(", ")} to its default`, settingName),
@@ -129,14 +136,14 @@ function settingsOf(flags: SettingsFlags, current: WorkspaceSettings | undefined
     Object.fromEntries(Object.entries(values).filter(([, v]) => v !== undefined));
   const over = (old: object | null | undefined, values: object): object | undefined =>
     Object.keys(given(values)).length > 0 ? { ...old, ...given(values) } : undefined;
-  const { environment, exclude, cache, keepVersions, keepDays } = flags;
+  const { environment, exclude, cache, merge, resolver, keepVersions, keepDays } = flags;
   const approval = over(kept.approval, { required: flags.approval, ttlSeconds: flags.approvalTtl });
   const retention = over(kept.retention, { keepVersions, keepDays });
-  return { ...resets, ...given({ environment, exclude, cache, approval, retention }) };
+  return { ...resets, ...given({ environment, exclude, cache, merge, resolver, approval, retention }) };
 }
 
 function workspaceLines({ name, head, treeDigest, files, bytes, forkedFrom, settings }: Workspace): string[] {
-  const { environment, approval, exclude, cache, retention } = settings;
+  const { environment, approval, exclude, cache, merge, resolver, retention } = settings;
   return fields({
     Workspace: name,
     Head: [`version ${head}: ${count(files, "entry", "entries")}, ${size(bytes)}`, treeDigest],
@@ -145,6 +152,7 @@ function workspaceLines({ name, head, treeDigest, files, bytes, forkedFrom, sett
     Approval: approval && [approval.required.join(", "), approval.ttlSeconds && `lasts ${approval.ttlSeconds} s`],
     Exclude: exclude.join("  "),
     Cache: cache.join("  "),
+    Merge: merge && `by ${merge}; the ${resolver} ends a conflict`,
     Keeps: retention
       ? [
           retention.keepVersions && `${retention.keepVersions} versions`,

@@ -73,7 +73,8 @@ export async function landingOf(
     return forced ? "operation" : undefined;
   };
   const sides = { base, operation: result.tree, head: workspace.tree };
-  const rules = { cache: settingsOf(workspace).cache, guarded, choose, read };
+  const { cache, merge } = settingsOf(workspace);
+  const rules = { cache, lines: merge === "lines", guarded, choose, read };
   const { tree, conflicts, notes } = await mergeTrees(editor, sides, rules);
   if (conflicts.length === 0) {
     const merged = await exportTree(content, { base: workspace.tree, tree, held: editor.nodes });

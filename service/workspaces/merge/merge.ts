@@ -9,7 +9,7 @@ import { findEntry, rootEntry } from "../../../exporters/format/tree-reader.js";
 import type { Conflict, MergeNote } from "../../api/operation.js";
 import type { TreeEditor } from "../tree-editor.js";
 
-export type Side = MergeNote["kept"];
+export type Side = "operation" | "head";
 
 export interface Sides<T> {
   base: T;
@@ -22,6 +22,8 @@ export interface MergeRules {
   cache: string[];
   /** Paths that the operation relied on: any change to them or their families at the head is a conflict. */
   guarded: string[];
+  /** Whether the workspace says `merge: "lines"`. */
+  lines?: boolean;
   /** Settles a conflict, or leaves it open. */
   choose?(path: string): Side | undefined;
   read: Contents["read"];
