@@ -42,7 +42,17 @@ const targets = {
     splitting: true,
     mainFields: ["module", "main"],
     // Light libraries are bundled because start-up time follows the number of files Node opens.
-    external: ["@daytonaio/*", "@modelcontextprotocol/*", "better-sqlite3", "bullmq", "ioredis", "pg", "pino"],
+    external: [
+      "@daytonaio/*",
+      "@kubernetes/*",
+      "e2b",
+      "@modelcontextprotocol/*",
+      "better-sqlite3",
+      "bullmq",
+      "ioredis",
+      "pg",
+      "pino",
+    ],
     banner: {
       js: 'import { createRequire as bundleRequire } from "node:module"; const require = bundleRequire(import.meta.url);',
     },
