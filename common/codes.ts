@@ -67,6 +67,7 @@ const CODES_BY_STATUS = {
     "environment_invalid",
     "folder_missing",
     "node_missing",
+    "pattern_too_slow",
     "unknown_environment",
     "unknown_secret",
     "unknown_tree",

@@ -1,5 +1,5 @@
 // Bundles the package into dist/. `--types` starts from an empty dist/ and adds declarations, for publishing.
-// Naming targets (`runner`, `decoder`, `assets`, `package`) builds only those.
+// Naming targets (`runner`, `decoder`, `matcher`, `assets`, `package`) builds only those.
 import { execFileSync } from "node:child_process";
 import { mkdir, rename, rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
@@ -20,6 +20,12 @@ const targets = {
   decoder: {
     entryPoints: ["service/files/archives/decoder-thread.ts"],
     outfile: "dist/decoder.cjs",
+    format: "cjs",
+    target: "node20",
+  },
+  matcher: {
+    entryPoints: ["service/files/search/matcher-thread.ts"],
+    outfile: "dist/matcher.cjs",
     format: "cjs",
     target: "node20",
   },

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { time } from "./operation.js";
 import { digest } from "./requests.js";
+import { version } from "./resources.js";
 
 export const treeEntry = z
   .object({
@@ -28,6 +29,22 @@ export const diffEntry = z
   })
   .meta({ id: "DiffEntry" });
 
+export const match = z
+  .object({
+    path: z.string(),
+    line: z.int().describe("Counted from 1"),
+    text: z.string().describe("The line, without its ending"),
+    truncated: z.literal(true).optional().describe("`text` is only the part of a long line around the match"),
+  })
+  .meta({ id: "Match" });
+
+/** A version in a list. The added fields are there when the list is one path's history. */
+export const listedVersion = version.extend({
+  change: diffEntry.shape.change.optional().describe("What this version did to the path"),
+  task: z.string().nullish(),
+  command: z.string().nullish().describe("What its operation did, as one line"),
+});
+
 const treeSummary = z.object({ treeNode: digest, treeDigest: digest, files: z.int(), bytes: z.int() });
 
 export const operationTrees = z.object({
@@ -47,6 +64,8 @@ export const fetchRequest = objectsRequest.extend({
 export const missingObjects = z.object({ missing: z.array(z.string()) });
 
 export type TreeEntry = z.output<typeof treeEntry>;
+export type Match = z.output<typeof match>;
+export type ListedVersion = z.output<typeof listedVersion>;
 export type DiffEntry = z.output<typeof diffEntry>;
 export type TreeSummary = z.output<typeof treeSummary>;
 export type OperationTreeSummaries = z.output<typeof operationTrees>;

@@ -1,7 +1,7 @@
 import { HandoffError } from "../../common/errors.js";
 import { parsePath, splitPath } from "../../exporters/format/names.js";
 import type { Link, LinkRequest } from "../api/access.js";
-import type { DiffEntry, TreeEntry } from "../api/files.js";
+import type { DiffEntry, Match, TreeEntry } from "../api/files.js";
 import type { Operation } from "../api/operation.js";
 import {
   type Abortable,
@@ -25,6 +25,15 @@ export interface UploadOptions extends SubmitOptions {
   requireApproval?: boolean;
 }
 
+export interface SearchOptions extends Paging {
+  /** Only this file, or what this folder holds. */
+  path?: string;
+  glob?: string;
+  /** Whether the pattern is a JavaScript regular expression. By default it is plain text. */
+  regex?: boolean;
+  ignoreCase?: boolean;
+}
+
 export class Files {
   readonly #api: ApiConnection;
 
@@ -32,9 +41,17 @@ export class Files {
     this.#api = api;
   }
 
-  /** A `path` that names a file lists that file. */
-  list(source: Source, options: Paging & { path?: string; recursive?: boolean } = {}): Listing<TreeEntry> {
+  /** A `path` that names a file lists that file. With `glob`, it lists what matches at any depth. */
+  list(
+    source: Source,
+    options: Paging & { path?: string; recursive?: boolean; glob?: string } = {},
+  ): Listing<TreeEntry> {
     return this.#api.list(`${routeOf(source)}/tree`, options);
+  }
+
+  /** The lines of text files that match. A page can be short, or empty, and still have a `nextCursor`. */
+  search(source: Source, pattern: string, options: SearchOptions = {}): Listing<Match> {
+    return this.#api.list(`${routeOf(source)}/search`, { ...options, pattern });
   }
 
   /** A version against `from` (default: the one before), or an operation against its base. */

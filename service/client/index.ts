@@ -1,7 +1,7 @@
 export type { AnyErrorCode, ErrorCode } from "../../common/codes.js";
 export { PublicError as HandoffError } from "../../common/errors.js";
 export type { Event, EventType } from "../api/events.js";
-export type { DiffEntry, TreeEntry } from "../api/files.js";
+export type { DiffEntry, ListedVersion, Match, TreeEntry } from "../api/files.js";
 export type { Hold, Operation, OperationState } from "../api/operation.js";
 export type { OperationInput } from "../api/requests.js";
 export type { Page, Sandbox, Version, Workspace } from "../api/resources.js";
@@ -9,7 +9,7 @@ export { hasEnded, needsPerson } from "../api/states.js";
 export { HandoffClient, type RunOptions } from "./client.js";
 export type { ClientOptions, Listing } from "./connection.js";
 export { ApiError } from "./errors.js";
-export type { Source } from "./files.js";
+export type { SearchOptions, Source } from "./files.js";
 export type { LogBytes, LogChunk } from "./operations.js";
 export type { Progress } from "./sync/folder.js";
 export type { PullOptions, PullResult } from "./sync/pull.js";

@@ -1,5 +1,6 @@
 import type { CreatedKey, EnvironmentSummary, KeyRequest } from "../api/access.js";
 import type { Event } from "../api/events.js";
+import type { ListedVersion } from "../api/files.js";
 import type { SettingsRequest } from "../api/requests.js";
 import type {
   ApiKey,
@@ -44,9 +45,9 @@ export class Workspaces {
     return this.#api.post(route`/workspaces/${name}/forks`, request);
   }
 
-  /** Newest first. */
-  versions(name: string, paging?: Paging): Listing<Version> {
-    return this.#api.list(route`/workspaces/${name}/versions`, paging);
+  /** Newest first. With `path`, only those that changed it, each with its `change`, `task` and `command`. */
+  versions(name: string, filter?: Paging & { path?: string }): Listing<ListedVersion> {
+    return this.#api.list(route`/workspaces/${name}/versions`, filter);
   }
 
   version(name: string, version: number | "head" = "head"): Promise<Version> {

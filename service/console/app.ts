@@ -14,6 +14,7 @@ import { addMerge } from "./pages/merge.js";
 import { addOperation } from "./pages/operation.js";
 import { addOperations } from "./pages/operations.js";
 import { addSandboxes } from "./pages/sandboxes.js";
+import { addSearch } from "./pages/search.js";
 import { addTrees } from "./pages/trees.js";
 import { addWorkspaces } from "./pages/workspaces.js";
 import type { Env, Routes } from "./visit.js";
@@ -80,7 +81,7 @@ export function createConsole(options: ConsoleOptions): Routes {
 
   addAccess(routes, options);
   addFeed(routes, options.closing);
-  const pages = [addAttention, addOperations, addOperation, addDecisions, addMerge, addWorkspaces, addTrees];
+  const pages = [addAttention, addOperations, addOperation, addDecisions, addMerge, addWorkspaces, addTrees, addSearch];
   for (const add of [...pages, addSandboxes, addDrain]) add(routes);
   routes.all("*", () => {
     throw new HandoffError("page_not_found", "the console has no such page");

@@ -15,7 +15,11 @@ export function operationHref(id: string, ...more: string[]): string {
   return href(["operations", id, ...more]);
 }
 
-export function treeHref(source: Source, view: "files" | "changes" | "download" | "archive", query?: Query): string {
+export function treeHref(
+  source: Source,
+  view: "files" | "changes" | "search" | "download" | "archive",
+  query?: Query,
+): string {
   if ("operation" in source) return href(["operations", source.operation, view], query);
   return href(["workspaces", source.workspace, "versions", source.version ?? "head", view], query);
 }

@@ -40,11 +40,31 @@ export const cursor = z
 
 export const paging = { cursor, limit: decimal(z.int().min(1).max(MAX_PAGE_ITEMS)).optional() };
 
-const pathInTree = path.transform(treePath);
+export const pathInTree = path.transform(treePath);
 export const treePaging = {
   path: pathInTree.prefault("."),
   cursor,
   limit: decimal(z.int().min(1).max(MAX_TREE_PAGE_ITEMS)).default(MAX_PAGE_ITEMS),
+};
+
+const MAX_PATTERN_LENGTH = 4096;
+
+export const glob = z
+  .string()
+  .max(MAX_PATTERN_LENGTH)
+  .regex(/^(?!!?\.?\/*$)/, "must name something")
+  .optional()
+  .describe("Only paths that match: at any depth if it has no slash, else from `path`. A leading ! turns it around.");
+
+export const searching = {
+  pattern: z
+    .string()
+    .min(1)
+    .max(MAX_PATTERN_LENGTH)
+    .regex(/^[^\n]*$/, "must be one line"),
+  regex: flag.default(false).describe("Read `pattern` as a JavaScript regular expression, not as plain text"),
+  ignoreCase: flag.default(false),
+  glob,
 };
 
 /** Every `{placeholder}` that a route's path may have. */

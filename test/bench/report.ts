@@ -17,6 +17,9 @@ const RATIOS: Ratio[] = [
   ...against("node_modules", ["one-file turn"], "restic backup of one edit", 0.4),
   ...against("1 GiB", EXPORTS, "rclone copy + check", 1),
   ...against("1 GiB", RESTORES, "restic restore", 1),
+  ...["text", "regular expression"].flatMap((kind) =>
+    against("20,000 files", [`search for ${kind}`, `handoff grep for ${kind}`], `git grep for ${kind}`, 5),
+  ),
   ["empty turn", "node -e 0", 6],
   ...[...EXPORTS, ...RESTORES, "one-file turn"].map(
     (work): Ratio => [`200,000 files: ${work}`, `20,000 files: ${work}`, 12],

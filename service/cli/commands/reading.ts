@@ -1,6 +1,9 @@
+import type { Option } from "commander";
 import { HandoffError } from "../../../common/errors.js";
 import { parsePath } from "../../../exporters/format/names.js";
+import type { ListedVersion } from "../../api/files.js";
 import type { Paging } from "../../client/connection.js";
+import type { SearchOptions } from "../../client/files.js";
 import {
   type Commands,
   option,
@@ -15,19 +18,79 @@ import {
 import { usageError } from "../status.js";
 import { note, write } from "../terminal.js";
 import { diffLines, entryLines } from "../views/files.js";
-import { age, size, table } from "../views/format.js";
+import { age, clipped, size, table } from "../views/format.js";
+
+const COMMAND_WIDTH = 100;
+
+const globOption = (): Option => option("--glob <glob>", "only paths that match, at any depth if it has no slash");
+
+function historyLines(versions: ListedVersion[]): string[] {
+  return table(
+    ["VERSION", "AGE", "KIND", "ENTRIES", "SIZE", "OPERATION", "BY"],
+    versions.map((v) => [v.version, age(v.createdAt), v.kind, v.files, size(v.bytes), v.operation, v.by]),
+    "No versions yet.",
+  );
+}
+
+function pathHistoryLines(versions: ListedVersion[]): string[] {
+  return table(
+    ["VERSION", "AGE", "CHANGE", "TASK", "OPERATION", "BY", "COMMAND"],
+    versions.map((v) => [
+      v.version,
+      age(v.createdAt),
+      v.change,
+      v.task,
+      v.operation,
+      v.by,
+      clipped(v.command ?? v.kind, COMMAND_WIDTH),
+    ]),
+    "No version changed that path.",
+  );
+}
 
 export function addReading(commands: Commands): void {
-  commands.add<[string?], SourceOptions & Paging & { recursive?: boolean }>({
+  commands.add<[string?], SourceOptions & Paging & { recursive?: boolean; glob?: string }>({
     usage: "ls [path]",
     summary: "list stored files",
-    examples: ["ls dist -w site --recursive"],
+    examples: ["ls dist -w site --recursive", "ls --glob '*.test.ts' -w site"],
     workspace: true,
-    options: [...sourceOptions(), option("-r, --recursive", "everything below it"), ...pagingOptions()],
-    async action(session, [path], { recursive, ...options }) {
+    options: [...sourceOptions(), option("-r, --recursive", "everything below it"), globOption(), ...pagingOptions()],
+    async action(session, [path], { recursive, glob, ...options }) {
       const source = sourceOf(session, options);
       const { files } = await session.client();
-      await printList(session, options, (paging) => files.list(source, { path, recursive, ...paging }), entryLines);
+      await printList(
+        session,
+        options,
+        (paging) => files.list(source, { path, recursive, glob, ...paging }),
+        entryLines,
+      );
+    },
+  });
+
+  commands.add<[string, string?], SourceOptions & SearchOptions & { filesWithMatches?: boolean }>({
+    usage: "grep <pattern> [path]",
+    summary: "search stored text files, with no sandbox",
+    examples: ["grep 'parse(' -w site --glob '*.ts'", "grep -Ei '^(todo|fixme)' src -w site --version 3"],
+    workspace: true,
+    options: [
+      ...sourceOptions(),
+      globOption(),
+      option("-E, --regex", "the pattern is a JavaScript regular expression"),
+      option("-F, --fixed-strings", "the pattern is plain text (the default)").conflicts("regex"),
+      option("-i, --ignore-case", "upper and lower case are alike"),
+      option("-l, --files-with-matches", "print only the files' names"),
+      ...pagingOptions(),
+    ],
+    async action(session, [pattern, path], { glob, regex, ignoreCase, filesWithMatches, ...options }) {
+      const source = sourceOf(session, options);
+      const { files } = await session.client();
+      const search = (paging: Paging) => files.search(source, pattern, { path, glob, regex, ignoreCase, ...paging });
+      await printList(session, options, search, (matches) => {
+        const looksLikeRegex = !regex && /[|^$\\]|\.[*+]/.test(pattern);
+        if (matches.length === 0) note(`No line matches.${looksLikeRegex ? " For a regular expression, add -E." : ""}`);
+        if (filesWithMatches) return [...new Set(matches.map((match) => match.path))];
+        return matches.map((match) => `${match.path}:${match.line}:${match.text}${match.truncated ? "…" : ""}`);
+      });
     },
   });
 
@@ -83,25 +146,20 @@ export function addReading(commands: Commands): void {
     },
   });
 
-  commands.add<[], Paging>({
-    usage: "history",
-    summary: "list a workspace's versions, newest first",
-    examples: ["history -w site --limit 10"],
+  commands.add<[string?], Paging>({
+    usage: "history [path]",
+    summary: "list a workspace's versions, or those that changed a path, newest first",
+    examples: ["history -w site --limit 10", "history src/app.ts -w site"],
     workspace: true,
     options: pagingOptions(),
-    async action(session, _, options) {
+    async action(session, [path], options) {
       const { workspace } = session;
       const { workspaces } = await session.client();
       await printList(
         session,
         options,
-        (paging) => workspaces.versions(workspace, paging),
-        (versions) =>
-          table(
-            ["VERSION", "AGE", "KIND", "ENTRIES", "SIZE", "OPERATION", "BY"],
-            versions.map((v) => [v.version, age(v.createdAt), v.kind, v.files, size(v.bytes), v.operation, v.by]),
-            "No versions yet.",
-          ),
+        (paging) => workspaces.versions(workspace, { path, ...paging }),
+        path === undefined ? historyLines : pathHistoryLines,
       );
     },
   });

@@ -46,7 +46,7 @@ function baseName(path: string): string {
   return splitPath(path).at(-1) ?? "";
 }
 
-async function spotOf(c: Call): Promise<Spot> {
+export async function spotOf(c: Call): Promise<Spot> {
   const path = parsePath(query(c, "path") ?? "");
   const { id, workspace = "", version: named } = c.req.param();
   if (id) {
@@ -109,6 +109,10 @@ async function filesPage(c: Call, { source, name, trail, area, path }: Spot): Pr
   ));
   const actions = (
     <>
+      {!entry && <Button to={treeHref(source, "search", { path })}>Search</Button>}
+      {path && "workspace" in source && (
+        <Button to={href(["workspaces", source.workspace, "history"], { path })}>History</Button>
+      )}
       <Button to={treeHref(source, "changes", { path })}>Changes</Button>
       {entry?.type === "file" && <Button to={treeHref(source, "download", { path })}>Download</Button>}
       {!entry && <Button to={treeHref(source, "archive", { path })}>Download as tar.gz</Button>}

@@ -1,10 +1,10 @@
 import { HandoffError } from "../../../common/errors.js";
 import { labelled } from "../../../exporters/format/digest.js";
 import { EMPTY_TREE, type TreeRef } from "../../../exporters/format/tree.js";
-import { diffEntry, operationTrees, type TreeSummary, treeEntry } from "../../api/files.js";
+import { diffEntry, match, operationTrees, type TreeSummary, treeEntry } from "../../api/files.js";
 import type { VersionRef } from "../../app/service.js";
 import { entryAt, fileAt, listTree } from "../../files/listing.js";
-import { flag, pageOf, treePaging, versionRef } from "../parameters.js";
+import { flag, glob, pageOf, searching, treePaging, versionRef } from "../parameters.js";
 import { type Call, READERS, type Route, route } from "../route.js";
 
 const VERSION = "/v1/workspaces/{workspace}/versions/{version}";
@@ -38,7 +38,7 @@ function summaryOf(tree: TreeRef | null): TreeSummary | null {
   );
 }
 
-/** Versions and operations are read through the same three routes. */
+/** Versions and operations are read through the same routes. */
 function readingRoutes<P>(root: string, noun: string, treeOf: (call: Call<P>) => Promise<Named>): Route[] {
   const open = (call: Call): Promise<Named> => treeOf(call as Call<P>);
   const common = { method: "GET", access: READERS } as const;
@@ -48,9 +48,26 @@ function readingRoutes<P>(root: string, noun: string, treeOf: (call: Call<P>) =>
       path: `${root}/tree`,
       id: `list${noun}Tree`,
       summary: "List a folder, or everything below it",
-      query: { ...treePaging, recursive: flag.default(false) },
+      query: { ...treePaging, recursive: flag.default(false), glob },
       answer: pageOf(treeEntry),
-      handle: async (call) => listTree(call.service.content(call.actor).reader, (await open(call)).tree, call.query),
+      async handle(call) {
+        const content = call.service.content(call.actor);
+        const { tree } = await open(call);
+        if (call.query.glob === undefined) return listTree(content.reader, tree, call.query);
+        return (await import("../../files/search/glob.js")).globTree(content, tree, call.query);
+      },
+    }),
+    route({
+      ...common,
+      path: `${root}/search`,
+      id: `search${noun}`,
+      summary: "List the lines of text files that match a pattern",
+      query: { ...searching, ...treePaging },
+      answer: pageOf(match),
+      async handle(call) {
+        const { searchTree } = await import("../../files/search/search.js");
+        return searchTree(call.service.content(call.actor), (await open(call)).tree, call.query);
+      },
     }),
     route({
       ...common,

@@ -1,6 +1,7 @@
+import { listedVersion } from "../../api/files.js";
 import { forkRequest, settingsRequest } from "../../api/requests.js";
 import { deletion, version, workspace } from "../../api/resources.js";
-import { pageOf, paging } from "../parameters.js";
+import { pageOf, paging, pathInTree } from "../parameters.js";
 import { AGENTS, OPERATORS, READERS, type Route, route } from "../route.js";
 
 export const workspaceRoutes: Route[] = [
@@ -59,9 +60,12 @@ export const workspaceRoutes: Route[] = [
     id: "listVersions",
     summary: "List versions, newest first",
     access: READERS,
-    query: paging,
-    answer: pageOf(version),
-    handle: ({ service, actor, params, query }) => service.workspaces.versions(actor, params.workspace, query),
+    query: { ...paging, path: pathInTree.optional().describe("Only those that changed this file or folder") },
+    answer: pageOf(listedVersion),
+    async handle({ service, actor, params: { workspace }, query: { path, ...paging } }) {
+      if (path === undefined) return service.workspaces.versions(actor, workspace, paging);
+      return (await import("../../files/history.js")).historyOfPath(service, actor, { workspace, path }, paging);
+    },
   }),
   route({
     method: "GET",

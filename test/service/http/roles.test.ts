@@ -28,6 +28,7 @@ interface Row {
   /** What an operator of another tenant gets. Default: 404. */
   foreign?: number;
   body?: unknown;
+  query?: string;
   /** The values of placeholders, where they are not the usual ones. */
   at?: Record<string, string>;
 }
@@ -80,6 +81,8 @@ async function table(owner, root: string): Promise<Record<string, (role: string)
       return { may: "approver operator", gets: 200, at: { id }, body: { verdict: "accept" } };
     },
     listVersionTree: reads,
+    searchVersion: row(EVERY, 200, { query: "?pattern=acme" }),
+    searchOperation: row(EVERY, 200, { query: "?pattern=acme" }),
     getVersionFile: reads,
     getVersionArchive: reads,
     diffVersion: reads,
@@ -146,9 +149,9 @@ describe.each(stacks)("access on the $name stack", ({ env }) => {
       for (const [who, caller] of Object.entries(everyone)) {
         // A refused caller leaves the fixture unused, so the next one can have it.
         made ??= await rows[route.id](who);
-        const { may, gets, foreign = 404, body, at } = made;
+        const { may, gets, foreign = 404, body, at, query = "" } = made;
         const path = route.path.replace(/\{(\w+)\}/g, (_, name) => ({ ...usual, ...at })[name]);
-        const answer = await caller.send(route.method, url + path, body);
+        const answer = await caller.send(route.method, url + path + query, body);
         const admitted = may === "anyone" || may.split(" ").includes(who);
         const expected = admitted ? gets : { stranger: 401, foreign }[who] || 403;
         const observed = typeof expected === "string" ? answer.code : answer.status;
