@@ -7,6 +7,7 @@ import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { messageOf } from "../common/errors.js";
 import { bubblewrapProblem } from "../sandbox-adapters/runner/isolation/bubblewrap.js";
+import { engineProblem } from "./engine-namespaces.js";
 import { condaFolders, findProgram, installFromConda, isRoot } from "./programs.js";
 
 interface Source {
@@ -17,9 +18,11 @@ interface Source {
 
 const SOURCES: Record<string, Source> = {
   bsdtar: { debian: "libarchive-tools", conda: "libarchive" },
+  busybox: { debian: "busybox-static" },
   bwrap: { debian: "bubblewrap", conda: "bubblewrap" },
   bzip2: { debian: "bzip2", conda: "bzip2" },
   chromium: { debian: "chromium" },
+  dockerd: { debian: "docker.io" },
   git: { debian: "git" },
   "git-lfs": { debian: "git-lfs", conda: "git-lfs" },
   gzip: { debian: "gzip" },
@@ -71,6 +74,7 @@ function warn(error: unknown): void {
 /** A program can be installed and still not run, as Ubuntu's `chromium` without its snap. */
 function faultOf(name: string, program: string): string | undefined {
   if (name === "bwrap") return bubblewrapProblem(false);
+  if (name === "dockerd") return engineProblem();
   if (name === "chromium" && spawnSync(program, ["--version"]).status !== 0) return "`chromium --version` fails";
   return undefined;
 }

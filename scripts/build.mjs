@@ -55,6 +55,7 @@ const targets = {
       "@modelcontextprotocol/*",
       "better-sqlite3",
       "bullmq",
+      "dockerode",
       "ioredis",
       "pg",
       "pino",
