@@ -1,6 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
-import { readFileSync, writeFileSync } from "node:fs";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { builtRelease, RELEASED_COMMIT } from "../../../infra/release.js";
@@ -98,6 +98,20 @@ describe.runIf(dist)("against today's service", () => {
     expect(await handoff("ls", "-w", "site")).toContain("out.txt");
     expect(await handoff("doctor")).toContain("ledger");
     expect(await handoff("gc")).toContain("0 pruned");
+  });
+
+  test("a home that the release made carries on, and the release then refuses its ledger and its store", async () => {
+    const cli = installCli({ config: UNISOLATED });
+    const released = (...args: string[]) =>
+      launch(process.execPath, [join(dist, "handoff.js"), ...args], { env: cli.env }).ended;
+    expect((await released("run", "-w", "site", "--", "sh", "-c", "echo old > note")).status).toBe(0);
+    await cli.run(["run", "-w", "site", "--", "sh", "-c", "echo new >> note"]);
+
+    expect((await released("gc", "--grace", "0")).stderr).toContain("format_too_new");
+    for (const end of ["", "-wal", "-shm"]) rmSync(join(cli.env.HANDOFF_HOME, `ledger.db${end}`), { force: true });
+    expect((await released("rebuild")).stderr).toContain("format_too_new");
+    await cli.run(["rebuild"]);
+    expect((await cli.run(["run", "-w", "site", "--", "cat", "note"])).stdout).toBe("old\nnew\n");
   });
 });
 

@@ -24,11 +24,12 @@ export function nameBytes(name: string) {
 
 /** The state that the journal ends in. */
 export function readJournal(store: string) {
-  strictEqual(JSON.parse(readFileSync(join(store, "handoff.json"), "utf8")).format, 1);
+  ok(JSON.parse(readFileSync(join(store, "handoff.json"), "utf8")).format <= 2);
   const records = filesUnder(join(store, "journal")).map((file) => {
     const bytes = readFileSync(file);
     strictEqual(hash(bytes.subarray(86, -1)), bytes.toString("ascii", 11, 75));
     const { record } = JSON.parse(bytes.toString());
+    ok(record.format <= 2);
     const number = String(record.seq).padStart(15, "0");
     strictEqual(file, join(store, "journal", number.slice(0, 12), `${number}.json`));
     return record;

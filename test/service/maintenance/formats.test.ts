@@ -2,16 +2,20 @@ import { cpSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { describe, expect, test } from "vitest";
+import { STORE_FORMAT } from "../../../service/ledger/records.js";
 import { tempFolder } from "../../support/cli.js";
 import { operator, startService } from "../../support/service.js";
 import { type History, historyOf } from "./history.js";
 import { nameBytes, readContent, readJournal } from "./reader.js";
 
-const FIXTURE = fileURLToPath(new URL("../../fixtures/format-1", import.meta.url));
-const STORE = join(FIXTURE, "store");
-const expected: Record<string, History> = JSON.parse(readFileSync(join(FIXTURE, "expected.json"), "utf8"));
+/** The kinds of fact that each format added. */
+const FACTS = ["check hold operation pruned repacked resolution sandbox tombstone version void workspace", ""];
 
-describe("format 1", () => {
+describe.each(Array.from({ length: STORE_FORMAT }, (_, index) => index + 1))("format %i", (format) => {
+  const FIXTURE = fileURLToPath(new URL(`../../fixtures/format-${format}`, import.meta.url));
+  const STORE = join(FIXTURE, "store");
+  const expected: Record<string, History> = JSON.parse(readFileSync(join(FIXTURE, "expected.json"), "utf8"));
+
   test.each(["as it is", "by rebuild"])("opens whole %s, and work goes on", async (how) => {
     const home = tempFolder();
     cpSync(FIXTURE, home, { recursive: true });
@@ -72,8 +76,7 @@ describe("format 1", () => {
 
   test("has every kind of fact, odd names and a file of several chunks", () => {
     const { factTypes, workspaces } = readJournal(STORE);
-    const kinds = "check hold operation pruned repacked resolution sandbox tombstone version void workspace";
-    expect([...factTypes].sort().join(" ")).toBe(kinds);
+    expect([...factTypes].sort()).toEqual(FACTS.slice(0, format).join(" ").match(/\S+/g)?.sort());
     const fork = [...workspaces.values()].find(({ name }) => name === "fork")?.versions.get(1);
     const tree = fork ? [...readContent(STORE, "default")(fork)] : [];
     const texts = Object.fromEntries(
