@@ -1,3 +1,6 @@
+/** The most text in one answer: about 10,000 tokens. */
+export const ANSWER_CHARACTERS = 40_000;
+
 /** Keeps the start and the end of a text of any length, which is where commands say what matters. */
 export class Excerpt {
   readonly #half: number;
@@ -23,4 +26,8 @@ export class Excerpt {
     // A cut may have fallen inside a surrogate pair.
     return `${this.#head}\n[${omitted} characters left out]\n${this.#tail}`.replace(/\p{Cs}/gu, "");
   }
+}
+
+export function bounded(lines: string[]): string {
+  return String(new Excerpt(ANSWER_CHARACTERS).add(lines.join("\n")));
 }

@@ -1,7 +1,7 @@
 import { writersFirst } from "../api/killed.js";
 import { type HandoffClient, hasEnded, needsPerson, type Operation } from "../client/index.js";
-import { Excerpt } from "./excerpt.js";
-import { ANSWER_CHARACTERS, type ToolResult } from "./tools.js";
+import { ANSWER_CHARACTERS, Excerpt } from "./excerpt.js";
+import type { ToolResult } from "./toolbox.js";
 
 const LISTED_ITEMS = 20;
 const LISTED_CHARACTERS = 200;

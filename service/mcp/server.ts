@@ -3,10 +3,13 @@ import { McpServer } from "@modelcontextprotocol/sdk/server/mcp.js";
 import { StdioServerTransport } from "@modelcontextprotocol/sdk/server/stdio.js";
 import manifest from "../../package.json" with { type: "json" };
 import type { HandoffClient } from "../client/index.js";
-import { addActingTools } from "./acting.js";
 import { TIMING, type Timing } from "./call.js";
-import { addReadingTools } from "./reading.js";
-import { type Defaults, Tools } from "./tools.js";
+import { type Defaults, Toolbox } from "./toolbox.js";
+import { addBrowseTools } from "./tools/browse.js";
+import { addChangeTools } from "./tools/change.js";
+import { addFollowTools } from "./tools/follow.js";
+import { addReadTool } from "./tools/read.js";
+import { addRunTool } from "./tools/run.js";
 
 const INSTRUCTIONS =
   "These tools work on a durable workspace. Commands run in a sandbox that may be replaced between calls: files in " +
@@ -16,9 +19,12 @@ const INSTRUCTIONS =
 /** A server for one MCP client. */
 export function createMcpServer(client: HandoffClient, scope: Defaults, timing: Timing = TIMING): McpServer {
   const server = new McpServer({ name: "handoff", version: manifest.version }, { instructions: INSTRUCTIONS });
-  const tools = new Tools(server, scope, timing);
-  addActingTools(tools, client);
-  addReadingTools(tools, client);
+  const tools = new Toolbox(server, scope, timing);
+  addRunTool(tools, client);
+  addReadTool(tools, client);
+  addChangeTools(tools, client);
+  addBrowseTools(tools, client);
+  addFollowTools(tools, client);
   return server;
 }
 

@@ -4,13 +4,13 @@ import { noticingCreation } from "../client/creation.js";
 import { ApiError, type HandoffClient, type OperationInput } from "../client/index.js";
 import type { Call } from "./call.js";
 import { answerOf } from "./outcome.js";
-import type { ToolResult, Tools } from "./tools.js";
+import type { Toolbox, ToolResult } from "./toolbox.js";
 
 const REPEATED = "This repeats a call that got no answer. Both are this one operation, which runs once.";
 
 /** Submits and waits. The operation's id reaches the agent in this answer or, failing that, in a later one. */
 export async function carryOut(
-  tools: Tools,
+  tools: Toolbox,
   client: HandoffClient,
   call: Call,
   { workspace, request, waitSeconds }: { workspace: string; request: OperationInput; waitSeconds?: number },

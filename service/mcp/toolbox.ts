@@ -28,13 +28,10 @@ interface Tool<Shape extends z.ZodRawShape> {
   call(input: z.output<z.ZodObject<Shape>> & { workspace?: string }, call: Call): Promise<ToolResult>;
 }
 
-/** The most text in one answer: about 10,000 tokens. */
-export const ANSWER_CHARACTERS = 40_000;
-
 const UNANSWERED = "Earlier calls submitted these and got no answer. Call check on each; do not run them again.";
 
 /** The tools of one client, and what they remember about it. */
-export class Tools {
+export class Toolbox {
   readonly scope: Defaults;
   readonly files = new KnownFiles();
   readonly unanswered = new Unanswered();

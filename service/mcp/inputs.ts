@@ -1,0 +1,22 @@
+import { z } from "zod";
+import { TIMING } from "./call.js";
+
+// The inputs that several tools share.
+
+const WAIT_SECONDS = TIMING.waitMs / 1000;
+
+export const operationId = z.string().describe("The operation's id");
+export const waitSeconds = z
+  .number()
+  .min(0)
+  .max(3600)
+  .default(WAIT_SECONDS)
+  .describe(
+    `How long this call waits; more than ${WAIT_SECONDS} counts as ${WAIT_SECONDS}. The operation goes on after that; follow it with check`,
+  );
+
+export const cursor = z.string().optional().describe("The nextCursor of the previous answer");
+export const where = {
+  version: z.int().min(0).optional().describe("Default: the newest"),
+  operation: z.string().optional().describe("Instead of a version: what this operation left"),
+};

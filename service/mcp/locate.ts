@@ -1,0 +1,26 @@
+import { type HandoffClient, HandoffError, type Source } from "../client/index.js";
+import type { Toolbox } from "./toolbox.js";
+
+export const READS_ONLY = { readOnlyHint: true, openWorldHint: false };
+
+interface Where {
+  workspace?: string;
+  version?: number;
+  operation?: string;
+}
+
+/** The stored tree that a call names. */
+export async function locate(
+  tools: Toolbox,
+  client: HandoffClient,
+  input: Where,
+): Promise<{ workspace: string; source: Source }> {
+  if (input.operation === undefined) {
+    const workspace = tools.workspace(input);
+    return { workspace, source: { workspace, version: input.version } };
+  }
+  if (input.version !== undefined)
+    throw new HandoffError("invalid_request", "give a version or an operation, not both");
+  const { id, workspace } = tools.confine(await client.operations.get(input.operation));
+  return { workspace, source: { operation: id } };
+}
