@@ -33,6 +33,15 @@ export interface Scope {
   partial?: boolean;
 }
 
+/** One path of an edit or a patch. */
+export interface FileChange {
+  path: string;
+  /** What has to be there. Null: nothing. */
+  expected: { type: "file" | "folder" | "link"; digest: Digest } | null;
+  /** The next `size` bytes of the request's body, a copy of another file, or a link. Null removes the path. */
+  put: { size: number; mode: number } | { source: string; mode: number } | { target: string } | null;
+}
+
 export type Action =
   | {
       kind: "exec";
@@ -48,6 +57,8 @@ export type Action =
     }
   /** The content is the request's body. */
   | { kind: "write"; path: string; overwrite: boolean }
+  /** `emptied` lists the folders that go with the removed files, inner ones first. */
+  | { kind: "change"; files: FileChange[]; emptied: string[] }
   | { kind: "copy" | "move"; source: string; destination: string; overwrite: boolean }
   | { kind: "delete"; path: string; recursive: boolean };
 

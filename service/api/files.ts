@@ -50,7 +50,7 @@ const treeSummary = z.object({ treeNode: digest, treeDigest: digest, files: z.in
 export const operationTrees = z.object({
   base: treeSummary.nullable(),
   result: treeSummary.nullable().describe("What it left, before any merge"),
-  proposed: treeSummary.nullable().describe("What a write, import or revert would leave"),
+  proposed: treeSummary.nullable().describe("What it would leave, if that is known before it runs"),
 });
 
 const MAX_DIGESTS_PER_REQUEST = 50_000;

@@ -142,7 +142,13 @@ export const binding = z.object({
   parameters: z.record(z.string(), z.unknown()),
   environment: z.record(z.string(), z.unknown()).nullable(),
   targets: z.array(
-    z.object({ path: z.string(), type: z.string(), mode: z.int().nullable(), digest: digest.nullable() }),
+    z.object({
+      path: z.string(),
+      type: z.string(),
+      mode: z.int().nullable(),
+      digest: digest.nullable(),
+      result: digest.nullable().optional().describe("What an edit or a patch leaves there. Null: nothing"),
+    }),
   ),
 });
 

@@ -78,23 +78,54 @@ const exec = z.strictObject({
   approvalPaths: z.array(path).max(1000).optional(),
 });
 
+const encoding = z.enum(["utf8", "base64"]).default("utf8");
+
+function isIn(encoding: "utf8" | "base64", content: string): boolean {
+  return encoding === "utf8" ? !/\p{Cs}/u.test(content) : z.base64().safeParse(content).success;
+}
+
 const write = z
   .strictObject({
     kind: z.literal("write"),
     ...inSandbox,
     path: entryPath,
     content: z.string().max(12 * MIB, "is too long for a write; import the file instead"),
-    encoding: z.enum(["utf8", "base64"]).default("utf8"),
+    encoding,
     overwrite,
     ifDigest: digest.optional().describe("Replace the file only if this is still its digest; needs no `overwrite`"),
   })
-  .refine(
-    ({ content, encoding }) => (encoding === "utf8" ? !/\p{Cs}/u.test(content) : z.base64().safeParse(content).success),
-    {
-      path: ["content"],
-      message: "is not valid in the stated encoding",
-    },
-  );
+  .refine(({ content, encoding }) => isIn(encoding, content), {
+    path: ["content"],
+    message: "is not valid in the stated encoding",
+  });
+
+const editedText = z.string().refine((value) => isIn("utf8", value), "must not contain a lone surrogate");
+const replacement = z.strictObject({
+  old: editedText.min(1, "must not be empty; a write makes a new file"),
+  new: editedText,
+  all: z.boolean().default(false).describe("Replace it wherever it is. Otherwise it must be there exactly once."),
+});
+const edit = z.strictObject({
+  kind: z.literal("edit"),
+  ...inSandbox,
+  path: entryPath,
+  edits: z.array(replacement).min(1).max(1000).describe("Each is made to the result of the one before"),
+  ifDigest: digest.optional().describe("Edit the file only if this is still its digest"),
+});
+const patch = z
+  .strictObject({
+    kind: z.literal("patch"),
+    ...inSandbox,
+    patch: z
+      .string()
+      .max(12 * MIB, "is too long for a patch; import the files instead")
+      .describe("A unified diff of one or more files, as `git diff` or `diff -u` prints it"),
+    encoding,
+  })
+  .refine(({ patch, encoding }) => isIn(encoding, patch), {
+    path: ["patch"],
+    message: "is not valid in the stated encoding",
+  });
 
 const transfer = { ...inSandbox, source: entryPath, destination: entryPath, overwrite };
 const copy = z.strictObject({ kind: z.literal("copy"), ...transfer });
@@ -137,7 +168,7 @@ const importTree = z
   });
 
 export const operationRequest = z
-  .discriminatedUnion("kind", [exec, write, copy, move, remove, checkpoint, revert, importTree])
+  .discriminatedUnion("kind", [exec, write, edit, patch, copy, move, remove, checkpoint, revert, importTree])
   .meta({ id: "OperationRequest" });
 export const operationKind = z.enum(operationRequest.options.map(({ shape }) => shape.kind.value));
 

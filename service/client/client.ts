@@ -14,6 +14,17 @@ export interface RunOptions extends SubmitOptions, Pick<WaitOptions, "until"> {
   onLog?: (chunk: LogChunk) => void;
 }
 
+/** The fields of an `exec` request, and how to wait for it. */
+export type ExecOptions = Omit<Extract<OperationInput, { kind: "exec" }>, "kind" | "command"> & RunOptions;
+
+export interface ExecResult {
+  stdout: string;
+  stderr: string;
+  /** Null if the command did not exit by itself, or has not run yet. `operation` says why. */
+  exitCode: number | null;
+  operation: Operation;
+}
+
 export class HandoffClient {
   readonly workspaces: Workspaces;
   readonly operations: Operations;
@@ -55,6 +66,20 @@ export class HandoffClient {
       operation = await this.operations.wait(operation.id, { until, signal });
     }
     return operation;
+  }
+
+  /** Runs a line for `sh`, or a program with its arguments, and waits like `run`. A failed run's files become the head. */
+  async exec(workspace: string, line: string | string[], options: ExecOptions = {}): Promise<ExecResult> {
+    const { idempotencyKey, signal, until, onLog, onFailure = "keep", ...fields } = options;
+    const command = typeof line === "string" ? ["sh", "-c", line] : line;
+    const printed = { stdout: "", stderr: "" };
+    const collect = (chunk: LogChunk): void => {
+      printed[chunk.stream] += chunk.text;
+      onLog?.(chunk);
+    };
+    const request: OperationInput = { ...fields, kind: "exec", command, onFailure };
+    const operation = await this.run(workspace, request, { idempotencyKey, signal, until, onLog: collect });
+    return { ...printed, exitCode: operation.execution?.exitCode ?? null, operation };
   }
 
   /** Imports a folder, uploading only what the service lacks, and waits like `run`. */

@@ -6,7 +6,7 @@ export type { Hold, Operation, OperationState } from "../api/operation.js";
 export type { OperationInput } from "../api/requests.js";
 export type { Page, Sandbox, Version, Workspace } from "../api/resources.js";
 export { hasEnded, needsPerson } from "../api/states.js";
-export { HandoffClient, type RunOptions } from "./client.js";
+export { type ExecOptions, type ExecResult, HandoffClient, type RunOptions } from "./client.js";
 export type { ClientOptions, Listing } from "./connection.js";
 export { ApiError } from "./errors.js";
 export type { SearchOptions, Source } from "./files.js";

@@ -34,6 +34,8 @@ export interface Bound {
   binding: Binding;
   operationDigest: Digest;
   environment: NamedEnvironment | null;
+  /** Why it cannot be carried out on this head, if working out its result showed that. */
+  refusal?: Failure;
 }
 
 /** What the operation would do to the workspace as it is now. */
@@ -41,10 +43,13 @@ export async function bind(context: Context, operation: OperationRow, workspace:
   const { tenant, task, request } = operation;
   const { reader } = context.content(tenant);
   const environment = environmentOf(context, workspace, request);
-  const targets = kindOf(operation).targets.map(async (path) => {
+  const kind = kindOf(operation);
+  const { results, refusal } = (await kind.foresee?.(reader, workspace.tree)) ?? {};
+  const targets = kind.targets.map(async (path) => {
     const entry = await reader.lookup(workspace.tree, treePath(path));
     const mode = entry && entry.type !== "link" && path !== "." ? entry.mode : null;
-    return { path, type: entry?.type ?? "absent", mode, digest: entry ? labelled(digestOf(entry)) : null };
+    const result = results?.has(path) && { result: results.get(path) };
+    return { path, type: entry?.type ?? "absent", mode, digest: entry ? labelled(digestOf(entry)) : null, ...result };
   });
   const binding: Binding = {
     tenant,
@@ -55,7 +60,7 @@ export async function bind(context: Context, operation: OperationRow, workspace:
     environment: environment && recipeOf(environment),
     targets: await Promise.all(targets),
   };
-  return { binding, operationDigest: sha256(canonicalize(binding) as string), environment };
+  return { binding, operationDigest: sha256(canonicalize(binding) as string), environment, refusal };
 }
 
 /** The service, the workspace and the request can each ask for approval; none can waive another's. */
@@ -65,8 +70,10 @@ export function approvalPolicyOf(
   request: OperationRequest,
 ): { required: boolean; ttlMs: number } {
   const own = workspace.settings.approval;
+  const named = [...config.approval.required, ...(own?.required ?? [])];
+  const covering = [request.kind, ...(kindOf({ request }).approvedLike ?? [])];
   return {
-    required: request.requireApproval || [...config.approval.required, ...(own?.required ?? [])].includes(request.kind),
+    required: request.requireApproval || covering.some((kind) => named.includes(kind)),
     ttlMs: Math.ceil((own?.ttlSeconds ?? config.approval.ttlSeconds) * 1000),
   };
 }
@@ -85,9 +92,9 @@ export async function stalenessNow(context: Context, operation: OperationRow): P
 
 function describeDifference(before: Binding, after: Binding): string {
   if (JSON.stringify(before.environment) !== JSON.stringify(after.environment)) return "its environment changed";
-  const changed = after.targets.filter(
-    (target, index) => JSON.stringify(target) !== JSON.stringify(before.targets[index]),
-  );
+  // One changed file can take away the results of all the others.
+  const stateOf = (target?: Binding["targets"][number]): string => JSON.stringify({ ...target, result: undefined });
+  const changed = after.targets.filter((target, index) => stateOf(target) !== stateOf(before.targets[index]));
   const paths = changed.map(({ path }) => (path === "." ? "the workspace" : JSON.stringify(path)));
   return `${paths.slice(0, 5).join(", ") || "what it would do"} changed`;
 }

@@ -89,6 +89,29 @@ export const SCENARIOS: Scenario[] = [
     head: { ...FIRST, a: "main wrote a", c: "main wrote c" },
   },
   {
+    name: "an edit that would apply a second time",
+    async arrange(world) {
+      await run(world, write("a"));
+      return (service) =>
+        submit(service, "w", { kind: "edit", path: "a", edits: [{ old: "wrote", new: "wrote once" }] }, "key");
+    },
+    effects: [...RUN, ...EXPORT, ...COMMIT],
+    operations: [DONE, DONE],
+    head: { a: "main wrote once a" },
+  },
+  {
+    name: "a patch of several files",
+    async arrange(world) {
+      await fill(world, "w", FIRST);
+      const patch =
+        "diff --git a/d/b b/e/b\nrename from d/b\nrename to e/b\ndiff --git a/n b/n\nnew file mode 100644\n--- /dev/null\n+++ b/n\n@@ -0,0 +1 @@\n+new\n";
+      return (service) => submit(service, "w", { kind: "patch", patch }, "key");
+    },
+    effects: [...RUN, ...EXPORT, ...COMMIT],
+    operations: [IMPORTED, DONE],
+    head: { a: "first", "e/b": "inner", n: "new\n" },
+  },
+  {
     name: "a recovery from a sandbox that was unreachable, and has stopped",
     async arrange(world) {
       await runInto(world, (box) => Object.assign(box, { outage: "unreachable" }));

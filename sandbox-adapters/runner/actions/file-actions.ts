@@ -8,7 +8,7 @@ import { isWithin, parsePath } from "../../../exporters/format/names.js";
 import type { Action } from "../protocol.js";
 import { beside, inFolder, type Place, Places, removeAt } from "./places.js";
 
-export type FileAction = Exclude<Action, { kind: "exec" }>;
+export type FileAction = Exclude<Action, { kind: "exec" | "change" }>;
 /** Runs after an action's last look at the workspace and before its effect. */
 export type BeforeEffect = () => void | Promise<void>;
 
@@ -30,18 +30,21 @@ export async function runFileAction(
     else if (action.kind === "delete") await remove(sourceAt(places, action.path), action.recursive, beforeEffect);
     else await transfer(places, action, beforeEffect);
   } catch (error) {
-    if (error instanceof HandoffError || error instanceof Incomplete) throw error;
-    // The system's own message would name a descriptor instead of the user's path.
-    const subject = JSON.stringify("path" in action ? action.path : action.source);
-    const [code, why]: [ErrorCode, string] = hasCode(error, "ENOSPC", "EDQUOT")
-      ? ["disk_full", "the sandbox's disk is full"]
-      : hasCode(error, "EACCES", "EPERM", "EROFS")
-        ? ["permission_denied", "a file or folder involved does not allow it; change its mode first"]
-        : ["file_error", `the system answered ${codeOf(error) ?? error}`];
-    throw new HandoffError(code, `cannot ${action.kind} ${subject}: ${why}`, { cause: error });
+    throw refusalOf(error, action.kind, "path" in action ? action.path : action.source);
   } finally {
     places.close();
   }
+}
+
+/** The system's own message would name a descriptor instead of the user's path. */
+export function refusalOf(error: unknown, verb: string, path: string): Error {
+  if (error instanceof HandoffError || error instanceof Incomplete) return error;
+  const [code, why]: [ErrorCode, string] = hasCode(error, "ENOSPC", "EDQUOT")
+    ? ["disk_full", "the sandbox's disk is full"]
+    : hasCode(error, "EACCES", "EPERM", "EROFS")
+      ? ["permission_denied", "a file or folder involved does not allow it; change its mode first"]
+      : ["file_error", `the system answered ${codeOf(error) ?? error}`];
+  return new HandoffError(code, `cannot ${verb} ${JSON.stringify(path)}: ${why}`, { cause: error });
 }
 
 function statIfPresent(at: Buffer): Stats | undefined {

@@ -27,9 +27,13 @@ export function removeAt(at: Buffer): Promise<void> {
   return removeTree(at.toString("utf8", 0, slash), nameFromBytes(at.subarray(slash + 1)));
 }
 
+export function hiddenName(): string {
+  return `.handoff-${randomBytes(8).toString("hex")}`;
+}
+
 /** An unused name in the same folder, so that renaming between the two never crosses a disk. */
 export function beside({ folder }: Place): Buffer {
-  return inFolder(folder, Buffer.from(`.handoff-${randomBytes(8).toString("hex")}`));
+  return inFolder(folder, Buffer.from(hiddenName()));
 }
 
 /**

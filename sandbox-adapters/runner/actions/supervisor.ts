@@ -7,6 +7,7 @@ import type { Claim, Records, Ticket } from "../state/records.js";
 import { encodeNodes, type Trees } from "../state/trees.js";
 import { newMark } from "../system/process-family.js";
 import { identityOf, ownIdentity } from "../system/processes.js";
+import { type ChangeAction, changeFiles } from "./change-files.js";
 import { type CommandContext, type ExecAction, type Outcome, planCommand, runCommand } from "./command.js";
 import { type BeforeEffect, type FileAction, Incomplete, runFileAction } from "./file-actions.js";
 import { LogWriter } from "./log-writer.js";
@@ -60,8 +61,7 @@ export class Supervisor {
     const { key } = ticket;
     const { action, scope } = launch;
     const outputs = action.kind === "exec" ? action.outputs.map(({ path }) => path) : [];
-    const named =
-      action.kind === "exec" ? outputs : "path" in action ? [action.path] : [action.source, action.destination];
+    const named = action.kind === "exec" ? outputs : pathsOf(action);
     const claim: Claim = {
       supervisor: ownIdentity(),
       mark: newMark(),
@@ -157,10 +157,14 @@ export class Supervisor {
     records.write(`${key}.snapshot`, tree);
   }
 
-  async #edit(action: FileAction, body: Buffer, stderr: LogWriter): Promise<Outcome> {
+  async #edit(action: FileAction | ChangeAction, body: Buffer, stderr: LogWriter): Promise<Outcome> {
     const { config, records, beforeEffect } = this.#parts;
     try {
-      await records.lock.hold(() => runFileAction(config.workspace, action, body, beforeEffect));
+      await records.lock.hold(() =>
+        action.kind === "change"
+          ? changeFiles(config.workspace, action, body, beforeEffect)
+          : runFileAction(config.workspace, action, body, beforeEffect),
+      );
       return { exit: { kind: "exited", code: 0 }, killed: [] };
     } catch (error) {
       if (!(error instanceof Incomplete)) throw error;
@@ -168,6 +172,11 @@ export class Supervisor {
       return { exit: { kind: "exited", code: 1 }, killed: [] };
     }
   }
+}
+
+function pathsOf(action: FileAction | ChangeAction): string[] {
+  if (action.kind === "change") return action.files.map(({ path }) => path);
+  return "path" in action ? [action.path] : [action.source, action.destination];
 }
 
 /** A secret that may be shown is an ordinary variable from here on. Neither kind is written to the disk. */

@@ -35,10 +35,44 @@ export function addFileOperations(commands: Commands): void {
     async action(session, [path], flags) {
       const { ifDigest, overwrite, environment } = flags;
       if (process.stdin.isTTY) note(`Type the content of ${path} for ${session.workspace}, then Ctrl-D.`);
-      const bytes = await readStdin();
-      const encoding = bytes.length <= MAX_TEXT_WRITE_BYTES && isUtf8(bytes) ? "utf8" : "base64";
-      const content = bytes.toString(encoding);
+      const { content, encoding } = encoded(await readWhole(process.stdin, "write", "handoff upload"));
       return carryOut(session, { kind: "write", path, content, encoding, overwrite, ifDigest, environment }, flags);
+    },
+  });
+
+  commands.add<[string], FileFlags & { old: string; new: string; all?: boolean; ifDigest?: string }>({
+    usage: "edit <path>",
+    summary: "replace text in one file, and keep every other byte",
+    examples: ["edit config.js -w site --old 'port: 80' --new 'port: 8080'"],
+    workspace: true,
+    options: [
+      option("--old <text>", "the text to find, which must be there exactly once").makeOptionMandatory(),
+      option("--new <text>", "what takes its place").makeOptionMandatory(),
+      option("--all", "replace it wherever it is"),
+      option("--if-digest <digest>", "edit the file only if it still has this digest, from `handoff digest`"),
+      environmentOption(),
+      ...submitOptions(),
+    ],
+    action(session, [path], flags) {
+      const { old, all, ifDigest, environment } = flags;
+      return carryOut(
+        session,
+        { kind: "edit", path, edits: [{ old, new: flags.new, all }], ifDigest, environment },
+        flags,
+      );
+    },
+  });
+
+  commands.add<[string | undefined], FileFlags>({
+    usage: "patch [file]",
+    summary: "apply a unified diff from stdin or a file, whole or not at all",
+    examples: ["patch -w site < fix.diff"],
+    workspace: true,
+    options: [environmentOption(), ...submitOptions()],
+    async action(session, [file = "-"], { environment, ...flags }) {
+      if (file === "-" && process.stdin.isTTY) note(`Paste a patch for ${session.workspace}, then Ctrl-D.`);
+      const { content, encoding } = encoded(await readWhole(await contentOf(file), "patch", "handoff push"));
+      return carryOut(session, { kind: "patch", patch: content, encoding, environment }, flags);
     },
   });
 
@@ -131,18 +165,21 @@ async function contentOf(file: string): Promise<AsyncIterable<Uint8Array>> {
   return handle.createReadStream({ highWaterMark: MIB });
 }
 
-async function readStdin(): Promise<Buffer> {
-  const parts: Buffer[] = [];
+async function readWhole(input: AsyncIterable<Uint8Array>, command: string, instead: string): Promise<Buffer> {
+  const parts: Uint8Array[] = [];
   let length = 0;
-  for await (const part of process.stdin) {
+  for await (const part of input) {
     length += part.length;
     if (length > MAX_WRITE_BYTES) {
-      throw new HandoffError(
-        "limit_exceeded",
-        `write takes at most ${MAX_WRITE_BYTES / MIB} MiB; use \`handoff upload\``,
-      );
+      const message = `${command} takes at most ${MAX_WRITE_BYTES / MIB} MiB; use \`${instead}\``;
+      throw new HandoffError("limit_exceeded", message);
     }
     parts.push(part);
   }
   return Buffer.concat(parts);
+}
+
+function encoded(bytes: Buffer): { content: string; encoding: "utf8" | "base64" } {
+  const encoding = bytes.length <= MAX_TEXT_WRITE_BYTES && isUtf8(bytes) ? "utf8" : "base64";
+  return { content: bytes.toString(encoding), encoding };
 }

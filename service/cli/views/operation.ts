@@ -74,8 +74,9 @@ function nextCommands(operation: Operation): string[] {
   if (state === "awaiting_approval") return [`handoff show ${id}`];
   if (!hasEnded(operation)) return [`handoff wait ${id}`];
   if (operation.supersededBy) return [`handoff show ${operation.supersededBy}`, ...salvageCommands(operation)];
-  if (operation.error?.code === "target_exists") return ["the same command with --overwrite, to replace what is there"];
-  if (operation.error?.code === "target_changed" && request.kind === "write") {
+  if (operation.error?.code === "target_exists" && "overwrite" in request)
+    return ["the same command with --overwrite, to replace what is there"];
+  if (operation.error?.code === "target_changed" && (request.kind === "write" || request.kind === "edit")) {
     const file = `${shellWords([request.path])} -w ${workspace}`;
     return [`handoff digest ${file}`, `handoff cat ${file}  # make your change to what it holds now`];
   }
@@ -173,5 +174,8 @@ function bindingLines({ tenant, workspace, task, kind, parameters, environment, 
     Parameters: pairs(typeof content === "string" ? { ...rest, content: clipped(content, 200) } : parameters),
     Environment: environment && pairs(environment),
     Targets: columns(targets.map(({ path, type, mode, digest }) => [path, type, mode?.toString(8), digest])),
+    Results: columns(
+      targets.flatMap(({ path, result }) => (result === undefined ? [] : [[path, result ?? "removed"]])),
+    ),
   });
 }

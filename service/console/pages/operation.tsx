@@ -17,6 +17,7 @@ import { Request, Text, Time } from "../parts/text.js";
 import { Timeline } from "../parts/timeline.js";
 import { attempt, type Call, feedCursor, query, type Routes, useMay } from "../visit.js";
 
+const SHOWN_REQUEST_CHARACTERS = 100_000;
 const MAX_EVENTS = 1000;
 const EFFECTS = { none: "None", possible: "Possible", occurred: "Occurred" };
 
@@ -152,14 +153,17 @@ function Notices({ operation: { state, error, waiting, blockedBy } }: { operatio
 }
 
 function Submitted({ operation: { request, operationDigest } }: { operation: Operation }): JSX.Element {
-  // A write's content can be megabytes, and is in its diff.
+  // A write's content can be megabytes, and is in its diff. A refused edit or patch has no diff, so its start is shown.
   const shown = request.kind === "write" ? { ...request, content: undefined } : request;
+  const text = JSON.stringify({ ...shown, operationDigest }, null, 2);
+  const cut = ["edit", "patch"].includes(request.kind) && text.length > SHOWN_REQUEST_CHARACTERS;
   return (
     <details class="card flush" id="request">
       <summary>The whole request</summary>
       <pre>
-        <Text value={JSON.stringify({ ...shown, operationDigest }, null, 2)} block />
+        <Text value={cut ? text.slice(0, SHOWN_REQUEST_CHARACTERS) : text} block />
       </pre>
+      {cut && <p class="omitted">This is only its start. The API has all of it.</p>}
     </details>
   );
 }

@@ -67,7 +67,7 @@ function Covered({ operation, binding }: { operation: Operation; binding: Bindin
   const bound = { workspace, version: operation.baseVersion ?? undefined };
   const { command: _command, env: _env, secrets: _secrets, ...parameters } = binding.parameters;
   const exec = request.kind === "exec" ? request : undefined;
-  const targets = listOf(binding.targets, ({ path, type, mode, digest }) => (
+  const targets = listOf(binding.targets, ({ path, type, mode, digest, result }) => (
     <>
       {digest ? (
         <a href={treeHref(bound, "files", { path })}>{path === "." ? "The whole workspace" : <Code value={path} />}</a>
@@ -76,6 +76,8 @@ function Covered({ operation, binding }: { operation: Operation; binding: Bindin
       )}{" "}
       <span class="quiet">{[type, mode !== null && `mode ${mode.toString(8)}`].filter(Boolean).join(", ")}</span>{" "}
       {digest && <Digest value={digest} />}
+      {result && [<span class="quiet"> becomes </span>, <Digest value={result} />]}
+      {result === null && <span class="quiet"> is removed</span>}
     </>
   ));
   return (

@@ -2,10 +2,12 @@ import type { OperationRequest, RequestOf } from "../../api/requests.js";
 import { checkpointKind } from "./checkpoint.js";
 import { copyKind } from "./copy.js";
 import { deleteKind } from "./delete.js";
+import { editKind } from "./edit.js";
 import { execKind } from "./exec.js";
 import { importKind } from "./import.js";
 import type { ActionKind, Kind } from "./kind.js";
 import { moveKind } from "./move.js";
+import { patchKind } from "./patch.js";
 import { revertKind } from "./revert.js";
 import { writeKind } from "./write.js";
 
@@ -15,6 +17,8 @@ type Name = OperationRequest["kind"];
 const KINDS: { [N in Name]: (request: RequestOf<N>) => Kind } = {
   exec: execKind,
   write: writeKind,
+  edit: editKind,
+  patch: patchKind,
   copy: copyKind,
   move: moveKind,
   delete: deleteKind,

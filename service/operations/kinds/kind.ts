@@ -1,9 +1,10 @@
 import type { Failure } from "../../../common/errors.js";
-import type { Content } from "../../../exporters/content.js";
+import type { Content, ContentReader } from "../../../exporters/content.js";
 import type { TreeRef } from "../../../exporters/format/tree.js";
 import type { TreeReader } from "../../../exporters/format/tree-reader.js";
 import type { Action, Seal } from "../../../sandbox-adapters/runner/protocol.js";
 import type { Execution } from "../../api/operation.js";
+import type { OperationRequest } from "../../api/requests.js";
 import type { Db } from "../../ledger/database.js";
 import type { OperationRow, SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
 import type { TreeEditor } from "../../workspaces/tree-editor.js";
@@ -21,6 +22,18 @@ export interface Draft {
 /** The trees that a request names, fixed at submission so that retention cannot remove them while it waits. */
 export type Pinned = Partial<Pick<OperationRow, "inputTree" | "baseVersion" | "baseTree">>;
 
+/** What an action would make of one particular head: each changed path's digest (null if it goes), or nothing. */
+export interface Foreseen {
+  results?: Map<string, string | null>;
+  refusal?: Failure;
+}
+
+/** What the runner is sent. */
+export interface Launch {
+  action: Action;
+  body?: Buffer;
+}
+
 interface Common {
   /** What it does, as one line for a list. */
   summary: string;
@@ -30,6 +43,10 @@ interface Common {
   targets: string[];
   /** The paths that must not have changed at the head by the time it commits (P9). */
   guarded(approved: boolean): string[];
+  /** The kinds that can make the same change. A policy that names one of them covers this request too. */
+  approvedLike?: OperationRequest["kind"][];
+  /** For a kind whose result follows from the head. An approval binds that result. */
+  foresee?(reader: ContentReader, head: TreeRef): Promise<Foreseen>;
   /** The request's fields as an approval binds them, where that differs. Undefined leaves a field out. */
   bound?(): Record<string, unknown>;
   /** Why it must not be carried out on this head. Asked before it starts, and again if the head moves. */
@@ -52,7 +69,7 @@ export interface ActionKind extends Common {
   maxOutputBytes?: number;
   /** Whether a failed run's files become the head rather than salvage. */
   keepsFailedRun?: boolean;
-  launch(sandbox: SandboxRow): { action: Action; body?: Buffer };
+  launch(sandbox: SandboxRow, stored: { reader: ContentReader; base: TreeRef }): Launch | Promise<Launch>;
   /** Judges an action that has exited well. By default that is enough. */
   judge?(seal: Seal): Pick<Execution, "error" | "proof">;
   /** The tree that it would leave, where that is known beforehand. An approver is shown it. */

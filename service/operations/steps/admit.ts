@@ -27,7 +27,8 @@ export async function admit(leased: LeasedOperation): Promise<Admitted | undefin
   while (leased.leased) {
     const seen = await workspaceOf(context.ledger.db, leased.operation);
     const bound = await bind(context, leased.operation, seen);
-    const refusal = await kindOf(leased.operation).refusal?.(context.content(seen.tenant).reader, seen.tree);
+    const { reader } = context.content(seen.tenant);
+    const refusal = (await kindOf(leased.operation).refusal?.(reader, seen.tree)) ?? bound.refusal;
     const admitted = await leased.write("operation.admit", async (tx, operation, workspace) => {
       if (workspace.head !== seen.head || JSON.stringify(workspace.settings) !== JSON.stringify(seen.settings)) return;
       if (!(await mayStart(tx, operation))) return;

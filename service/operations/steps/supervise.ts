@@ -134,7 +134,8 @@ async function launch(
   // With its start record in the store first, not even a lost ledger can forget that this may have run (P2).
   await context.journal.flush(operation.workspaceId);
   const { scope } = filled(operation.start, "ticket");
-  const { action, body } = kind.launch(sandbox);
+  const { reader } = context.content(operation.tenant);
+  const { action, body } = await kind.launch(sandbox, { reader, base: filled(operation.baseTree, "base") });
   return connection.call("launch", { ...watching, waitMs: QUICK_MS, scope, action, ...(secrets && { secrets }) }, body);
 }
 

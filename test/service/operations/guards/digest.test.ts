@@ -56,6 +56,11 @@ const valuesFor = (kind: string) => ({
   tolerate: one([], ["output_limit"]),
   approvalPaths: fc.option(few(path), { nil: undefined }),
   path,
+  edits: fc.array(fc.record({ old: word, new: word, all: fc.boolean() }, { noNullPrototype: true }), {
+    minLength: 1,
+    maxLength: 2,
+  }),
+  patch: one("", "YQ==", "Yg=="),
   content: one("", "YQ==", "Yg=="),
   encoding: one("utf8", "base64"),
   overwrite: fc.boolean(),

@@ -11,7 +11,7 @@ const shapes = Object.fromEntries(operationRequest.options.map(({ shape }) => [s
 const fieldsOf = (kind: string) => Object.keys(shapes[kind]).filter((field) => field !== "kind");
 
 /** Fields that say what to do. The plain request of each kind exercises them. */
-const ACTION_FIELDS = ["command", "path", "content", "source", "destination", "version", "tree"];
+const ACTION_FIELDS = ["command", "path", "content", "edits", "patch", "source", "destination", "version", "tree"];
 
 /** A value that some kind accepts, for offering each field to the kinds that do not. */
 const SAMPLES = {
@@ -31,6 +31,8 @@ const SAMPLES = {
   approvalPaths: [],
   path: "a",
   content: "",
+  edits: [{ old: "b", new: "a" }],
+  patch: "",
   encoding: "utf8",
   overwrite: false,
   ifDigest: `sha256:${"0".repeat(64)}`,
@@ -45,6 +47,8 @@ const SAMPLES = {
   prefix: "d",
 };
 
+const patchOfB = (line: string) => `--- a/b\n+++ b/b\n@@ -1 +1 @@\n-b\n+${line}\n`;
+
 /** A fresh workspace with `a`, `b` and `d/x`, and a request of one kind that changes `b` and nothing else. */
 async function benchOf(world, kind: string, workspace: string) {
   const { agent, root, seed, upload } = world;
@@ -58,6 +62,8 @@ async function benchOf(world, kind: string, workspace: string) {
   const plain = {
     exec: sh("cp a b"),
     write: { path: "b", content: "a\n", overwrite: true },
+    edit: { path: "b", edits: [{ old: "b", new: "a" }] },
+    patch: { patch: patchOfB("a") },
     copy: { source: "a", destination: "b", overwrite: true },
     move: { source: "a", destination: "b", overwrite: true },
     delete: { path: "b" },
@@ -133,9 +139,13 @@ const PROOFS = {
     await unchanged();
     expect([await outcome({ path: "d", recursive: true }), await read("d/x")]).toEqual(["completed", undefined]);
   },
-  async encoding({ outcome, read }) {
-    expect(await outcome({ encoding: "base64", content: "not base64" })).toBe("invalid_request");
-    expect([await outcome({ encoding: "base64", content: "aGk=" }), await read("b")]).toEqual(["completed", "hi"]);
+  async encoding({ outcome, read, kind }) {
+    const [field, text] = kind === "patch" ? ["patch", patchOfB("hi")] : ["content", "hi\n"];
+    expect(await outcome({ encoding: "base64", [field]: "not base64" })).toBe("invalid_request");
+    expect([await outcome({ encoding: "base64", [field]: btoa(text) }), await read("b")]).toEqual([
+      "completed",
+      "hi\n",
+    ]);
   },
   async baseVersion({ rival, submit, read, done, kind }) {
     const careful = kind === "import" ? { overwrite: false } : {};

@@ -1,0 +1,52 @@
+import { messageOf } from "../../../common/errors.js";
+import { nameFromBytes, parsePath } from "../../../exporters/format/names.js";
+import { rejected } from "./patch-text.js";
+
+const QUOTED = /^"((?:[^"\\]|\\.){0,20000})"/;
+const ESCAPES: Record<string, string> = { a: "\x07", b: "\b", t: "\t", n: "\n", v: "\v", f: "\f", r: "\r" };
+const TIME = /[\t ](\d{4}-\d\d-\d\d) (\d\d:\d\d:\d\d)(\.\d+)?(?: ([+-]\d\d):?(\d\d))?$/;
+/** Two paths of the greatest length, with every byte escaped. */
+const MAX_HEADER_LENGTH = 32_000;
+
+/** The name that a header's value begins with. Git and diff put one with unusual bytes in quotes, as C would. */
+export function nameIn(value: string): string {
+  const quoted = QUOTED.exec(value)?.[1];
+  if (quoted === undefined) return value.replace(TIME, "").replace(/[\t\r].*/s, "");
+  return quoted.replace(/\\([0-7]{3}|.)/g, (_, code: string) =>
+    code.length === 3 ? String.fromCharCode(Number.parseInt(code, 8)) : (ESCAPES[code] ?? code),
+  );
+}
+
+/** Whether a `---` or `+++` header stands for no file. `diff -N` says so by dating it at the start of 1970. */
+export function isAbsent(value: string): boolean {
+  if (nameIn(value) === "/dev/null") return true;
+  const [, day, time, fraction = "0", hours, minutes] = TIME.exec(value) ?? [];
+  return Number(fraction) === 0 && Date.parse(`${day}T${time}${hours}:${minutes}`) === 0;
+}
+
+/** Drops the first folder, such as git's `a/`. A name that has none stays. */
+export function withoutPrefix(name: string): string {
+  return name.replace(/^[^/]*\/+/, "");
+}
+
+/** The two names after `diff --git`. Spaces are not quoted, so only names that are alike can be told apart. */
+export function sameNamesIn(value: string): [string, string] | undefined {
+  if (value.length > MAX_HEADER_LENGTH) return undefined;
+  for (let at = value.indexOf(" "); at !== -1; at = value.indexOf(" ", at + 1)) {
+    const [first, second] = [value.slice(0, at), value.slice(at + 1)];
+    if (withoutPrefix(first) === withoutPrefix(second)) return [nameIn(first), nameIn(second)];
+  }
+  return undefined;
+}
+
+export function workspacePath(name: string): string {
+  let path: string;
+  try {
+    path = parsePath(nameFromBytes(Buffer.from(name, "latin1")));
+  } catch (error) {
+    throw rejected(messageOf(error));
+  }
+  if (path === "") throw rejected("one of its files has no name");
+  if (/(^|\/)\.git(\/|$)/i.test(path)) throw rejected(`${JSON.stringify(path)} is part of a repository's own folder`);
+  return path;
+}
