@@ -75,7 +75,7 @@ export interface SandboxAdapter {
    * unknown. Calls may overlap. A header with `secrets` must reach no disk and no argument list.
    */
   call(sandbox: SandboxHandle, request: Frame, signal: AbortSignal): Promise<Frame>;
-  /** For `handoff doctor`: describes a usable environment, or throws saying how to fix it. Creates no sandbox. */
+  /** For `handoff doctor`: describes a usable environment, or throws saying how to fix it. Leaves no sandbox. */
   check(): Promise<string>;
   /** For `handoff doctor`, once `check` has passed: what works but may surprise, each with its fix. */
   warnings?(): Promise<string[]>;

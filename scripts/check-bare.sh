@@ -6,7 +6,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-users='bwrap|bubblewrap|isolations\(|SETTINGS|[sS]shd|chromium|launchBrowser|startDaytona|daytona-fixture'
+users='bwrap|bubblewrap|isolations\(|SETTINGS|[sS]shd|chromium|launchBrowser|startDaytona|daytona-fixture|[sS]tartE2b|setUpE2b'
 [ $# -gt 0 ] || mapfile -t files < <(grep -rlE "$users" test --include='*.test.ts')
 masks=()
 for path in $(PATH=$PATH:/usr/sbin:/usr/local/sbin type -aP ${HIDE:-bwrap sshd ssh chromium} micromamba | xargs realpath | sort -u); do
