@@ -79,6 +79,9 @@ async function play(service: Service): Promise<void> {
   await run("site", { kind: "exec", command: ["sh", "-c", "echo half > draft; exit 3"] }, "failed");
   await workspaces.fork(author, "site", { name: "fork", version: 2 });
   await run("fork", { kind: "revert", version: 0 });
+  await workspaces.fork(author, "site", { name: "merged" });
+  await run("merged", await importing("feature", "from a fork\n"));
+  await run("site", { kind: "merge", from: { workspace: "merged" } });
   for (const task of ["abandoned", "undecided"]) {
     const request = { ...(await importing("README", `${task}\n`)), overwrite: false, baseVersion: 1, task };
     const held = await run("site", request, "held");

@@ -152,6 +152,21 @@ export const binding = z.object({
   ),
 });
 
+const checkedOut = z.object({
+  ref: z.string().nullable().describe("Null: detached"),
+  commit: z.string().nullable(),
+});
+const incoming = z
+  .object({
+    since: z.string().describe("The task's last turn in a sandbox"),
+    paths: z.array(z.string()).describe("The first 100 that differ from how that turn left them, outside .git"),
+    morePaths: z.boolean().describe("There are more, or they are no longer known"),
+    heads: z
+      .array(z.object({ repository: z.string(), before: checkedOut, after: checkedOut }))
+      .describe("The git repositories whose HEAD moved"),
+  })
+  .meta({ id: "Incoming" });
+
 export const operation = z
   .object({
     id: z.string(),
@@ -165,6 +180,11 @@ export const operation = z
     operationDigest: digest.nullable(),
     binding: binding.nullable(),
     baseVersion: z.int().nullable(),
+    mergedFrom: z
+      .object({ workspace: z.string(), version: z.int() })
+      .optional()
+      .describe("The version that a merge takes"),
+    incoming: incoming.optional().describe("What changed in the workspace between its task's last turn and its start"),
     error: failure.nullable(),
     blockedBy: z.array(z.string()).describe("Held operations that stop this one from starting"),
     waiting: failure.nullable().describe("A passing fault or limit that it is waiting out"),
@@ -221,6 +241,7 @@ export type Review = z.output<typeof review>;
 export type Hold = z.output<typeof hold>;
 export type Binding = z.output<typeof binding>;
 export type Conflict = z.output<typeof conflict>;
+export type Incoming = z.output<typeof incoming>;
 export type MergeNote = z.output<typeof mergeNote>;
 export type ResolutionAction = z.output<typeof resolutionAction>;
 export type LogPage = z.output<typeof logPage>;

@@ -84,20 +84,21 @@ function isIn(encoding: "utf8" | "base64", content: string): boolean {
   return encoding === "utf8" ? !/\p{Cs}/u.test(content) : z.base64().safeParse(content).success;
 }
 
+const fileContent = { content: z.string().max(12 * MIB, "is too long for a write; import the file instead"), encoding };
+const NOT_ENCODED = { path: ["content"], message: "is not valid in the stated encoding" };
+const isEncoded = (given: { content: string; encoding: "utf8" | "base64" }): boolean =>
+  isIn(given.encoding, given.content);
+
 const write = z
   .strictObject({
     kind: z.literal("write"),
     ...inSandbox,
     path: entryPath,
-    content: z.string().max(12 * MIB, "is too long for a write; import the file instead"),
-    encoding,
+    ...fileContent,
     overwrite,
     ifDigest: digest.optional().describe("Replace the file only if this is still its digest; needs no `overwrite`"),
   })
-  .refine(({ content, encoding }) => isIn(encoding, content), {
-    path: ["content"],
-    message: "is not valid in the stated encoding",
-  });
+  .refine(isEncoded, NOT_ENCODED);
 
 const editedText = z.string().refine((value) => isIn("utf8", value), "must not contain a lone surrogate");
 const replacement = z.strictObject({
@@ -167,8 +168,16 @@ const importTree = z
     message: "cannot be combined with baseVersion",
   });
 
+const merge = z.strictObject({
+  kind: z.literal("merge"),
+  ...every,
+  from: z
+    .strictObject({ workspace: name, version: versionNumber.optional().describe("Default: its head at submission") })
+    .describe("A fork of this workspace, the workspace that it is a fork of, or another relative"),
+});
+
 export const operationRequest = z
-  .discriminatedUnion("kind", [exec, write, edit, patch, copy, move, remove, checkpoint, revert, importTree])
+  .discriminatedUnion("kind", [exec, write, edit, patch, copy, move, remove, checkpoint, revert, importTree, merge])
   .meta({ id: "OperationRequest" });
 export const operationKind = z.enum(operationRequest.options.map(({ shape }) => shape.kind.value));
 
@@ -216,9 +225,16 @@ export const reviewRequest = z.strictObject({
 });
 export const resolveRequest = z.strictObject({ hold: digest.optional().describe("Default: the open hold") });
 export const reExecuteRequest = z.strictObject({ hold: digest, acknowledgeRepeatedEffects: z.literal(true) });
+const choice = z.union(
+  [z.enum(["operation", "head", "lines"]), z.strictObject(fileContent).refine(isEncoded, NOT_ENCODED)],
+  'must be "operation", "head", "lines" or { content, encoding }',
+);
 export const mergeRequest = z.strictObject({
   hold: digest,
-  choices: z.record(z.string(), z.enum(["operation", "head"])).default({}),
+  choices: z
+    .record(z.string(), choice)
+    .default({})
+    .describe("For each path a side, `lines` to merge it by line, or the content that it is to have"),
   head: versionNumber
     .optional()
     .describe(
@@ -245,5 +261,6 @@ export type OperationInput = z.input<typeof operationRequest>;
 /** With defaults applied. */
 export type OperationRequest = z.output<typeof operationRequest>;
 export type RequestOf<Kind extends OperationRequest["kind"]> = Extract<OperationRequest, { kind: Kind }>;
+export type Choice = z.input<typeof choice>;
 export type Role = z.output<typeof role>;
 export type SettingsRequest = z.output<typeof settingsRequest>;

@@ -96,7 +96,9 @@ export const apiKey = z
 
 export const deletion = z.object({
   workspaces: z.array(z.string()),
-  survivingForks: z.array(z.string()).describe("Forks that still hold some of the deleted content"),
+  survivingForks: z
+    .array(z.string())
+    .describe("Forks, and workspaces that merged it, that still hold some of its content"),
   sandboxes: z.array(z.string()),
 });
 

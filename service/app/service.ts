@@ -1,8 +1,11 @@
 import type { z } from "zod";
 import type { Content } from "../../exporters/content.js";
+import type { Contents } from "../../exporters/directory/families/family-data.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
+import type { TreeReader } from "../../exporters/format/tree-reader.js";
 import type { Event } from "../api/events.js";
-import type { Availability, Hold, LogPage, LogQuery, Operation, OperationState } from "../api/operation.js";
+import type { ConflictPage, MergePreview } from "../api/merges.js";
+import type { Availability, Conflict, Hold, LogPage, LogQuery, Operation, OperationState } from "../api/operation.js";
 import type * as requests from "../api/requests.js";
 import type * as resources from "../api/resources.js";
 import type { Page } from "../api/resources.js";
@@ -47,6 +50,20 @@ export interface OperationTrees {
   proposed: TreeRef | null;
 }
 
+export interface DryRun extends Omit<MergePreview, "changes" | "moreChanges"> {
+  /** It reads the merged tree, which is not stored. A path in conflict is there as the head has it. */
+  reader: TreeReader;
+  before: TreeRef;
+  after: TreeRef;
+}
+
+export interface OpenConflicts extends Pick<ConflictPage, "hold" | "head"> {
+  conflicts: (Conflict & { byLine: boolean })[];
+  trees: Record<"base" | "operation" | "head", TreeRef>;
+  /** They read those trees. A fork's merge base may not be stored. */
+  contents: Contents;
+}
+
 type Body<Name extends keyof typeof requests> = z.output<(typeof requests)[Name]>;
 
 /**
@@ -62,6 +79,14 @@ export interface Service {
     /** Creates it if need be. */
     put(actor: Actor, name: string, settings: requests.SettingsRequest): Promise<resources.Workspace>;
     fork(actor: Actor, name: string, request: Body<"forkRequest">): Promise<resources.Workspace>;
+    /** Merges from another workspace in memory. */
+    dryRun(actor: Actor, name: string, from: requests.RequestOf<"merge">["from"]): Promise<DryRun>;
+    /** The merge base and the source's tree. */
+    incoming(
+      actor: Actor,
+      name: string,
+      from: requests.RequestOf<"merge">["from"],
+    ): Promise<{ before: TreeRef; after: TreeRef }>;
     /** Newest first. */
     versions(actor: Actor, name: string, paging: Paging): Promise<Page<resources.Version>>;
     version(actor: Actor, name: string, ref: VersionRef): Promise<{ version: resources.Version; tree: TreeRef }>;
@@ -99,6 +124,8 @@ export interface Service {
     /** Returns the new operation. */
     reExecute(actor: Actor, id: string, request: Body<"reExecuteRequest">): Promise<Operation>;
     abandon(actor: Actor, id: string, request: Body<"resolveRequest">): Promise<Operation>;
+    /** What a conflict hold's operation is in conflict with at the head as it is now. */
+    conflicts(actor: Actor, id: string): Promise<OpenConflicts>;
     merge(actor: Actor, id: string, request: Body<"mergeRequest">): Promise<Operation>;
   };
 

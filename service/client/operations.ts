@@ -1,6 +1,7 @@
 import type { OperationTreeSummaries } from "../api/files.js";
+import type { ConflictPage } from "../api/merges.js";
 import type { Availability, Hold, LogPage, LogQuery, Operation, OperationState } from "../api/operation.js";
-import type { OperationInput } from "../api/requests.js";
+import type { Choice, OperationInput } from "../api/requests.js";
 import { hasEnded, isSettled } from "../api/states.js";
 import { type Abortable, type ApiConnection, type Listing, type Paging, POLL_SECONDS, route } from "./connection.js";
 
@@ -172,11 +173,13 @@ export class Holds {
     return this.#api.post(route`/operations/${id}/abandon`, request);
   }
 
+  /** The conflicts with the head as it is now, each with the base and both sides. */
+  conflicts(id: string, options: Paging & { path?: string } = {}): Promise<ConflictPage> {
+    return this.#api.get(route`/operations/${id}/conflicts`, options);
+  }
+
   /** With `head`, the version that the chooser saw, it throws `head_moved` if a chosen path has changed since. */
-  merge(
-    id: string,
-    request: { hold: string; choices?: Record<string, "operation" | "head">; head?: number },
-  ): Promise<Operation> {
+  merge(id: string, request: { hold: string; choices?: Record<string, Choice>; head?: number }): Promise<Operation> {
     return this.#api.post(route`/operations/${id}/merge`, request);
   }
 }

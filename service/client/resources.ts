@@ -1,7 +1,8 @@
 import type { CreatedKey, EnvironmentSummary, KeyRequest } from "../api/access.js";
 import type { Event } from "../api/events.js";
-import type { ListedVersion } from "../api/files.js";
-import type { SettingsRequest } from "../api/requests.js";
+import type { DiffEntry, ListedVersion } from "../api/files.js";
+import type { MergePreview } from "../api/merges.js";
+import type { RequestOf, SettingsRequest } from "../api/requests.js";
 import type {
   ApiKey,
   Deletion,
@@ -16,6 +17,9 @@ import type {
   Workspace,
 } from "../api/resources.js";
 import { type Abortable, type ApiConnection, type Listing, type Paging, POLL_SECONDS, route } from "./connection.js";
+
+/** A fork, the workspace that one was forked from, or another relative. The version is its head by default. */
+export type MergeSource = RequestOf<"merge">["from"];
 
 export class Workspaces {
   readonly #api: ApiConnection;
@@ -43,6 +47,20 @@ export class Workspaces {
 
   fork(name: string, request: { name: string; version?: number }): Promise<Workspace> {
     return this.#api.post(route`/workspaces/${name}/forks`, request);
+  }
+
+  /** What a `merge` operation would change, and what it would be held for. This changes nothing. */
+  previewMerge(name: string, { workspace: from, version }: MergeSource): Promise<MergePreview> {
+    return this.#api.get(route`/workspaces/${name}/merge`, { from, version });
+  }
+
+  /** What the source has changed since the merge base. */
+  diffFrom(
+    name: string,
+    { workspace: from, version }: MergeSource,
+    options: Paging & { path?: string; patch?: boolean } = {},
+  ): Listing<DiffEntry> {
+    return this.#api.list(route`/workspaces/${name}/merge/diff`, { ...options, from, version });
   }
 
   /** Newest first. With `path`, only those that changed it, each with its `change`, `task` and `command`. */

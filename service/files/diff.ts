@@ -27,17 +27,23 @@ export async function diffPage(
   const objects = await content.read([...new Set(digests)]);
   const items: DiffEntry[] = [];
   for (const change of changes) {
-    const { path, before, after } = change;
     items.push({
-      path,
-      change: kindOf(change),
-      before: before ? describeEntry(path, before) : null,
-      after: after ? describeEntry(path, after) : null,
+      ...describeChange(change),
       ...(query.patch && bytesDiffer(change) ? await patchOf(change, objects) : {}),
     });
   }
   const last = changes.at(-1);
   return { items, nextCursor: last && (page.more || last !== page.changes.at(-1)) ? page.cursorPast(last) : null };
+}
+
+export function describeChange(change: Change): DiffEntry {
+  const { path, before, after } = change;
+  return {
+    path,
+    change: kindOf(change),
+    before: before ? describeEntry(path, before) : null,
+    after: after ? describeEntry(path, after) : null,
+  };
 }
 
 function kindOf({ before, after }: Change): DiffEntry["change"] {

@@ -91,6 +91,10 @@ const MIGRATIONS: ((dialect: Database["dialect"]) => string[])[] = [
   () => [
     `alter table sandboxes add column "restoringTo" text`,
     "alter table operations rename column look to recovery",
+    `alter table operations add column "mergedFrom" text`,
+    `create table "mergeBases" ("workspaceId" text not null, version integer not null, "sourceId" text not null,
+      "sourceVersion" integer not null, tree text, primary key ("workspaceId", version, "sourceId", "sourceVersion"))`,
+    `create index merge_bases_by_source on "mergeBases" ("sourceId")`,
   ],
 ];
 

@@ -4,6 +4,7 @@ import type {
   CheckRow,
   HoldRow,
   Leasable,
+  MergeBaseRow,
   OperationRow,
   ResolutionRow,
   SandboxRow,
@@ -21,10 +22,11 @@ export const NO_WORKSPACE = "";
 export type OperationFact = Omit<OperationRow, keyof Leasable | "request" | "recovery" | "recorded"> &
   Partial<Pick<OperationRow, "request">>;
 
-/** A later fact about a workspace, operation or sandbox replaces an earlier one. The others never change. */
+/** A later fact about a workspace, merge base, operation or sandbox replaces an earlier one. The others never change. */
 export type Fact =
   | { type: "workspace"; workspace: WorkspaceRow }
   | { type: "version"; version: VersionRow }
+  | { type: "mergeBase"; mergeBase: MergeBaseRow }
   | { type: "operation"; operation: OperationFact }
   | { type: "sandbox"; sandbox: Omit<SandboxRow, keyof Leasable> }
   | { type: "hold"; hold: Omit<HoldRow, "open" | "lastLook"> }

@@ -11,6 +11,7 @@ import type {
   Binding,
   Execution,
   Handoff,
+  Incoming,
   Operation,
   OperationState,
   Review,
@@ -31,7 +32,8 @@ export interface WorkspaceRow {
   tree: TreeRef;
   /** Only what an operator set. */
   settings: Partial<WorkspaceSettings>;
-  forkedFrom: (NonNullable<Workspace["forkedFrom"]> & { id: string }) | null;
+  /** A fork made in format 1 has no `by`. */
+  forkedFrom: (NonNullable<Workspace["forkedFrom"]> & { id: string; by?: string }) | null;
   createdAt: number;
 }
 
@@ -43,6 +45,16 @@ export interface VersionRow {
   kind: string;
   by: string;
   createdAt: number;
+}
+
+export type VersionId = Pick<VersionRow, "workspaceId" | "version">;
+
+/** From `version` on, a workspace contains a version of another, which later merges start from. */
+export interface MergeBaseRow extends VersionId {
+  sourceId: string;
+  sourceVersion: number;
+  /** That version's tree, until retention finds that no merge can need it. */
+  tree: TreeRef | null;
 }
 
 /** Work that a worker may take once `dueAt` has passed. While it is leased, `dueAt` is when the lease ends. */
@@ -82,8 +94,10 @@ export interface OperationRow extends Leasable {
   baseTree: TreeRef | null;
   /** What an import brings, or a revert returns to. */
   inputTree: TreeRef | null;
+  /** The version whose tree a merge has as its input. */
+  mergedFrom: (VersionId & { workspace: string }) | null;
   sandboxId: string | null;
-  start: { ticket: string; scope: Scope; fresh: boolean; at: number } | null;
+  start: { ticket: string; scope: Scope; fresh: boolean; at: number; incoming?: Incoming } | null;
   seal: Seal | null;
   execution: Execution | null;
   /** Stored and verified, before any merge. */
@@ -253,6 +267,7 @@ export interface Tables {
   sequence: { id: number; event: number; journal: number; frozen: Flag };
   workspaces: WorkspaceRow;
   versions: VersionRow;
+  mergeBases: MergeBaseRow;
   operations: OperationRow;
   checks: CheckRow;
   holds: HoldRow;
@@ -284,6 +299,7 @@ export const JSON_COLUMNS: ReadonlySet<string> = new Set([
   "lastLook",
   "lineage",
   "logTree",
+  "mergedFrom",
   "recovery",
   "request",
   "restoringTo",

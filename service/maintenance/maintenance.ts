@@ -9,7 +9,7 @@ import { scrub } from "./scrub/scrub.js";
 export function maintenanceOf(context: Context): Omit<Service["maintenance"], "doctor"> {
   const { settings } = context;
   return {
-    deleteWorkspace: ({ tenant }, name) => usingReserve(settings, () => deleteWorkspace(context, tenant, name)),
+    deleteWorkspace: (actor, name) => usingReserve(settings, () => deleteWorkspace(context, actor, name)),
     deleteTenant: (_actor, tenant) => usingReserve(settings, () => deleteTenant(context, tenant)),
     gc: (request) => usingReserve(settings, (isFull) => collectGarbage(context, request, isFull)),
     scrub: (request) => scrub(context, request),

@@ -19,6 +19,8 @@ export async function rejournal(tx: Tx, workspaceId: string): Promise<void> {
     pruned.delete(version.version);
   }
   if (pruned.size > 0) tx.record(workspaceId, { type: "pruned", workspaceId, versions: [...pruned], operations: [] });
+  const mergeBases = db.selectFrom("mergeBases").selectAll().where("workspaceId", "=", workspaceId);
+  for (const mergeBase of await mergeBases.execute()) tx.record(workspaceId, { type: "mergeBase", mergeBase });
 
   const sandboxes = db.selectFrom("sandboxes").selectAll().where("workspaceId", "=", workspaceId);
   for (const sandbox of await sandboxes.orderBy("id").execute()) recordSandbox(tx, sandbox);

@@ -8,6 +8,7 @@ import type { OperationRow } from "../ledger/tables.js";
 import { findWorkspace } from "../workspaces/rows.js";
 import { check, review } from "./check.js";
 import { approve, cancel, reject } from "./decisions.js";
+import { openConflicts } from "./holds/conflicts.js";
 import { isBeingRecovered } from "./holds/holds.js";
 import { abandonHold, mergeHold, recoverHold, reExecute } from "./holds/resolve.js";
 import { readLogs } from "./logs.js";
@@ -104,6 +105,7 @@ export function holdsOf(context: Context): Service["holds"] {
     recover: (actor, id, { hold }, waiting) => viewed(recoverHold(context, actor, id, hold, waiting)),
     reExecute: (actor, id, { hold }) => viewed(reExecute(context, actor, id, hold)),
     abandon: (actor, id, { hold }) => viewed(abandonHold(context, actor, id, hold)),
+    conflicts: async ({ tenant }, id) => openConflicts(context, await findOperation(db, tenant, id)),
     merge: (actor, id, request) => viewed(mergeHold(context, actor, id, request)),
   };
 }

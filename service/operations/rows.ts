@@ -73,6 +73,7 @@ export function newOperation(
     baseVersion: null,
     baseTree: null,
     inputTree: null,
+    mergedFrom: null,
     sandboxId: null,
     start: null,
     seal: null,

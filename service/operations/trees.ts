@@ -25,10 +25,17 @@ async function storeProposal(context: Context, operation: OperationRow, base: Tr
   // The time of submission, so that looking twice stores nothing twice.
   const editor = new TreeEditor(content.reader, operation.createdAt);
   try {
-    const tree = await kind.propose({ editor, content, base, input: operation.inputTree });
+    const tree = await kind.propose({
+      db: context.ledger.db,
+      operation,
+      editor,
+      content,
+      base,
+      input: operation.inputTree,
+    });
     return tree && (await exportTree(content, { base, tree, held: editor.nodes })).tree;
   } catch (error) {
-    if (hasCode(error, "target_exists")) return null;
+    if (hasCode(error, "target_exists", "workspace_not_found", "base_pruned")) return null;
     throw error;
   }
 }

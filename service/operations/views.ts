@@ -26,7 +26,7 @@ export async function viewOperations(context: Context, rows: OperationRow[]): Pr
   const behind = await reasonsForWaiting(db, rows);
 
   const views = rows.map(async (row): Promise<Operation> => {
-    const { approval } = row;
+    const { approval, mergedFrom } = row;
     const { summary, operands } = kindOf(row);
     // A store that is down must not hide the operation. Approving checks again.
     const stale = row.state === "awaiting_approval" && (await stalenessNow(context, row).catch(() => null));
@@ -47,6 +47,8 @@ export async function viewOperations(context: Context, rows: OperationRow[]): Pr
       operationDigest,
       binding: row.binding,
       baseVersion: row.baseVersion,
+      ...(mergedFrom && { mergedFrom: { workspace: mergedFrom.workspace, version: mergedFrom.version } }),
+      ...(row.start?.incoming && { incoming: row.start.incoming }),
       error: row.open ? null : row.error,
       blockedBy: mayBeBlocked(row) ? blockersOf(blockers, row) : [],
       waiting: waiting ? { code: waiting.code, message: waiting.message } : null,

@@ -7,6 +7,7 @@ import { usingReserve } from "../app/disk.js";
 import type { Service } from "../app/service.js";
 import { numericCursor, pageOf } from "../ledger/paging.js";
 import type { VersionRow, WorkspaceRow } from "../ledger/tables.js";
+import { dryRun, incomingTrees } from "./forks/preview.js";
 import {
   appendVersion,
   changedSettings,
@@ -61,7 +62,7 @@ export function workspacesOf(context: Context): Service["workspaces"] {
           tenant: actor.tenant,
           name: request.name,
           settings: source.settings,
-          forkedFrom: { id: source.id, workspace: name, version },
+          forkedFrom: { id: source.id, workspace: name, version, by: actor.name },
         });
         if (!made) throw new HandoffError("workspace_exists", `a workspace named ${request.name} already exists`);
         if (version > 0) await appendVersion(tx, made, { tree, operationId: null, kind: "fork", by: actor.name });
@@ -70,6 +71,9 @@ export function workspacesOf(context: Context): Service["workspaces"] {
       await journal.tryFlush(fork.id);
       return viewWorkspace(fork);
     },
+
+    dryRun: ({ tenant }, name, from) => dryRun(context, tenant, name, from),
+    incoming: ({ tenant }, name, from) => incomingTrees(context, tenant, name, from),
 
     async versions({ tenant }, name, paging) {
       const workspace = await findWorkspace(db, tenant, name);

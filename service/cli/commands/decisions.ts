@@ -1,26 +1,18 @@
-import { InvalidArgumentError } from "commander";
-import { HandoffError } from "../../../common/errors.js";
 import { isSettled } from "../../api/states.js";
 import type { Paging } from "../../client/connection.js";
-import { type Commands, option, pagingOptions, printList, repeatable, wholeNumber } from "../define.js";
+import { type Commands, option, pagingOptions, printList } from "../define.js";
 import { conclude, follow, settle, withSalvage } from "../follow.js";
 import { EXIT, usageError } from "../status.js";
 import { holdLines } from "../views/holds.js";
 import { availabilityLines } from "../views/operation.js";
-
-type Side = "operation" | "head";
+import { addMerging } from "./merging.js";
 
 const holdOption = () => option("--hold <digest>", "act only if this is still the open hold");
-
-function choice(text: string): [string, Side] {
-  const [, path, side] = /^(.+)=(operation|head)$/s.exec(text) ?? [];
-  if (!path) throw new InvalidArgumentError("Write it as PATH=operation or PATH=head.");
-  return [path, side as Side];
-}
 
 export function addDecisions(commands: Commands): void {
   addJudgements(commands);
   addResolutions(commands);
+  addMerging(commands);
 }
 
 function addJudgements(commands: Commands): void {
@@ -105,31 +97,6 @@ function addResolutions(commands: Commands): void {
     async action(session, [id], { hold }) {
       const client = await session.workingClient();
       return conclude(session, await settle(client, await client.holds.recover(id, { hold })));
-    },
-  });
-
-  commands.add<[string], { hold?: string; choose?: [string, Side][]; rest?: Side; head?: number }>({
-    usage: "merge <op>",
-    summary: "end a conflict by choosing a side for each path",
-    examples: ["merge OP --choose src/app.js=operation --rest head"],
-    options: [
-      repeatable("--choose <path=side>", "keep the operation's or the head's", choice),
-      option("--head <version>", "the version you read; refuse if a chosen path has changed since", wholeNumber),
-      option("--rest <side>", "the side for every other conflict").choices(["operation", "head"]),
-      holdOption(),
-    ],
-    async action(session, [id], { hold, choose = [], rest, head }) {
-      const client = await session.workingClient();
-      const held = await client.operations.get(id);
-      const digest = hold ?? held.hold?.digest;
-      if (!digest) throw new HandoffError("not_held", `${id} is ${held.state}, so there is nothing to merge`);
-      const others = rest ? (held.hold?.conflicts ?? []).map(({ path }): [string, Side] => [path, rest]) : [];
-      const merging = await client.holds.merge(id, {
-        hold: digest,
-        head,
-        choices: Object.fromEntries([...others, ...choose]),
-      });
-      return conclude(session, await settle(client, merging));
     },
   });
 

@@ -4,6 +4,7 @@ import { parsePath } from "../../../exporters/format/names.js";
 import type { ListedVersion } from "../../api/files.js";
 import type { Paging } from "../../client/connection.js";
 import type { SearchOptions } from "../../client/files.js";
+import type { MergeSource } from "../../client/resources.js";
 import {
   type Commands,
   option,
@@ -19,6 +20,7 @@ import { usageError } from "../status.js";
 import { note, write } from "../terminal.js";
 import { diffLines, entryLines } from "../views/files.js";
 import { age, clipped, size, table } from "../views/format.js";
+import { mergeSource } from "./merging.js";
 
 const COMMAND_WIDTH = 100;
 
@@ -124,27 +126,38 @@ export function addReading(commands: Commands): void {
     },
   });
 
-  commands.add<[string?, string?], Paging & { operation?: string; path?: string; patch?: boolean }>({
-    usage: "diff [from] [to]",
-    summary: "compare two versions (by default the head with the one before), or an operation with its base",
-    examples: ["diff 3 head -w site", "diff --operation OP --no-patch"],
-    workspace: true,
-    options: [
-      option("--operation <op>", "what this operation changed, or proposes to"),
-      option("--path <path>", "only at and below this path"),
-      option("--patch", "show changed text (the default)").default(true).hideHelp(),
-      option("--no-patch", "paths only"),
-      ...pagingOptions(),
-    ],
-    async action(session, [older, newer = "head"], { operation, path, patch, ...paging }) {
-      if (operation !== undefined && older !== undefined) throw usageError("give either versions or --operation");
-      const source = sourceOf(session, { operation, version: versionRef(newer) });
-      const ref = older === undefined ? undefined : versionRef(older);
-      const { files, workspaces } = await session.client();
-      const from = ref === "head" ? (await workspaces.get(session.workspace)).head : ref;
-      await printList(session, paging, (page) => files.diff(source, { from, path, patch, ...page }), diffLines);
+  commands.add<[string?, string?], Paging & { operation?: string; from?: MergeSource; path?: string; patch?: boolean }>(
+    {
+      usage: "diff [from] [to]",
+      summary:
+        "compare two versions (by default the head with the one before), or an operation or a fork with its base",
+      examples: ["diff 3 head -w site", "diff --operation OP --no-patch", "diff --from site-experiment -w site"],
+      workspace: true,
+      options: [
+        option("--operation <op>", "what this operation changed, or proposes to"),
+        option("--from <fork[@version]>", "what a merge from it would bring", mergeSource).conflicts("operation"),
+        option("--path <path>", "only at and below this path"),
+        option("--patch", "show changed text (the default)").default(true).hideHelp(),
+        option("--no-patch", "paths only"),
+        ...pagingOptions(),
+      ],
+      async action(session, [older, newer = "head"], { operation, from: fork, path, patch, ...paging }) {
+        if (fork) {
+          if (older !== undefined) throw usageError("give either versions or --from");
+          const { workspace } = session;
+          const { workspaces } = await session.client();
+          const list = (page: Paging) => workspaces.diffFrom(workspace, fork, { path, patch, ...page });
+          return printList(session, paging, list, diffLines);
+        }
+        if (operation !== undefined && older !== undefined) throw usageError("give either versions or --operation");
+        const source = sourceOf(session, { operation, version: versionRef(newer) });
+        const ref = older === undefined ? undefined : versionRef(older);
+        const { files, workspaces } = await session.client();
+        const from = ref === "head" ? (await workspaces.get(session.workspace)).head : ref;
+        await printList(session, paging, (page) => files.diff(source, { from, path, patch, ...page }), diffLines);
+      },
     },
-  });
+  );
 
   commands.add<[string?], Paging>({
     usage: "history [path]",

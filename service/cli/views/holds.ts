@@ -13,12 +13,15 @@ const CONFLICTS_SHOWN = 20;
 export function resolutions({ operation, digest, allowed }: Hold): string[] {
   const ways: [ResolutionAction, string, string][] = [
     ["recover", "", "looks for the result; never runs it again"],
-    ["merge", " --choose PATH=operation|head", "keeps one side of each path"],
+    ["merge", " --choose PATH=operation|head", "keeps one side of each path; see also --content"],
     ["abandon", "", "gives up its result"],
     ["re-execute", ` --hold ${digest} --acknowledge-repeated-effects`, "RUNS IT AGAIN"],
   ];
   const offered = ways.filter(([action]) => allowed.includes(action));
-  return offered.map(([action, flags, effect]) => `handoff ${action} ${operation}${flags}  # ${effect}`);
+  return [
+    ...(allowed.includes("merge") ? [`handoff conflicts ${operation}  # shows what each side changed`] : []),
+    ...offered.map(([action, flags, effect]) => `handoff ${action} ${operation}${flags}  # ${effect}`),
+  ];
 }
 
 export function holdLines(hold: Hold): string[] {

@@ -1,5 +1,6 @@
 import { join as shellWords } from "shlex";
 import { writersFirst } from "../../api/killed.js";
+import { describeIncoming, describeNote } from "../../api/merge-words.js";
 import type { Binding, Execution, Operation } from "../../api/operation.js";
 import { hasEnded } from "../../api/states.js";
 import { age, clipped, columns, count, fields, indented, size, some, table } from "./format.js";
@@ -33,8 +34,11 @@ export function operationTable(operations: Operation[]): string[] {
 /** How it stands, and the command to run next. */
 export function outcomeLines(operation: Operation): string[] {
   const omissions = operation.execution ? omissionLines(operation.execution).map((line) => `Warning: ${line}`) : [];
-  if (operation.hold && operation.state === "held") return [...omissions, ...holdLines(operation.hold)];
-  return [...omissions, headline(operation), ...fields({ "Next:": nextCommands(operation) })];
+  const news = [...(operation.incoming ? describeIncoming(operation.incoming) : []), ...omissions];
+  if (operation.hold && operation.state === "held") return [...news, ...holdLines(operation.hold)];
+  const byLine = operation.handoff?.merge?.notes.filter(({ rule }) => rule === "lines") ?? [];
+  if (byLine.length > 0) news.push(`Merged by line: ${some(byLine.map(({ path }) => path))}`);
+  return [...news, headline(operation), ...fields({ "Next:": nextCommands(operation) })];
 }
 
 /** What the action started or made that its result lacks. */
@@ -107,6 +111,8 @@ export function operationDetails(operation: Operation, proposal: string[]): stri
     "Blocked by": operation.blockedBy,
     Effect: EFFECTS[operation.effect],
     Base: operation.baseVersion !== null && `version ${operation.baseVersion}`,
+    From: operation.mergedFrom && `version ${operation.mergedFrom.version} of ${operation.mergedFrom.workspace}`,
+    Incoming: operation.incoming && describeIncoming(operation.incoming),
     Digest: operation.operationDigest,
     Approval: approval && (approval.by ? `${approval.at} by ${approval.by}` : `expires ${approval.expiresAt}`),
     Stale: approval?.stale && `${approval.staleReason}, so it can no longer be approved`,
@@ -115,7 +121,7 @@ export function operationDetails(operation: Operation, proposal: string[]): stri
       `version ${handoff.version}, verified ${handoff.verifiedAt}, ${size(handoff.bytesUploaded)} uploaded`,
       handoff.treeDigest,
       handoff.merge && `merged with version ${handoff.merge.head}`,
-      ...(handoff.merge?.notes.map(({ path, rule, kept }) => `${path}: kept the ${kept}'s (${rule})`) ?? []),
+      ...(handoff.merge?.notes.map((note) => `${note.path}: ${describeNote(note)}`) ?? []),
     ],
     Salvage: salvage && [`verified ${salvage.verifiedAt}`, salvage.treeDigest],
     "Salvaged as": salvagedAs && [SALVAGE_STATES[salvagedAs.state], salvagedAs.operation],

@@ -1,6 +1,7 @@
 import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
 import { writersFirst } from "../../api/killed.js";
+import { describeNote } from "../../api/merge-words.js";
 import type { Operation } from "../../api/operation.js";
 import { hasEnded } from "../../api/states.js";
 import { CHECKERS } from "../../http/route.js";
@@ -123,11 +124,7 @@ function Handoff({ operation: { id, workspace, handoff, salvage, salvagedAs } }:
     Uploaded: bytes(stored.bytesUploaded),
     Tree: <Digest value={stored.treeDigest} />,
     Merged: handoff?.merge && `with v${handoff.merge.head}`,
-    Choices: listOf(
-      handoff?.merge?.notes ?? [],
-      ({ path, kept, rule }) => noted(path, `${kept}, ${rule}`),
-      ITEMS_SHOWN,
-    ),
+    Choices: listOf(handoff?.merge?.notes ?? [], (note) => noted(note.path, describeNote(note)), ITEMS_SHOWN),
   };
   return (
     <Answer title="Handoff" question="Which version holds the result?" badge={badge}>

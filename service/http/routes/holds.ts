@@ -34,14 +34,14 @@ export const holdRoutes: Route[] = [
     act: ({ service, actor, params, body }) => service.holds.reExecute(actor, params.id, body),
   }),
   action("abandon", {
-    summary: "Give up a held operation's result",
-    access: OPERATORS,
+    summary: "Give up a held operation's result; an agent only of its own conflict, under `resolver: submitter`",
+    access: AGENTS,
     body: resolveRequest,
     act: ({ service, actor, params, body }) => service.holds.abandon(actor, params.id, body),
   }),
   action("merge", {
-    summary: "Resolve a conflict with a choice for each path",
-    access: OPERATORS,
+    summary: "Resolve a conflict with a choice for each path; an agent only its own, under `resolver: submitter`",
+    access: AGENTS,
     body: mergeRequest,
     act: ({ service, actor, params, body }) => service.holds.merge(actor, params.id, body),
   }),

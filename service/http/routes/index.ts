@@ -6,6 +6,7 @@ import { healthRoutes } from "./health.js";
 import { holdRoutes } from "./holds.js";
 import { importRoutes } from "./imports.js";
 import { maintenanceRoutes } from "./maintenance.js";
+import { mergeRoutes } from "./merges.js";
 import { objectRoutes } from "./objects.js";
 import { operationRoutes } from "./operations.js";
 import { sandboxRoutes } from "./sandboxes.js";
@@ -21,6 +22,7 @@ export const routes: readonly Route[] = [
   ...operationRoutes,
   ...treeRoutes,
   ...holdRoutes,
+  ...mergeRoutes,
   ...eventRoutes,
   ...sandboxRoutes,
   ...accessRoutes,

@@ -2,16 +2,18 @@ import { eachAhead } from "../../../common/concurrency.js";
 import { HandoffError } from "../../../common/errors.js";
 import type { Deletion } from "../../api/resources.js";
 import type { Context } from "../../app/context.js";
-import { DEFAULT_TENANT } from "../../app/service.js";
+import { type Actor, DEFAULT_TENANT } from "../../app/service.js";
 import type { Db } from "../../ledger/database.js";
 import type { Tx } from "../../ledger/ledger.js";
 import { NO_WORKSPACE } from "../../ledger/records.js";
 import type { SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
 import { removeRunner } from "../../lifecycle/attach.js";
 import { releaseSandbox } from "../../lifecycle/release.js";
+import { handDownLinks } from "../../workspaces/forks/links.js";
 import { findWorkspace, lockWorkspace, workspaceNotFound } from "../../workspaces/rows.js";
 import { addPendingWork } from "../pending-work.js";
 import { emptyWriteAheadLog, eraseRecords, eraseWorkspaces, type Tombstone } from "./erase.js";
+import { assertOwnFork } from "./own-fork.js";
 
 const SANDBOXES_AT_ONCE = 8;
 /** How long a deletion stays to see its sandboxes destroyed. Workers finish the rest. */
@@ -21,16 +23,21 @@ interface Removed {
   workspaces: string[];
   survivingForks: string[];
   sandboxes: SandboxRow[];
+  /** The workspaces that were given its merge bases. */
+  heirs?: string[];
 }
 
-export function deleteWorkspace(context: Context, tenant: string, name: string): Promise<Deletion> {
+export function deleteWorkspace(context: Context, actor: Actor, name: string): Promise<Deletion> {
+  const { tenant } = actor;
   return carryOut(context, "workspace.delete", async (tx) => {
     const workspace = await lockWorkspace(tx, (await findWorkspace(tx.db, tenant, name)).id);
     if (!workspace) throw workspaceNotFound(name);
+    if (actor.role !== "operator") await assertOwnFork(tx, actor, workspace);
     const survivingForks = await forksOf(tx.db, workspace);
+    const heirs = await handDownLinks(tx, workspace);
     const sandboxes = await remove(tx, tenant, [workspace], []);
     tx.emit({ tenant, workspaceId: null, workspace: name, operationId: null, type: "workspace.deleted", data: {} });
-    return { workspaces: [name], survivingForks, sandboxes };
+    return { workspaces: [name], survivingForks, sandboxes, heirs };
   });
 }
 
@@ -64,7 +71,7 @@ async function remove(tx: Tx, tenant: string, workspaces: WorkspaceRow[], keyIds
   return sandboxes;
 }
 
-/** The names of a workspace's living descendants, also by way of forks that are deleted. */
+/** The names of a workspace's living descendants, also by way of forks that are deleted, and of what merged it. */
 async function forksOf(db: Db, { id, tenant }: WorkspaceRow): Promise<string[]> {
   const forks = db.selectFrom("workspaces").select(["id", "name", "forkedFrom"]).where("tenant", "=", tenant);
   const living = await forks.where("forkedFrom", "is not", null).execute();
@@ -77,15 +84,19 @@ async function forksOf(db: Db, { id, tenant }: WorkspaceRow): Promise<string[]> 
   }
   const family = new Set([id]);
   for (const member of family) for (const child of children.get(member) ?? []) family.add(child);
-  return living.flatMap((fork) => (fork.id !== id && family.has(fork.id) ? [fork.name] : [])).sort();
+  const descendants = living.filter((fork) => fork.id !== id && family.has(fork.id));
+  const merges = db.selectFrom("mergeBases").select("workspaceId").where("sourceId", "=", id);
+  const mergers = await db.selectFrom("workspaces").select("name").where("id", "in", merges).execute();
+  return [...new Set([...descendants, ...mergers].map(({ name }) => name))].sort();
 }
 
 /** The ledger decides, in one transaction. Whatever fails after that, workers and `gc` finish. */
 async function carryOut(context: Context, name: string, decide: (tx: Tx) => Promise<Removed>): Promise<Deletion> {
   const { ledger, journal, log } = context;
   await journal.assertCurrent();
-  const { sandboxes, ...names } = await ledger.write(name, decide);
+  const { sandboxes, heirs = [], ...names } = await ledger.write(name, decide);
   const leaving = (what: string) => (error: unknown) => log.warn({ error }, `a deletion left ${what}`);
+  for (const id of heirs) await journal.tryFlush(id);
   await journal
     .flush(NO_WORKSPACE)
     .then(() => eraseRecords(context, 0))

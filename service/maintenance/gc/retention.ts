@@ -2,12 +2,20 @@ import type { Context } from "../../app/context.js";
 import type { Db } from "../../ledger/database.js";
 import type { Tx } from "../../ledger/ledger.js";
 import type { Fact } from "../../ledger/records.js";
-import type { WorkspaceRow } from "../../ledger/tables.js";
+import type { MergeBaseRow, WorkspaceRow } from "../../ledger/tables.js";
+import { recordLink } from "../../workspaces/forks/links.js";
+import { openMergesFrom, planBases } from "../../workspaces/forks/retention.js";
 import { lockWorkspace } from "../../workspaces/rows.js";
 
 const DAY_MS = 86_400_000;
 
 export type Pruning = Extract<Fact, { type: "pruned" }>;
+
+interface Plan {
+  pruning: Pruning;
+  /** Merge bases, each without the tree that it kept. */
+  released: MergeBaseRow[];
+}
 
 /** Lets go of what each workspace's retention no longer keeps. A dry run only says what that is. */
 export async function applyRetention({ ledger, now }: Context, dryRun: boolean): Promise<Pruning[]> {
@@ -15,19 +23,20 @@ export async function applyRetention({ ledger, now }: Context, dryRun: boolean):
   const prunings: Pruning[] = [];
   for (const seen of workspaces.filter(({ settings }) => settings.retention)) {
     await new Promise(setImmediate);
-    let pruning = await planPruning(ledger.db, seen, now());
-    if (pruning && !dryRun) {
+    let plan = await planPruning(ledger.db, seen, now());
+    if (plan && !dryRun) {
       // Planned again under the lock, which every fork, review and new operation takes to pin something.
-      pruning = await ledger.write("gc.prune", async (tx) => {
+      plan = await ledger.write("gc.prune", async (tx) => {
         const workspace = await lockWorkspace(tx, seen.id);
         const planned = workspace && (await planPruning(tx.db, workspace, tx.now));
         if (!planned) return undefined;
-        await prune(tx, planned);
-        tx.record(seen.id, planned);
+        await prune(tx, planned.pruning);
+        tx.record(seen.id, planned.pruning);
+        for (const link of planned.released) await recordLink(tx, link);
         return planned;
       });
     }
-    if (pruning) prunings.push(pruning);
+    if (plan) prunings.push(plan.pruning);
   }
   return prunings;
 }
@@ -42,7 +51,7 @@ export async function prune({ db, dialect }: Tx, { workspaceId, versions, operat
   await db.deleteFrom("logs").where("operationId", "in", dialect.among(operations)).execute();
 }
 
-async function planPruning(db: Db, workspace: WorkspaceRow, now: number): Promise<Pruning | undefined> {
+async function planPruning(db: Db, workspace: WorkspaceRow, now: number): Promise<Plan | undefined> {
   const { id: workspaceId, head } = workspace;
   const { keepVersions, keepDays } = workspace.settings.retention ?? {};
   if (keepVersions === undefined && keepDays === undefined) return undefined;
@@ -69,11 +78,14 @@ async function planPruning(db: Db, workspace: WorkspaceRow, now: number): Promis
     // Whoever resolves a hold has to see what happened since its base.
     if (state === "held") firstKept = Math.min(firstKept, baseVersion ?? head);
   }
-  const gone = versions
+  for (const { version } of await openMergesFrom(db, workspace)) pinned.add(version);
+  let gone = versions
     .filter(({ version, createdAt }) => version < firstKept && createdAt < recentSince && !pinned.has(version))
     .map(({ version }) => version);
   const kept = new Set(versions.map(({ version }) => version));
   for (const version of gone) kept.delete(version);
+  const { released, keepsFirstVersion } = await planBases(db, workspace, { kept: [...kept], gone });
+  if (keepsFirstVersion) gone = gone.filter((version) => version !== 1);
 
   // An operation that made no version, such as salvage, is counted with the version that was the head when it ended.
   const countedSince = firstCounted < 1 ? 0 : (versions.find(({ version }) => version >= firstCounted)?.createdAt ?? 0);
@@ -82,6 +94,6 @@ async function planPruning(db: Db, workspace: WorkspaceRow, now: number): Promis
     if (handoff?.version) return !kept.has(handoff.version);
     return keepVersions === undefined || (endedAt ?? now) < countedSince;
   });
-  if (gone.length + ended.length === 0) return undefined;
-  return { type: "pruned", workspaceId, versions: gone, operations: ended.map(({ id }) => id) };
+  if (gone.length + ended.length + released.length === 0) return undefined;
+  return { pruning: { type: "pruned", workspaceId, versions: gone, operations: ended.map(({ id }) => id) }, released };
 }

@@ -2,6 +2,7 @@ import { operationRequest } from "../../api/requests.js";
 import type { Tx } from "../../ledger/ledger.js";
 import type { Fact, OperationFact } from "../../ledger/records.js";
 import { type SandboxRow, UNLEASED, type VersionRow, type WorkspaceRow } from "../../ledger/tables.js";
+import { saveLink } from "../../workspaces/forks/links.js";
 import { eraseWorkspaces } from "../deletion/erase.js";
 import { prune } from "../gc/retention.js";
 import { addPendingWork } from "../pending-work.js";
@@ -18,6 +19,8 @@ export async function applyFact(tx: Tx, fact: Fact, complaints: Complaints): Pro
       return applyWorkspace(tx, fact.workspace, complaints);
     case "version":
       return applyVersion(tx, fact.version, complaints);
+    case "mergeBase":
+      return saveLink(db, fact.mergeBase);
     case "operation":
       return applyOperation(tx, fact.operation, complaints);
     case "sandbox":

@@ -23,10 +23,9 @@ async function takeBack(tx: Tx, fact: Fact): Promise<void> {
   const { db } = tx;
   if (fact.type === "version") {
     const { workspaceId, version } = fact.version;
-    await db
-      .deleteFrom("versions")
-      .where((row) => row.and({ workspaceId, version }))
-      .execute();
+    for (const table of ["versions", "mergeBases"] as const) {
+      await db.deleteFrom(table).where("workspaceId", "=", workspaceId).where("version", "=", version).execute();
+    }
   }
   if (fact.type === "hold") await db.deleteFrom("holds").where("digest", "=", fact.hold.digest).execute();
   if (fact.type === "resolution") {

@@ -5,15 +5,24 @@ import { FamilyFinder, sameData, type Unit } from "../../../exporters/directory/
 import { splitPath } from "../../../exporters/format/names.js";
 import type { TreeRef } from "../../../exporters/format/tree.js";
 import type { Conflict } from "../../api/operation.js";
-import { treePath } from "../../api/requests.js";
-import type { WorkspaceRow } from "../../ledger/tables.js";
-import type { Side } from "../../workspaces/merge/merge.js";
+import { type Choice as Requested, treePath } from "../../api/requests.js";
+import type { OperationRow, WorkspaceRow } from "../../ledger/tables.js";
+import type { Choice } from "../../workspaces/merge/merge.js";
 
-export type Choices = Record<string, Side>;
+export type Choices = Record<string, Choice>;
+
+export function decodeChoices(requested: Record<string, Requested>): Choices {
+  const decode = (choice: Requested): Choice =>
+    typeof choice === "string" ? choice : { bytes: Buffer.from(choice.content, choice.encoding) };
+  return Object.fromEntries(Object.entries(requested).map(([path, choice]) => [path, decode(choice)]));
+}
 
 /** A hold is stored for good, and this sentence is where it names the head that the conflict was with. */
-export function conflictMessage(head: number, conflicts: number, base: number | null): string {
-  return `version ${head} changed ${conflicts} of the same paths since version ${base}`;
+export function conflictMessage(head: number, conflicts: number, { baseVersion, mergedFrom }: OperationRow): string {
+  const rival = mergedFrom
+    ? `as version ${mergedFrom.version} of ${mergedFrom.workspace}`
+    : `since version ${baseVersion}`;
+  return `version ${head} changed ${conflicts} of the same paths ${rival}`;
 }
 
 export function headInMessage(message: string): number {

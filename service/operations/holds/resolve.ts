@@ -18,9 +18,10 @@ import { changeOperation, endOperation, findOperation, newOperation, recordOpera
 import { commit, finish } from "../steps/commit.js";
 import { enqueue } from "../submit.js";
 import { operationTransitions } from "../transitions.js";
-import { choicesByFamily, headInMessage } from "./choices.js";
+import { choicesByFamily, decodeChoices, headInMessage } from "./choices.js";
 import type { Resolving } from "./holds.js";
 import { allowedFor, alreadyResolved, findHold, type HoldBody, resolveHold } from "./holds.js";
+import { assertMayChoose, assertMayEnd, assertMayResolve } from "./resolver.js";
 
 /** Without a digest the latest hold is meant, so that someone who comes too late is shown who won. */
 async function holdDigestOf({ ledger }: Context, operation: OperationRow, named: string | undefined): Promise<Digest> {
@@ -34,6 +35,7 @@ async function holdDigestOf({ ledger }: Context, operation: OperationRow, named:
 
 async function intend(context: Context, actor: Actor, id: string, action: ResolutionAction, named: string | undefined) {
   const operation = await findOperation(context.ledger.db, actor.tenant, id);
+  if (action !== "recover") await assertMayResolve(context, actor, operation);
   const resolving: Resolving = { hold: await holdDigestOf(context, operation, named), action, by: actor.name };
   return { operation, resolving };
 }
@@ -94,6 +96,7 @@ export async function abandonHold(
 ): Promise<OperationRow> {
   const { operation, resolving } = await intend(context, actor, id, "abandon", named);
   const changed = await changeOperation(context, "hold.abandon", operation, async (tx, locked) => {
+    assertMayEnd(actor, await findHold(tx.db, locked, resolving.hold, "abandon"));
     await giveUpSandbox(tx, locked, await resolveHold(tx, locked, resolving));
     const error: Failure = { code: "abandoned", message: `${actor.name} abandoned it` };
     await endOperation(tx, locked, operationTransitions.abandonIfHeld, error);
@@ -110,6 +113,7 @@ export async function reExecute(context: Context, actor: Actor, id: string, name
       position: old.position,
       requestDigest: old.requestDigest,
       inputTree: old.inputTree,
+      mergedFrom: old.mergedFrom,
       lineage: { supersedes: old.id, submitters: [old.submittedBy, ...(old.lineage?.submitters ?? [])] },
       ...(namesItsBase(old) && { baseVersion: old.baseVersion, baseTree: old.baseTree }),
     });
@@ -149,12 +153,9 @@ export async function mergeHold(
   const seen = (await findVersion(db, workspace, head ?? headInMessage(cause.message))).tree;
   const sides = [filled(operation.baseTree, "base"), tree, workspace.tree];
   const finder = new FamilyFinder(context.content(actor.tenant).reader, sides);
-  await commit(context, owner, {
-    result,
-    resolving,
-    choices: await choicesByFamily(finder, choices ?? {}, conflicts),
-    seen,
-  });
+  const chosen = await choicesByFamily(finder, decodeChoices(choices ?? {}), conflicts);
+  await assertMayChoose(context, actor, { operation, workspace, finder }, chosen);
+  await commit(context, owner, { result, resolving, choices: chosen, seen });
   // If the store is down a worker finishes it later.
   return finish(context, operation).catch(() => findOperation(context.ledger.db, actor.tenant, id));
 }

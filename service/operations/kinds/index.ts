@@ -6,6 +6,7 @@ import { editKind } from "./edit.js";
 import { execKind } from "./exec.js";
 import { importKind } from "./import.js";
 import type { ActionKind, Kind } from "./kind.js";
+import { mergeKind } from "./merge.js";
 import { moveKind } from "./move.js";
 import { patchKind } from "./patch.js";
 import { revertKind } from "./revert.js";
@@ -25,6 +26,7 @@ const KINDS: { [N in Name]: (request: RequestOf<N>) => Kind } = {
   checkpoint: checkpointKind,
   revert: revertKind,
   import: importKind,
+  merge: mergeKind,
 };
 
 export function kindOf<N extends Name>({ request }: { request: RequestOf<N> & { kind: N } }): Kind {

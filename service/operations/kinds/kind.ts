@@ -12,6 +12,8 @@ import type { Output } from "../outputs.js";
 
 /** What a kind works out a new tree from. */
 export interface Draft {
+  db: Db;
+  operation: OperationRow;
   editor: TreeEditor;
   content: Content;
   base: TreeRef;
@@ -20,7 +22,7 @@ export interface Draft {
 }
 
 /** The trees that a request names, fixed at submission so that retention cannot remove them while it waits. */
-export type Pinned = Partial<Pick<OperationRow, "inputTree" | "baseVersion" | "baseTree">>;
+export type Pinned = Partial<Pick<OperationRow, "inputTree" | "mergedFrom" | "baseVersion" | "baseTree">>;
 
 /** What an action would make of one particular head: each changed path's digest (null if it goes), or nothing. */
 export interface Foreseen {
@@ -91,6 +93,11 @@ export interface TreeKind extends Common {
   pin(db: Db, workspace: WorkspaceRow): Promise<Pinned>;
   /** The tree that it makes of its base. */
   propose(draft: Draft): Promise<TreeRef>;
+  /** What to merge with this head in place of its base and its result, and the paths to guard meanwhile. */
+  sidesAgainst?(
+    draft: Draft,
+    workspace: WorkspaceRow,
+  ): Promise<{ base: TreeRef; operation: TreeRef; guarded: string[] }>;
   /** In place of a conflict: take its own side of each, or refuse a path that both sides added. */
   onConflict?: "overwrite" | "refuse_added";
 }

@@ -9,6 +9,7 @@ import type { OperationRow, WorkspaceRow } from "../../ledger/tables.js";
 import { wakeTask } from "../../ledger/task-order.js";
 import { lockSandbox, recordSandbox } from "../../sandboxes/rows.js";
 import { sandboxTransitions } from "../../sandboxes/transitions.js";
+import { recordMerge } from "../../workspaces/forks/links.js";
 import { appendVersion } from "../../workspaces/rows.js";
 import { filled } from "../filled.js";
 import { conflictMessage } from "../holds/choices.js";
@@ -80,7 +81,7 @@ async function land(
     await operationTransitions.keepSideIfInConflict(tx, operation, { ...result, salvage: stored });
     if (sandbox) await sandboxTransitions.storeResultIfOpen(tx, sandbox, onDisk);
     const { conflicts, head } = landing;
-    const message = conflictMessage(head, conflicts.length, operation.baseVersion);
+    const message = conflictMessage(head, conflicts.length, operation);
     return openHold(tx, operation, "conflict", { code: "conflict", message }, conflicts);
   }
 
@@ -89,7 +90,13 @@ async function land(
   if (landing.as === "head") {
     const { tree } = landing.merged;
     const made = { tree, operationId: operation.id, kind: operation.request.kind, by: operation.submittedBy };
-    if (tree.digest !== workspace.tree.digest) await appendVersion(tx, workspace, made);
+    // A merge that changes no file still makes a version, so that what it turned down is not offered again.
+    if (tree.digest !== workspace.tree.digest || landing.bringsHistory) await appendVersion(tx, workspace, made);
+    if (landing.bringsHistory) {
+      const source = filled(operation.mergedFrom, "source");
+      const link = { workspaceId: workspace.id, version: workspace.head, tree: operation.inputTree };
+      await recordMerge(tx, { ...link, sourceId: source.workspaceId, sourceVersion: source.version }, source.workspace);
+    }
     handoff = { version: workspace.head, ...stored, treeDigest: labelled(tree.digest), merge: landing.merge };
   }
   const refusal = landing.as === "salvage" ? landing.refusal : undefined;

@@ -2,18 +2,17 @@ import { type Failure, HandoffError } from "../../../common/errors.js";
 import { isOverLimit } from "../../../exporters/directory/scan/over-limit.js";
 import { exportTree, type Verified } from "../../../exporters/export.js";
 import type { FileEntry, TreeRef } from "../../../exporters/format/tree.js";
-import type { Conflict, Execution, Handoff } from "../../api/operation.js";
-import { treePath } from "../../api/requests.js";
+import type { Conflict, Execution, Handoff, MergeNote } from "../../api/operation.js";
 import type { Context } from "../../app/context.js";
 import type { OperationRow } from "../../ledger/tables.js";
-import { BOTH_ADDED, mergeTrees, type Side } from "../../workspaces/merge/merge.js";
+import { BOTH_ADDED } from "../../workspaces/merge/merge.js";
 import { targetExists } from "../../workspaces/merge/overlay.js";
-import { settingsOf, workspaceOf } from "../../workspaces/rows.js";
-import { TreeEditor } from "../../workspaces/tree-editor.js";
+import { workspaceOf } from "../../workspaces/rows.js";
 import { filled } from "../filled.js";
-import { assertUnmoved } from "../holds/choices.js";
+import { assertUnmoved, type Choices } from "../holds/choices.js";
 import type { Resolving } from "../holds/holds.js";
 import { kindOf } from "../kinds/index.js";
+import { mergeWithHead } from "./merge-with-head.js";
 
 const MAX_NOTES = 1000;
 
@@ -23,7 +22,7 @@ export interface Commit {
   /** For an operation that has no receipt yet. */
   execution?: Execution;
   resolving?: Resolving;
-  choices?: Record<string, Side>;
+  choices?: Choices;
   /** The head that the choices were made against. */
   seen?: TreeRef;
 }
@@ -34,7 +33,8 @@ export type Landing =
   | { as: "salvage"; refusal?: Failure }
   | { as: "unchanged" }
   | { as: "conflict"; head: number; conflicts: Conflict[] }
-  | { as: "head"; head: number; merged: Verified; merge: Handoff["merge"] };
+  /** With `bringsHistory`, the head gains a version of another workspace that it lacked. */
+  | { as: "head"; head: number; merged: Verified; merge: Handoff["merge"]; bringsHistory?: boolean };
 
 /** P9: a result becomes the head as it is only if the head is still its base. Otherwise it is merged, or held. */
 export async function landingOf(
@@ -53,37 +53,62 @@ export async function landingOf(
   const workspace = await workspaceOf(context.ledger.db, operation);
   const { head } = workspace;
   const content = context.content(operation.tenant);
-  const read = (file: FileEntry) => content.readFile(file);
   if (seen && choices) {
     const trees = { base, operation: result.tree, seen };
-    await assertUnmoved({ reader: content.reader, read }, workspace, trees, Object.keys(choices));
+    const contents = { reader: content.reader, read: (file: FileEntry) => content.readFile(file) };
+    // A merge by line drops nothing, whatever the head holds by now.
+    const dropping = Object.keys(choices).filter((path) => choices[path] !== "lines");
+    await assertUnmoved(contents, workspace, trees, dropping);
   }
-  if (workspace.tree.digest === base.digest) return { as: "head", head, merged: result, merge: null };
+  if (workspace.tree.digest === base.digest && !operation.mergedFrom) {
+    assertContentUsed(choices, []);
+    return { as: "head", head, merged: result, merge: null };
+  }
 
   const refusal = !choices && (await kind.refusal?.(content.reader, workspace.tree));
   if (refusal) return { as: "salvage", refusal };
 
-  const editor = new TreeEditor(content.reader, context.now());
-  const guarded = kind.guarded(operation.approval !== null).map(treePath);
-  const onConflict = kind.runs === "tree" ? kind.onConflict : undefined;
-  // An approver saw one head, so approved work does not overwrite what came after it.
-  const forced = onConflict === "overwrite" && guarded.length === 0;
-  const choose = (path: string): Side | undefined => {
-    if (choices && Object.hasOwn(choices, path)) return choices[path];
-    return forced ? "operation" : undefined;
-  };
-  const sides = { base, operation: result.tree, head: workspace.tree };
-  const { cache, merge } = settingsOf(workspace);
-  const rules = { cache, lines: merge === "lines", guarded, choose, read };
-  const { tree, conflicts, notes } = await mergeTrees(editor, sides, rules);
+  const { editor, sides, tree, conflicts, notes } = await mergeWithHead(
+    context,
+    operation,
+    workspace,
+    result.tree,
+    choices,
+  );
   if (conflicts.length === 0) {
+    assertContentUsed(choices, notes);
     const merged = await exportTree(content, { base: workspace.tree, tree, held: editor.nodes });
-    return { as: "head", head, merged, merge: { head, notes: notes.slice(0, MAX_NOTES) } };
+    const bringsHistory = operation.mergedFrom !== null && sides.base.digest !== sides.operation.digest;
+    return { as: "head", head, merged, merge: { head, notes: recorded(notes) }, bringsHistory };
   }
-  const added = onConflict === "refuse_added" && conflicts.find(({ reason }) => reason === BOTH_ADDED);
+  const refusesAdded = kind.runs === "tree" && kind.onConflict === "refuse_added";
+  const added = refusesAdded && conflicts.find(({ reason }) => reason === BOTH_ADDED);
   if (added && !choices) throw targetExists(added.path);
   if (!choices) return { as: "conflict", head, conflicts };
-  const shown = conflicts.slice(0, 10).map(({ path }) => JSON.stringify(path));
+  throw unresolved(conflicts, choices);
+}
+
+/** Every file that no sandbox made is named, however many other notes there are. */
+function recorded(notes: MergeNote[]): MergeNote[] {
+  let others = 0;
+  return notes.filter(({ kept }) => kept === "both" || kept === "given" || others++ < MAX_NOTES);
+}
+
+/** Content for a path that has no conflict would be dropped in silence. */
+function assertContentUsed(choices: Choices = {}, notes: MergeNote[]): void {
+  const used = new Set(notes.filter(({ kept }) => kept === "given").map(({ path }) => path));
+  const unused = Object.keys(choices).find((path) => typeof choices[path] === "object" && !used.has(path));
+  if (unused === undefined) return;
+  const message = `nothing was merged: ${JSON.stringify(unused)} is not in conflict, so it takes no content; write it afterwards`;
+  throw new HandoffError("invalid_request", message);
+}
+
+function unresolved(conflicts: Conflict[], choices: Choices): HandoffError {
+  const shown = conflicts.slice(0, 10).map(({ path, reason }) => {
+    const choice = Object.hasOwn(choices, path) ? choices[path] : undefined;
+    const why = choice === "lines" ? reason : "a folder or a family takes no content";
+    return JSON.stringify(path) + (choice ? ` (${why})` : "");
+  });
   const message = `choose "operation" or "head" for ${shown.join(", ")}${conflicts.length > shown.length ? " and more" : ""}`;
-  throw new HandoffError("unresolved_conflict", message, { details: { conflicts } });
+  return new HandoffError("unresolved_conflict", message, { details: { conflicts } });
 }

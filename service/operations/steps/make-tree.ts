@@ -14,7 +14,14 @@ export async function makeTree(leased: LeasedOperation, kind: TreeKind): Promise
   const content = context.content(operation.tenant);
   const base = filled(operation.baseTree, "base");
   const editor = new TreeEditor(content.reader, startedAt);
-  const made = await kind.propose({ editor, content, base, input: operation.inputTree });
+  const made = await kind.propose({
+    db: context.ledger.db,
+    operation,
+    editor,
+    content,
+    base,
+    input: operation.inputTree,
+  });
   const tree = made.digest === base.digest ? base : made;
   const result = await exportTree(content, { base, tree, held: editor.nodes, signal });
   const execution = plainReceipt(kind, {

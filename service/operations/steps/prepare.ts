@@ -15,6 +15,7 @@ import { sandboxTransitions } from "../../sandboxes/transitions.js";
 import { settingsOf } from "../../workspaces/rows.js";
 import { scopeOf } from "../../workspaces/scope.js";
 import { filled } from "../filled.js";
+import { incomingOf } from "../incoming.js";
 import { actionKindOf } from "../kinds/index.js";
 import { type LeasedOperation, lockOwnSandbox } from "../leased.js";
 import { recordOperation } from "../rows.js";
@@ -46,11 +47,12 @@ export async function prepareAndStart(
   const sync = new Sync(leased, sandbox, connection, base, exclude, !acquired.handle);
   const scope = await scopeOf(context.content(tenant).reader, exclude, [base]);
   if (!sandbox.ready) await runSetup(connection, sandbox, scope, (id) => sync.toBase(id), slot);
+  const incoming = await incomingOf(context, operation, base);
   const ticket = await sync.toBase(operation.id);
 
   await leased.write("operation.start", async (tx, locked) => {
     const own = await lockOwnSandbox(tx, locked);
-    const start = { ticket, scope, fresh: !own.used, at: tx.now };
+    const start = { ticket, scope, fresh: !own.used, at: tx.now, ...(incoming && { incoming }) };
     const starting = await mayStart(tx, locked);
     await sandboxTransitions.endRestoreIfLive(tx, own, { base, version: locked.baseVersion, starting });
     if (!starting) return;

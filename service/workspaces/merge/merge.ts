@@ -2,14 +2,17 @@ import { type Family, familiesIn, folderFamily, REPOSITORY } from "../../../expo
 import type { Contents } from "../../../exporters/directory/families/family-data.js";
 import { byMember, FamilyFinder, sameData, type Unit } from "../../../exporters/directory/families/family-finder.js";
 import { exclusionsSparingGit } from "../../../exporters/directory/ignore/exclusions.js";
-import { joinPath } from "../../../exporters/format/names.js";
+import { isWithin, joinPath } from "../../../exporters/format/names.js";
 import { type Entry, type FolderEntry, refOf, sameContent, type TreeRef } from "../../../exporters/format/tree.js";
 import { contentOf, diffTrees, pairByName } from "../../../exporters/format/tree-diff.js";
 import { findEntry, rootEntry } from "../../../exporters/format/tree-reader.js";
 import type { Conflict, MergeNote } from "../../api/operation.js";
 import type { TreeEditor } from "../tree-editor.js";
+import { LineMerger } from "./lines.js";
 
 export type Side = "operation" | "head";
+/** Only a file can merge by line or be given other bytes. */
+export type Choice = Side | "lines" | { bytes: Buffer };
 
 export interface Sides<T> {
   base: T;
@@ -24,8 +27,10 @@ export interface MergeRules {
   guarded: string[];
   /** Whether the workspace says `merge: "lines"`. */
   lines?: boolean;
+  /** Declared outputs. A receipt has their digests, so like guarded paths they never merge by line. */
+  outputs?: string[];
   /** Settles a conflict, or leaves it open. */
-  choose?(path: string): Side | undefined;
+  choose?(path: string): Choice | undefined;
   read: Contents["read"];
 }
 
@@ -33,7 +38,7 @@ export interface Merged {
   /** Meaningful only without conflicts. */
   tree: TreeRef;
   conflicts: Conflict[];
-  /** Each place where a rule or a choice dropped one side's change. */
+  /** Each place where a rule or a choice dropped one side's change, or made bytes that neither side has. */
   notes: MergeNote[];
 }
 
@@ -58,6 +63,7 @@ class Merge {
   readonly #isCache: (path: string, isFolder: boolean) => boolean;
   readonly #contents: Contents;
   readonly #finder: FamilyFinder;
+  readonly #lines: LineMerger;
 
   constructor(
     private readonly editor: TreeEditor,
@@ -67,6 +73,7 @@ class Merge {
     this.#isCache = exclusionsSparingGit(rules.cache);
     this.#contents = { reader: editor.reader, read: rules.read };
     this.#finder = new FamilyFinder(editor.reader, Object.values(trees));
+    this.#lines = new LineMerger(editor, rules.read);
   }
 
   /** Asks for a decision if the head changed the path or its family, and applies it to `merged`. */
@@ -77,6 +84,8 @@ class Merge {
     const at = (side: keyof Sides<TreeRef>, where: string) => editor.reader.lookup(trees[side], where);
     const untouched = sameContent(await at("base", path), await at("head", path));
     if (untouched && (await sameData(this.#contents, unit, trees.base, trees.head))) return merged;
+    const given = !unit.kind && this.#given(path, await at("operation", path), await at("head", path));
+    if (given) return editor.put(merged, path, given);
     const side = this.#decide(unit.path, `the head changed a ${unit.kind ?? "path"} that this operation relied on`);
     if (!side) return merged;
     let tree = merged;
@@ -104,9 +113,36 @@ class Merge {
     }
     const side =
       (kind ? await this.#byReadRule({ path, paths: [path], kind }) : undefined) ??
-      (name === ".git" ? undefined : await this.#byCacheRule(path, sides)) ??
-      this.#decide(path, reasonFor(sides, kind));
-    return this.#take(side, head, operation);
+      (name === ".git" ? undefined : await this.#byCacheRule(path, sides));
+    if (side) return this.#take(side, head, operation);
+    const made = kind ? undefined : (this.#given(path, operation, head) ?? (await this.#byLine(path, sides)));
+    if (typeof made === "object") return made;
+    return this.#take(this.#decide(path, made ?? reasonFor(sides, kind)), head, operation);
+  }
+
+  /** The file that a choice brought, unless it would replace a folder. */
+  #given(path: string, operation: Entry | undefined, head: Entry | undefined): Entry | undefined {
+    const choice = this.rules.choose?.(path);
+    const name = (operation ?? head)?.name;
+    if (typeof choice !== "object" || operation?.type === "folder" || head?.type === "folder") return undefined;
+    this.#decided.add(path);
+    this.notes.push({ path, rule: "chosen", kept: "given" });
+    return this.editor.file(name ?? "", choice.bytes, [operation, head].find((side) => side?.type === "file")?.mode);
+  }
+
+  /** The merged file, or why there is none. Undefined if it is not to merge by line. */
+  async #byLine(path: string, sides: Sides<Entry | undefined>): Promise<Entry | string | undefined> {
+    const { lines, guarded, outputs = [], choose } = this.rules;
+    const choice = choose?.(path);
+    if (choice === undefined ? !lines : choice !== "lines") return undefined;
+    const { base, operation, head } = sides;
+    if (base?.type !== "file" || operation?.type !== "file" || head?.type !== "file") return undefined;
+    const covers = (paths: string[]): boolean => paths.some((folder) => isWithin(path, folder));
+    if (covers(guarded)) return "both sides changed it, and a guarded path never merges by line";
+    if (covers(outputs)) return "both sides changed it, and a declared output never merges by line";
+    const merged = await this.#lines.merge(path, { base, operation, head });
+    if (typeof merged === "object") this.notes.push({ path, rule: "lines", kept: "both" });
+    return merged;
   }
 
   async #folder(path: string, sides: Sides<Entry[]>): Promise<TreeRef> {
@@ -148,7 +184,8 @@ class Merge {
 
   #decide(path: string, reason: string): Side | undefined {
     const shown = path || ".";
-    const side = this.rules.choose?.(shown);
+    const choice = this.rules.choose?.(shown);
+    const side = choice === "operation" || choice === "head" ? choice : undefined;
     this.#decided.add(path);
     if (side) this.notes.push({ path: shown, rule: "chosen", kept: side });
     else this.conflicts.push({ path: shown, reason });

@@ -63,6 +63,9 @@ async function table(owner, root: string): Promise<Record<string, (role: string)
       return { may: "operator", gets: 200, at: { workspace: `doomed-${role}` } };
     },
     forkWorkspace: (role) => ({ may: writes, gets: 201, body: { name: `fork-${role}` } }),
+    previewMerge: row(EVERY, 200, { query: "?from=merged" }),
+    diffMerge: row(EVERY, 200, { query: "?from=merged" }),
+    listConflicts: row(EVERY, "not_held"),
     listVersions: reads,
     getVersion: reads,
     importArchive: row(writes, 201, { foreign: 201, at: { workspace: "in" }, body: tarOf("echo > b") }),
@@ -140,6 +143,7 @@ describe.each(stacks)("access on the $name stack", ({ env }) => {
     for (const role of ROLES) callers[role] = await as(role, { tenant: OWNER });
     const { id } = await owner.put("a", MARK);
     const usual = { workspace: "w", version: "1", path: "a", id, environment: "local", tenant: "leaving", token: "x" };
+    await owner.ok("POST", "/workspaces/w/forks", { name: "merged" });
     const rows = await table(owner, root);
     expect(Object.keys(rows).sort()).toEqual(routes.map((route) => route.id).sort());
 

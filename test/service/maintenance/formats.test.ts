@@ -9,7 +9,7 @@ import { type History, historyOf } from "./history.js";
 import { nameBytes, readContent, readJournal } from "./reader.js";
 
 /** The kinds of fact that each format added. */
-const FACTS = ["check hold operation pruned repacked resolution sandbox tombstone version void workspace", ""];
+const FACTS = ["check hold operation pruned repacked resolution sandbox tombstone version void workspace", "mergeBase"];
 
 describe.each(Array.from({ length: STORE_FORMAT }, (_, index) => index + 1))("format %i", (format) => {
   const FIXTURE = fileURLToPath(new URL(`../../fixtures/format-${format}`, import.meta.url));
@@ -41,6 +41,9 @@ describe.each(Array.from({ length: STORE_FORMAT }, (_, index) => index + 1))("fo
       choices: { README: "operation" },
     });
     expect((await files("site")).README).toBe("undecided\n");
+    // The fork removed all that it started with, and the site has changed one of those files since.
+    const merging = await run("site", { kind: "merge", from: { workspace: "fork" } });
+    expect(merging.hold?.conflicts).toMatchObject([{ path: "README" }]);
     await service.close();
   });
 

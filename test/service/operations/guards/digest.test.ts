@@ -74,6 +74,7 @@ const valuesFor = (kind: string) => ({
   tree: one(...TREES.map((tree) => `sha256:${tree.node}`)),
   mode: one("overlay", "replace"),
   prefix: path,
+  from: one({ workspace: "a" }, { workspace: "b" }, { workspace: "a", version: 1 }),
 });
 
 /** Binds a request as submission would have stored it. */

@@ -11,7 +11,18 @@ const shapes = Object.fromEntries(operationRequest.options.map(({ shape }) => [s
 const fieldsOf = (kind: string) => Object.keys(shapes[kind]).filter((field) => field !== "kind");
 
 /** Fields that say what to do. The plain request of each kind exercises them. */
-const ACTION_FIELDS = ["command", "path", "content", "edits", "patch", "source", "destination", "version", "tree"];
+const ACTION_FIELDS = [
+  "command",
+  "path",
+  "content",
+  "edits",
+  "patch",
+  "source",
+  "destination",
+  "version",
+  "tree",
+  "from",
+];
 
 /** A value that some kind accepts, for offering each field to the kinds that do not. */
 const SAMPLES = {
@@ -45,6 +56,7 @@ const SAMPLES = {
   tree: `sha256:${"0".repeat(64)}`,
   mode: "overlay",
   prefix: "d",
+  from: { workspace: "changed" },
 };
 
 const patchOfB = (line: string) => `--- a/b\n+++ b/b\n@@ -1 +1 @@\n-b\n+${line}\n`;
@@ -70,6 +82,7 @@ async function benchOf(world, kind: string, workspace: string) {
     checkpoint: {},
     revert: { version: 0 },
     import: { tree: upload, overwrite: true },
+    merge: { from: { workspace: "changed" } },
   }[kind];
   const request = (more) => ({ kind, task, ...plain, ...more });
   const read = async (path: string) => {
@@ -250,6 +263,8 @@ describe.each(stacks)("restrictions on the $name stack", ({ env }) => {
     const started = await startWorld({ env: { ...(await env()), SERVICE_TOKEN: "hunter2" }, config });
     const { admin, agent } = started;
     const seed = await agent.importTar(tarOf("mkdir d; echo a > a; echo b > b; echo x > d/x"), "", "seed");
+    await agent.ok("POST", "/workspaces/seed/forks", { name: "changed" });
+    await agent.put("b", "a\n", "changed");
     const world = { ...started, root, seed, upload: (await agent.put("b", "a\n", "upload")).request.tree };
 
     const bench = await benchOf(world, kind, "policy");

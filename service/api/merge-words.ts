@@ -1,0 +1,25 @@
+import type { Incoming, MergeNote } from "./operation.js";
+
+const SHOWN_PATHS = 20;
+
+export function describeNote({ rule, kept }: MergeNote): string {
+  if (kept === "given") return "replaced with given content";
+  if (kept === "both") return rule === "lines" ? "merged by line" : `kept both sides (${rule})`;
+  return `kept the ${kept}'s (${rule})`;
+}
+
+/** What a task is told at the start of a turn, a sentence for each kind of news. */
+export function describeIncoming({ paths, morePaths, heads }: Incoming): string[] {
+  const more = paths.length > SHOWN_PATHS || morePaths ? " and more" : "";
+  const listed = paths.slice(0, SHOWN_PATHS).join(", ");
+  const short = (commit: string | null): string => commit?.slice(0, 12) ?? "nothing";
+  return [
+    ...(paths.length > 0 ? [`Changed since this task's last turn: ${listed}${more}`] : []),
+    ...heads.map(({ repository, before, after }) => {
+      const [from, to] = [before, after].map(({ ref, commit }) =>
+        before.ref === after.ref ? short(commit) : `${short(commit)} (${ref ?? "detached"})`,
+      );
+      return `HEAD of ${repository} moved from ${from} to ${to}`;
+    }),
+  ];
+}
