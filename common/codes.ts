@@ -26,6 +26,7 @@ const CODES_BY_STATUS = {
   404: [
     "key_not_found",
     "link_not_found",
+    "carried_not_found",
     "operation_not_found",
     "page_not_found",
     "path_not_found",

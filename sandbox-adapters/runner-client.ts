@@ -85,6 +85,8 @@ const REPLIES: { [K in keyof Calls]: z.ZodType<Calls[K]["reply"]> } = {
   watch: report,
   cancel: report,
   scan: z.object({ tree, skipped }),
+  scanCarried: z.object({ workspace: tree, home: tree }),
+  settleCarried: z.object({}),
   nodes: z.object({}),
   objects: z.object({ missing: z.array(digest).max(MAX_TREE_ENTRIES) }),
 };

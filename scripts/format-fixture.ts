@@ -87,6 +87,11 @@ async function play(service: Service): Promise<void> {
     const held = await run("site", request, "held");
     if (task === "abandoned") await holds.abandon(author, held.id, {});
   }
+  await workspaces.put(author, "tools", { carry: ["node_modules/", "~/.gitconfig"] });
+  await run("tools", {
+    kind: "exec",
+    command: ["sh", "-ec", "mkdir node_modules; echo a > node_modules/a; echo b > ~/.gitconfig"],
+  });
   const other = { ...author, tenant: "acme" };
   await run("site", await importing("README", "first\n", other), "completed", undefined, other);
   for (const { id } of (await sandboxes.list(author, {})).items) await sandboxes.replace(author, id, PATIENTLY);

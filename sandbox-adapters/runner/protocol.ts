@@ -1,4 +1,5 @@
 import type { Failure } from "../../common/errors.js";
+import type { Area } from "../../exporters/directory/ignore/carried.js";
 import type { Step } from "../../exporters/directory/restore/steps.js";
 import type { Digest } from "../../exporters/format/digest.js";
 import { MIB } from "../../exporters/format/limits.js";
@@ -142,6 +143,11 @@ export interface Report {
   logBytes: PerStream<number>;
 }
 
+/** With `area`, a call is about carried paths: it reads what `scanCarried` found, or writes a staged copy. */
+interface OfCopy {
+  area?: Area;
+}
+
 /** Each call's request and reply header. A request is `{ call, ...request }`; a refusal is `{ error: Failure }`. */
 export interface Calls {
   /**
@@ -153,7 +159,7 @@ export interface Calls {
     reply: { tree: TreeRef; ticket: string | null };
   };
   /** Applies steps with the pack in the body, and voids any ticket. Refuses with `claimed` like `prepare`. */
-  restore: { request: { fence: Fence; operationId: string; steps: Step[] }; reply: Record<string, never> };
+  restore: { request: { fence: Fence; operationId: string; steps: Step[] } & OfCopy; reply: Record<string, never> };
   /** Trades the ticket for a claim and starts the action, or attaches to the claim; then watches. */
   launch: {
     /** `shown` names those of `secrets` that are only kept off the disk, and not redacted from logs. */
@@ -166,7 +172,11 @@ export interface Calls {
   /** Scans, changing no file. Refuses with `tree_changing` if a file would not hold still to be hashed. */
   scan: { request: { scope: Scope }; reply: { tree: TreeRef; skipped: Skipped[] } };
   /** A pack of those nodes that the latest scan or seal produced. Past a pack's size it may stop early: ask again. */
-  nodes: { request: { digests: Digest[] }; reply: Record<string, never> };
+  nodes: { request: { digests: Digest[] } & OfCopy; reply: Record<string, never> };
   /** A pack of the wanted bytes. With `search`, what is not at its path is sought by digest in the whole folder. */
-  objects: { request: { wants: Want[]; search: boolean }; reply: { missing: Digest[] } };
+  objects: { request: { wants: Want[]; search: boolean } & OfCopy; reply: { missing: Digest[] } };
+  /** Scans what the setting `carry` names, except the paths in `stored`. Refuses with `claimed` while an action runs. */
+  scanCarried: { request: { carry: string[]; stored: string[] }; reply: Record<Area, TreeRef> };
+  /** Moves a staged copy into place or, without `keep`, removes it. Refuses with `claimed` like `prepare`. */
+  settleCarried: { request: { fence: Fence; operationId: string; keep: boolean }; reply: Record<string, never> };
 }

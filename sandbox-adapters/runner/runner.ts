@@ -9,6 +9,7 @@ import { Supervisor } from "./actions/supervisor.js";
 import { watch } from "./actions/watch.js";
 import type { RunnerConfig } from "./config.js";
 import type { Calls, Fence, Status, Watching } from "./protocol.js";
+import { CarriedFiles } from "./state/carried.js";
 import { removeIfEmpty } from "./state/lock.js";
 import { keyOf, Records, type Ticket } from "./state/records.js";
 import { listSkipped, Trees } from "./state/trees.js";
@@ -37,6 +38,7 @@ export class Runner {
   readonly #trees: Trees;
   readonly #sealer: Sealer;
   readonly #supervisor: Supervisor;
+  readonly #carried: CarriedFiles;
   #closing = false;
 
   constructor(config: RunnerConfig, { beforeEffect = () => {} }: RunnerDependencies = {}) {
@@ -45,6 +47,7 @@ export class Runner {
     this.#config = config;
     this.#records = records;
     this.#trees = trees;
+    this.#carried = new CarriedFiles(config);
     this.#sealer = new Sealer(config, records, trees);
     this.#supervisor = new Supervisor({ config, records, trees, sealer: this.#sealer, beforeEffect });
   }
@@ -102,7 +105,11 @@ export class Runner {
       case "scan":
         return this.#locked(() => this.#scan(request));
       case "nodes":
-        return this.#trees.pack(request.digests).then((pack) => reply<"nodes">({}, pack));
+        return this.#nodes(request);
+      case "scanCarried":
+        return this.#scanCarried(request);
+      case "settleCarried":
+        return this.#locked(() => this.#settleCarried(request));
       case "objects":
         return this.#objects(request);
       default:
@@ -165,7 +172,9 @@ export class Runner {
   async #restore(request: Request<"restore">, pack: Buffer): Promise<Frame> {
     if (!(await this.#admit(request)).restored) {
       this.#records.voidTicket();
-      await applyBatch(this.#config.workspace, { steps: request.steps, pack }, { cache: await this.#trees.cache() });
+      const batch = { steps: request.steps, pack };
+      if (request.area) await this.#carried.stage(request.area, batch);
+      else await applyBatch(this.#config.workspace, batch, { cache: await this.#trees.cache() });
       this.#records.write("fence", { ...request.fence, restored: true });
     }
     return reply<"restore">({});
@@ -178,13 +187,38 @@ export class Runner {
     return reply<"scan">({ tree: scan.tree, skipped: listSkipped(scan) });
   }
 
-  async #objects({ wants, search }: Request<"objects">): Promise<Frame> {
+  async #scanCarried(request: Request<"scanCarried">): Promise<Frame> {
+    assertWorkspace(this.#config);
+    const atRest = <T>(work: () => Promise<T>): Promise<T> =>
+      this.#locked(() => {
+        const latest = this.#records.read("recent")?.at(-1);
+        if (latest && this.#sealer.peek(latest)?.state === "running") {
+          throw new HandoffError("claimed", "an action is running in this sandbox");
+        }
+        return work();
+      });
+    return reply<"scanCarried">(await this.#carried.scan(request, { atRest, isClosing: () => this.#closing }));
+  }
+
+  async #settleCarried(request: Request<"settleCarried">): Promise<Frame> {
+    await this.#admit(request);
+    await this.#carried.settle(request.keep);
+    return reply<"settleCarried">({});
+  }
+
+  async #nodes({ digests, area }: Request<"nodes">): Promise<Frame> {
+    return reply<"nodes">({}, await (area ? this.#carried.nodes(area, digests) : this.#trees.pack(digests)));
+  }
+
+  async #objects({ wants, search, area }: Request<"objects">): Promise<Frame> {
     const { workspace, attached } = this.#config;
     assertWorkspace(this.#config);
     const pack = async (untouched: boolean): Promise<Frame & { header: Calls["objects"]["reply"] }> => {
       // A search follows a miss, so it takes nobody's word for a digest.
-      const cache = search ? undefined : await this.#trees.cache();
-      const packed = await packObjects(workspace, wants, { search, cache, untouched });
+      const cache = search || area ? undefined : await this.#trees.cache();
+      const packed = await (area
+        ? this.#carried.objects(area, wants, untouched)
+        : packObjects(workspace, wants, { search, cache, untouched }));
       return { header: { missing: packed.missing }, body: packed.pack };
     };
     if (attached) return pack(true);

@@ -32,6 +32,7 @@ export const event = z
         "sandbox.created",
         "sandbox.attached",
         "sandbox.drifted",
+        "sandbox.carried",
         "sandbox.released",
         "sandbox.gone",
         "sandbox.detached",

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { type AnyErrorCode, ERROR_CODES } from "../../common/codes.js";
+import { carriedReceipt } from "./carried.js";
 import { digest, type OperationRequest } from "./requests.js";
 
 export const time = z.iso.datetime();
@@ -36,6 +37,7 @@ export const execution = z
     signal: z.string().nullable(),
     sandbox: z.string().nullable(),
     sandboxFresh: z.boolean(),
+    carried: carriedReceipt.optional().describe("The copy of carried paths that its sandbox started with"),
     environment: z.string().nullable(),
     isolation: z.string().nullable(),
     startedAt: time,
@@ -150,6 +152,9 @@ export const binding = z.object({
       result: digest.nullable().optional().describe("What an edit or a patch leaves there. Null: nothing"),
     }),
   ),
+  carried: z
+    .object({ paths: z.array(z.string()), acrossEnvironments: z.boolean(), digest: digest.nullable() })
+    .optional(),
 });
 
 const checkedOut = z.object({

@@ -196,6 +196,12 @@ const pattern = text
   .max(4096)
   .refine((given) => given.split("**").length <= MAX_DOUBLE_STARS + 1, `may have ** at most ${MAX_DOUBLE_STARS} times`);
 const patterns = z.array(pattern).max(10_000);
+const carriedPattern = pattern
+  .refine((given) => !/^!?(?:~|\.)?\/*\s*$/.test(given), "must name something, such as node_modules/ or ~/.gitconfig")
+  .refine(
+    (given) => !/(?:^!?|\/)\.\.?(?:\/|$)/.test(given),
+    "must not have . or .. in it; /x is x at the workspace's root",
+  );
 
 export const mergeSetting = z.enum(["paths", "lines"]).describe("With `lines`, text files and git repositories merge");
 export const resolverSetting = z
@@ -207,6 +213,8 @@ export const settingsRequest = z.strictObject({
   environment: name.nullish(),
   approval: approvalPolicy.nullish(),
   exclude: patterns.nullish(),
+  carry: z.array(carriedPattern).max(1000).nullish(),
+  carryAcrossEnvironments: z.boolean().nullish(),
   cache: patterns.nullish(),
   merge: mergeSetting.nullish(),
   resolver: resolverSetting.nullish(),

@@ -11,6 +11,8 @@ const workspaceSettings = z.object({
   environment: z.string().nullable().describe("Null: the service's default"),
   approval: approvalPolicy.nullable(),
   exclude: z.array(z.string()),
+  carry: z.array(z.string()).describe("Paths that are in no version, and are copied to the task's next sandbox"),
+  carryAcrossEnvironments: z.boolean().describe("Whether home paths and native code go to another environment too"),
   cache: z.array(z.string()),
   merge: mergeSetting,
   resolver: resolverSetting,
@@ -120,6 +122,9 @@ export const scrubReport = z.object({
   damagedRecords: z.array(z.string()),
   recordsRepaired: z.int().describe("How many of the damaged records were written again from the ledger"),
   objectsHealed: z.int(),
+  carriedDiscarded: z
+    .array(z.object({ tenant: z.string(), workspace: z.string(), task: z.string() }))
+    .describe("Tasks whose carried copy was damaged"),
   affected: z.array(
     z.object({
       tenant: z.string(),

@@ -44,6 +44,8 @@ const configSchema = z
         sandboxesPerTenant: z.int().positive().default(256),
         /** Shorter frees quota sooner; longer spares the next turn a restore and a `setup`. */
         idleSeconds: seconds.default(1800),
+        /** Shorter loses less of a lost sandbox's carried paths; longer scans them less often. */
+        carryIdleSeconds: z.number().min(0).default(5),
         /** Shorter calls a person for a passing outage; longer leaves a lost sandbox's task waiting in silence. */
         unreachableSeconds: seconds.default(120),
       })

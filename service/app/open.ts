@@ -1,3 +1,4 @@
+import { carriedOf, storeBeforeFork } from "../lifecycle/carried.js";
 import { sandboxesOf } from "../lifecycle/sandboxes.js";
 import { eventsOf } from "../operations/events.js";
 import { holdsOf, operationsOf } from "../operations/operations.js";
@@ -33,7 +34,8 @@ export async function openService(
 
   return {
     context,
-    workspaces: workspacesOf(context),
+    workspaces: workspacesOf(context, (sourceId) => storeBeforeFork(context, sourceId)),
+    carried: carriedOf(context),
     operations: operationsOf(context),
     holds: holdsOf(context),
     sandboxes: sandboxesOf(context),

@@ -3,6 +3,7 @@ import type { Content } from "../../exporters/content.js";
 import type { Contents } from "../../exporters/directory/families/family-data.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
 import type { TreeReader } from "../../exporters/format/tree-reader.js";
+import type { CarriedCopy, Discarded } from "../api/carried.js";
 import type { Event } from "../api/events.js";
 import type { ConflictPage, MergePreview } from "../api/merges.js";
 import type { Availability, Conflict, Hold, LogPage, LogQuery, Operation, OperationState } from "../api/operation.js";
@@ -92,6 +93,12 @@ export interface Service {
     version(actor: Actor, name: string, ref: VersionRef): Promise<{ version: resources.Version; tree: TreeRef }>;
   };
 
+  carried: {
+    list(actor: Actor, workspace: string, paging: Paging): Promise<Page<CarriedCopy>>;
+    /** Also retires the task's sandbox, which would otherwise store the same again. */
+    discard(actor: Actor, workspace: string, task: string): Promise<Discarded>;
+  };
+
   operations: {
     /** Creates the workspace if need be. `created` is false for a repeated idempotency key. */
     submit(
@@ -138,7 +145,12 @@ export interface Service {
     get(actor: Actor, id: string): Promise<resources.Sandbox>;
     attach(actor: Actor, request: Body<"attachRequest">): Promise<resources.Sandbox>;
     /** Waits for the release; a busy sandbox comes back `retiring`. Refuses a held or attached one. */
-    replace(actor: Actor, id: string, waiting: Waiting): Promise<resources.Sandbox>;
+    replace(
+      actor: Actor,
+      id: string,
+      waiting: Waiting,
+      options?: { discardCarried?: boolean },
+    ): Promise<resources.Sandbox>;
     detach(actor: Actor, id: string): Promise<resources.Sandbox>;
     /** One pass, over every tenant for an administrator and over their own for other operators. */
     drain(

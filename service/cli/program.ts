@@ -4,6 +4,7 @@ import { steadyHeap, steadyHeapSoon } from "../../common/heap.js";
 import manifest from "../../package.json" with { type: "json" };
 import { ApiError } from "../client/errors.js";
 import { addAdministration } from "./commands/administration.js";
+import { addCarried } from "./commands/carried.js";
 import { addDecisions } from "./commands/decisions.js";
 import { addFileOperations } from "./commands/file-operations.js";
 import { addOperations } from "./commands/operations.js";
@@ -53,6 +54,7 @@ export async function runProgram(argv: string[]): Promise<number> {
   addDecisions(commands.heading("Decide"));
   addWorkspaces(commands.heading("Manage"));
   addSandboxes(commands);
+  addCarried(commands);
   addServing(commands.heading("Operate"));
   addAdministration(commands);
   try {

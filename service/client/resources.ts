@@ -1,4 +1,5 @@
 import type { CreatedKey, EnvironmentSummary, KeyRequest } from "../api/access.js";
+import type { CarriedCopy, Discarded } from "../api/carried.js";
 import type { Event } from "../api/events.js";
 import type { DiffEntry, ListedVersion } from "../api/files.js";
 import type { MergePreview } from "../api/merges.js";
@@ -63,6 +64,16 @@ export class Workspaces {
     return this.#api.list(route`/workspaces/${name}/merge/diff`, { ...options, from, version });
   }
 
+  /** Each task's stored copy of its carried paths. */
+  carried(name: string, paging?: Paging): Listing<CarriedCopy> {
+    return this.#api.list(route`/workspaces/${name}/carried`, paging);
+  }
+
+  /** Also releases the task's sandbox, so that its next operation starts clean. */
+  discardCarried(name: string, task = "main"): Promise<Discarded> {
+    return this.#api.json("DELETE", route`/workspaces/${name}/carried/${task}`);
+  }
+
   /** Newest first. With `path`, only those that changed it, each with its `change`, `task` and `command`. */
   versions(name: string, filter?: Paging & { path?: string }): Listing<ListedVersion> {
     return this.#api.list(route`/workspaces/${name}/versions`, filter);
@@ -108,8 +119,8 @@ export class Sandboxes {
   }
 
   /** Releases it, so that the next operation gets a fresh one. A busy sandbox comes back `retiring`. */
-  replace(id: string): Promise<Sandbox> {
-    return this.#api.post(route`/sandboxes/${id}/replace`, {});
+  replace(id: string, { discardCarried }: { discardCarried?: boolean } = {}): Promise<Sandbox> {
+    return this.#api.post(route`/sandboxes/${id}/replace`, {}, { query: { discardCarried } });
   }
 }
 

@@ -70,6 +70,7 @@ export const searching = {
 /** Every `{placeholder}` that a route's path may have. */
 export const pathParameters = {
   workspace: name,
+  task: name,
   tenant: name,
   environment: name,
   id: z.string().regex(/^[!-~]{1,100}$/, "is not an id"),

@@ -95,6 +95,13 @@ const MIGRATIONS: ((dialect: Database["dialect"]) => string[])[] = [
     `create table "mergeBases" ("workspaceId" text not null, version integer not null, "sourceId" text not null,
       "sourceVersion" integer not null, tree text, primary key ("workspaceId", version, "sourceId", "sourceVersion"))`,
     `create index merge_bases_by_source on "mergeBases" ("sourceId")`,
+
+    "alter table sandboxes add column carried text",
+    `alter table sandboxes add column "carryDueAt" bigint`,
+    `alter table sandboxes add column "carryDiscarded" integer`,
+    `create table carried (id text not null, tenant text not null, "workspaceId" text not null, task text not null,
+      tree text not null, "homeTree" text not null, environment text not null, origin text not null,
+      "storedAt" bigint not null, primary key ("workspaceId", task))`,
   ],
 ];
 

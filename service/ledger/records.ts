@@ -1,6 +1,7 @@
 import { HandoffError } from "../../common/errors.js";
 import { sha256 } from "../../exporters/format/digest.js";
 import type {
+  CarriedRow,
   CheckRow,
   HoldRow,
   Leasable,
@@ -32,6 +33,8 @@ export type Fact =
   | { type: "hold"; hold: Omit<HoldRow, "open" | "lastLook"> }
   | { type: "resolution"; resolution: ResolutionRow }
   | { type: "check"; check: CheckRow }
+  /** Replaces the task's copy. Null discards it. */
+  | { type: "carried"; workspaceId: string; task: string; carried: CarriedRow | null }
   | { type: "pruned"; workspaceId: string; versions: number[]; operations: string[] }
   | { type: "tombstone"; workspaces: TombstoneRow[]; keyIds: string[] }
   /** These numbers were left empty on purpose. */

@@ -5,6 +5,7 @@ import type { TreeRef } from "../../exporters/format/tree.js";
 import type { SandboxHandle } from "../../sandbox-adapters/adapter.js";
 import type { Environment } from "../../sandbox-adapters/environments.js";
 import type { Scope, Seal } from "../../sandbox-adapters/runner/protocol.js";
+import type { CarriedReceipt } from "../api/carried.js";
 import type { EventType } from "../api/events.js";
 import type {
   Availability,
@@ -189,8 +190,30 @@ export interface SandboxRow extends Leasable {
   /** An operator gave up its content, so it is destroyed even if that cannot be stored. */
   discard: Flag;
   salvageId: string | null;
+  /** What it was given of its task's carried copy. Null if the workspace carried nothing when it was made. */
+  carried: CarriedReceipt | null;
+  /** When an idle moment is next used to store its carried paths. Null if no turn has run since they were. */
+  carryDueAt: number | null;
+  /** Someone asked for a clean start, so its carried paths go with it. */
+  carryDiscarded: Flag | null;
   createdAt: number;
   lastUsedAt: number;
+}
+
+/** The stored copy of a task's carried paths. */
+export interface CarriedRow {
+  /** New each time that a copy is stored. A fork's has that of its source's. */
+  id: string;
+  tenant: string;
+  workspaceId: string;
+  task: string;
+  /** What is carried in the workspace, and in the home folder. */
+  tree: TreeRef;
+  homeTree: TreeRef;
+  environment: string;
+  /** The digest of what that environment was then. */
+  origin: Digest;
+  storedAt: number;
 }
 
 export interface PackRow {
@@ -273,6 +296,7 @@ export interface Tables {
   holds: HoldRow;
   resolutions: ResolutionRow;
   sandboxes: SandboxRow;
+  carried: CarriedRow;
   packs: PackRow;
   objects: ObjectRow;
   /** Output on its way to the store. */
@@ -288,6 +312,7 @@ export const JSON_COLUMNS: ReadonlySet<string> = new Set([
   "availability",
   "baseTree",
   "binding",
+  "carried",
   "data",
   "definition",
   "error",
@@ -295,6 +320,7 @@ export const JSON_COLUMNS: ReadonlySet<string> = new Set([
   "forkedFrom",
   "handle",
   "handoff",
+  "homeTree",
   "inputTree",
   "lastLook",
   "lineage",

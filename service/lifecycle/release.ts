@@ -16,6 +16,7 @@ import { Restorer } from "../sandboxes/sync/restore.js";
 import { sandboxTransitions } from "../sandboxes/transitions.js";
 import { lockWorkspace, settingsOf, workspaceOf } from "../workspaces/rows.js";
 import { scopeOf } from "../workspaces/scope.js";
+import { storeLastCopy } from "./carried.js";
 
 /**
  * Releases a retired sandbox, destroying it only once the store has all that it holds (P4).
@@ -74,6 +75,7 @@ class Release {
     if (this.sandbox.phase === "releasing") {
       try {
         await this.#storeWhatOnlyItHas();
+        await storeLastCopy(context, this.sandbox, this.lease.signal);
         if (this.#leftOut) throw new HandoffError(this.#leftOut.code, this.#leftOut.message);
       } catch (error) {
         this.lease.signal.throwIfAborted();
@@ -97,10 +99,10 @@ class Release {
     const content = context.content(sandbox.tenant);
     const connection = await connect(context, sandbox, signal);
     const view = viewOf(connection);
-    const { exclude } = settingsOf(await workspaceOf(context.ledger.db, sandbox));
+    const settings = settingsOf(await workspaceOf(context.ledger.db, sandbox));
     const isStored = async (): Promise<boolean> => (await auditTree(content, storedTree, "packs")).size === 0;
     const stored = await isStored();
-    const scope = await scopeOf(content.reader, exclude, [storedTree]).catch((error: unknown) => {
+    const scope = await scopeOf(content.reader, settings, [storedTree]).catch((error: unknown) => {
       // With the store's record of what is tracked lost, keep everything.
       if (hasCode(error, "content_missing")) return { exclude: [], include: [] };
       throw error;

@@ -11,7 +11,9 @@ import type { SandboxRow } from "../ledger/tables.js";
 import { expiryOf } from "../sandboxes/expiry.js";
 import { findSandbox, heldSandboxes, lockSandbox } from "../sandboxes/rows.js";
 import { sandboxTransitions } from "../sandboxes/transitions.js";
+import { lockWorkspace } from "../workspaces/rows.js";
 import { attachSandbox, detachSandbox } from "./attach.js";
+import { discardCopy } from "./carried.js";
 import { drainEnvironment } from "./drain.js";
 
 const INSPECTIONS_AT_ONCE = 16;
@@ -37,14 +39,16 @@ export function sandboxesOf(context: Context): Service["sandboxes"] {
     detach: async (actor, id) => viewOne(await detachSandbox(context, actor, id)),
     drain: (actor, environment, request, waiting) => drainEnvironment(context, actor, environment, request, waiting),
 
-    async replace({ tenant }, id, waiting) {
+    async replace({ tenant }, id, waiting, { discardCarried } = {}) {
       const find = (): Promise<SandboxRow> => findSandbox(ledger.db, id, tenant);
       const { workspaceId, attached } = await find();
       if (attached)
         throw new HandoffError("sandbox_attached", `sandbox ${id} belongs to its caller; detach it instead`);
       if (await context.journal.isFrozen()) throw storeAhead();
       await ledger.write("sandbox.replace", async (tx) => {
+        const discards = discardCarried && (await lockWorkspace(tx, workspaceId));
         const sandbox = await lockSandbox(tx, id);
+        if (discards && sandbox) await discardCopy(tx, sandbox, sandbox);
         if (!sandbox?.open) return;
         if ((await heldSandboxes(tx.db, [id])).size > 0) {
           const message = `sandbox ${id} may have the only copy of ${sandbox.operationId}; resolve that hold first`;

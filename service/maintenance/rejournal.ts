@@ -2,6 +2,7 @@ import type { Tx } from "../ledger/ledger.js";
 import { NO_WORKSPACE } from "../ledger/records.js";
 import { recordOperation } from "../operations/rows.js";
 import { recordSandbox } from "../sandboxes/rows.js";
+import { copiesOf, recordCopy } from "../workspaces/carried.js";
 import { lockWorkspace } from "../workspaces/rows.js";
 
 /** Journals all that the ledger knows of a workspace, so that a rebuild needs none of its earlier records. */
@@ -24,6 +25,7 @@ export async function rejournal(tx: Tx, workspaceId: string): Promise<void> {
 
   const sandboxes = db.selectFrom("sandboxes").selectAll().where("workspaceId", "=", workspaceId);
   for (const sandbox of await sandboxes.orderBy("id").execute()) recordSandbox(tx, sandbox);
+  for (const copy of await copiesOf(db, workspaceId)) await recordCopy(tx, copy, copy);
   const holds = db.selectFrom("holds").selectAll().where("workspaceId", "=", workspaceId);
   for (const { open: _open, lastLook: _lastLook, ...hold } of await holds.orderBy("id").execute()) {
     tx.record(workspaceId, { type: "hold", hold });

@@ -8,6 +8,7 @@ import type { Context } from "../app/context.js";
 import type { OperationRow, WorkspaceRow } from "../ledger/tables.js";
 import { type NamedEnvironment, recipeOf } from "../sandboxes/environments.js";
 import { workspaceOf } from "../workspaces/rows.js";
+import { boundCopy } from "./carried.js";
 import { kindOf, namesItsBase } from "./kinds/index.js";
 
 export function environmentOf(
@@ -59,6 +60,7 @@ export async function bind(context: Context, operation: OperationRow, workspace:
     parameters: parametersOf(operation),
     environment: environment && recipeOf(environment),
     targets: await Promise.all(targets),
+    ...(await boundCopy(context, operation, workspace)),
   };
   return { binding, operationDigest: sha256(canonicalize(binding) as string), environment, refusal };
 }
@@ -95,6 +97,9 @@ function describeDifference(before: Binding, after: Binding): string {
   // One changed file can take away the results of all the others.
   const stateOf = (target?: Binding["targets"][number]): string => JSON.stringify({ ...target, result: undefined });
   const changed = after.targets.filter((target, index) => stateOf(target) !== stateOf(before.targets[index]));
+  if (changed.length === 0 && canonicalize(before.carried) !== canonicalize(after.carried)) {
+    return "the task's carried paths changed";
+  }
   const paths = changed.map(({ path }) => (path === "." ? "the workspace" : JSON.stringify(path)));
   return `${paths.slice(0, 5).join(", ") || "what it would do"} changed`;
 }

@@ -81,6 +81,7 @@ export function receiptOf(operation: OperationRow, seal: Seal, sandbox: SandboxR
     exitCode: exit.kind === "exited" ? exit.code : null,
     signal: exit.kind === "signalled" ? exit.signal : null,
     sandboxFresh: operation.start?.fresh ?? false,
+    ...(sandbox.carried && { carried: sandbox.carried }),
     isolation: isolationOf(seal, sandbox),
     logs: limit ? { stdout: streamOf(logs.stdout, limit), stderr: streamOf(logs.stderr, limit) } : null,
     proof,

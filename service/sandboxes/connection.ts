@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { HandoffError, messageOf } from "../../common/errors.js";
+import type { Area } from "../../exporters/directory/ignore/carried.js";
 import type { ExportSource } from "../../exporters/export.js";
 import type { Digest } from "../../exporters/format/digest.js";
 import { unpack } from "../../exporters/format/pack.js";
@@ -98,7 +99,7 @@ export interface SandboxView {
   withdraw(watching: Watching): Promise<RunnerReply<Report>>;
   scan(scope: Scope): Promise<Calls["scan"]["reply"]>;
   /** With `search`, bytes that have left their path are sought by digest. Throws `artifact_lost`. */
-  source(options: { search: boolean }): ExportSource;
+  source(options: { search: boolean; area?: Area }): ExportSource;
 }
 
 export function viewOf(connection: SandboxConnection): SandboxView {
@@ -106,11 +107,11 @@ export function viewOf(connection: SandboxConnection): SandboxView {
     watch: (watching) => connection.call("watch", watching),
     withdraw: (watching) => connection.call("cancel", { ...watching, kill: false }),
     scan: async (scope) => (await connection.call("scan", { scope })).reply,
-    source: ({ search }) => ({
+    source: ({ search, area }) => ({
       async nodes(wanted) {
         const found = new Map<Digest, Buffer>();
         for (let digests = wanted; digests.length > 0; ) {
-          const { body } = await connection.call("nodes", { digests });
+          const { body } = await connection.call("nodes", { digests, area });
           const nodes = body.length > 0 ? await unpack(body) : new Map<Digest, Buffer>();
           const sent = digests.filter((digest) => nodes.has(digest));
           if (sent.length === 0) break;
@@ -120,7 +121,7 @@ export function viewOf(connection: SandboxConnection): SandboxView {
         return found;
       },
       async objects(wants) {
-        const atTheirPaths = await connection.call("objects", { wants, search: false });
+        const atTheirPaths = await connection.call("objects", { wants, search: false, area });
         // A search hashes everything and takes the runner's lock, so it is only for after a miss.
         const searches = search && atTheirPaths.reply.missing.length > 0;
         const { reply, body } = searches ? await connection.call("objects", { wants, search }) : atTheirPaths;

@@ -68,6 +68,9 @@ export function newSandbox(
     retire: 0,
     discard: 0,
     salvageId: null,
+    carried: null,
+    carryDueAt: null,
+    carryDiscarded: null,
     createdAt: now,
     lastUsedAt: now,
   };

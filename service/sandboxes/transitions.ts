@@ -1,5 +1,6 @@
 import type { Failure } from "../../common/errors.js";
 import { EMPTY_TREE, type TreeRef } from "../../exporters/format/tree.js";
+import type { CarriedReceipt } from "../api/carried.js";
 import { afterFault } from "../ledger/leases.js";
 import { type SandboxPhase, type SandboxRow, UNLEASED } from "../ledger/tables.js";
 import { transitionsOf } from "../ledger/transitions.js";
@@ -81,6 +82,19 @@ export const sandboxTransitions = {
   freeAndRetireIfOpen: transition<{ discard: boolean }>({
     from: OPEN,
     sets: ({ discard }, row, now) => freed(row, { retire: 1, ...(discard && { discard: 1 }) }, now),
+  }),
+
+  // It has carried paths.
+
+  /** The folders that lead to carried paths are the base's, so they are no drift. */
+  receiveCopyIfLive: transition<{ given: CarriedReceipt; base: TreeRef }>({
+    from: ["live"],
+    sets: ({ given, base }) => ({ carried: given, restoringTo: [base] }),
+  }),
+  scheduleCopyIfOpen: transition<{ at: number | null }>({ from: OPEN, sets: ({ at }) => ({ carryDueAt: at }) }),
+  discardCopyIfOpen: transition({
+    from: OPEN,
+    sets: (_, row, now) => dueIfRetired(row, { retire: 1, carryDiscarded: 1, carryDueAt: null }, now),
   }),
 
   // It is released.

@@ -3,6 +3,7 @@ import { LRUCache } from "lru-cache";
 import { hasCode } from "../../common/errors.js";
 import type { Context } from "../app/context.js";
 import { type LeasedTable, parked, THIS_MACHINE, unreturnedLeases } from "../ledger/leases.js";
+import { storeIdleCopies } from "../lifecycle/carried.js";
 import { reclaimOrphans, retireIdleSandboxes } from "../lifecycle/cleanup.js";
 import type { Wakeup } from "../queue/queue.js";
 
@@ -92,6 +93,7 @@ export function startUpkeep(context: Context, daemon: boolean, abandon: AbortSig
     repeat("records", RECORDS_EVERY_MS, RECORDS_EVERY_MS, () => context.journal.flushAll()),
     // Not at once: a command's own operation should find its sandbox before this retires it.
     repeat("idle sandboxes", IDLE_EVERY_MS, IDLE_EVERY_MS, () => retireIdleSandboxes(context)),
+    repeat("carried paths", IDLE_EVERY_MS, IDLE_EVERY_MS, () => storeIdleCopies(context, stopped.signal)),
     daemon && repeat("orphans", ORPHANS_EVERY_MS, IDLE_EVERY_MS, () => reclaimOrphans(context, abandon)),
   ];
   return () => {

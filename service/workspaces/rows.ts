@@ -12,6 +12,8 @@ const DEFAULT_SETTINGS: WorkspaceSettings = {
   environment: null,
   approval: null,
   exclude: [],
+  carry: [],
+  carryAcrossEnvironments: false,
   cache: [
     "__pycache__/",
     "*.pyc",

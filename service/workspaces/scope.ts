@@ -1,12 +1,16 @@
 import { LRUCache } from "lru-cache";
 import type { ContentReader } from "../../exporters/content.js";
 import { familiesIn } from "../../exporters/directory/families/families.js";
+import { CarriedPaths, unversioned } from "../../exporters/directory/ignore/carried.js";
 import { type Excludes, exclusionsSparingGit } from "../../exporters/directory/ignore/exclusions.js";
 import { sha256 } from "../../exporters/format/digest.js";
 import { joinPath } from "../../exporters/format/names.js";
 import type { Entry, TreeRef } from "../../exporters/format/tree.js";
 import type { Scope } from "../../sandbox-adapters/runner/protocol.js";
+import type { WorkspaceSettings } from "../api/resources.js";
 import { StoredRepositories } from "./stored-repositories.js";
+
+export type ScopeSettings = Pick<WorkspaceSettings, "exclude" | "carry">;
 
 interface Excluded {
   path: string;
@@ -23,10 +27,16 @@ const includedByTree = new LRUCache<string, string[]>(BOUNDED);
  * As in git, a path that is already stored stays tracked even where a pattern would exclude it. The scope names every
  * such path, so a scan finds all of a restored tree whatever becomes of the indexes in it.
  */
-export async function scopeOf(reader: ContentReader, exclude: string[], trees: (TreeRef | null)[]): Promise<Scope> {
+export async function scopeOf(
+  reader: ContentReader,
+  settings: ScopeSettings,
+  trees: (TreeRef | null)[],
+): Promise<Scope> {
+  const exclude = unversioned(settings);
   if (exclude.length === 0) return { exclude, include: [] };
   const isExcluded = exclusionsSparingGit(exclude);
-  const patterns = sha256(JSON.stringify(exclude));
+  const carried = new CarriedPaths(settings.carry, "workspace");
+  const patterns = sha256(JSON.stringify([settings.exclude, settings.carry]));
   const excludedIn = async (folder: TreeRef, path: string): Promise<Excluded[]> => {
     const key = `${patterns}${folder.digest}${path}`;
     const known = excludedByFolder.get(key);
@@ -49,7 +59,9 @@ export async function scopeOf(reader: ContentReader, exclude: string[], trees: (
     const repositories = new StoredRepositories(reader, tree);
     const found: string[][] = [];
     for (const { path, isFolder } of await excludedIn(tree, "")) {
-      found.push((isFolder && (await repositories.trackedContent(path))) || [path]);
+      // One edited file must not bring all of a carried `node_modules` into the version.
+      const exactly = isFolder && carried.matches(path, true);
+      found.push((isFolder && (await repositories.trackedContent(path, exactly))) || [path]);
     }
     const paths = found.flat();
     includedByTree.set(patterns + tree.digest, paths);

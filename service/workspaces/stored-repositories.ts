@@ -23,14 +23,15 @@ export class StoredRepositories {
   /**
    * Paths that cover all that a folder holds, if git accounts for all of it. One tracked `logs/.gitkeep` then does not
    * bring in the rest of `logs`. They are the files themselves or, where those are too many, folders above them.
+   * With `regardless`, everything counts as tracked.
    */
-  async trackedContent(folder: string): Promise<string[] | undefined> {
+  async trackedContent(folder: string, regardless = false): Promise<string[] | undefined> {
     const top = await this.reader.lookup(this.tree, folder);
-    if (!top || !(await this.#around(parentOf(folder))).track(folder, true)) return undefined;
+    if (!top || !(regardless || (await this.#around(parentOf(folder))).track(folder, true))) return undefined;
     const leaves: string[] = [];
     let cover = [folder];
     for (let level: Located[] = [{ path: folder, entry: top }]; level.length > 0; ) {
-      const below = await Promise.all(level.map((located) => this.#entriesIfTracked(located)));
+      const below = await Promise.all(level.map((located) => this.#entriesIfTracked(located, regardless)));
       if (below.includes(undefined)) return undefined;
       level = [];
       for (const located of below.flatMap((entries) => entries ?? [])) {
@@ -42,13 +43,13 @@ export class StoredRepositories {
     return cover.length > 0 ? cover : undefined;
   }
 
-  async #entriesIfTracked({ path: folder, entry }: Located): Promise<Located[] | undefined> {
+  async #entriesIfTracked({ path: folder, entry }: Located, regardless: boolean): Promise<Located[] | undefined> {
     const [entries, repositories] = await Promise.all([this.reader.entries(contentOf(entry)), this.#around(folder)]);
     const companions = new Set(familiesIn(entries).flatMap(({ members }) => members.slice(1)));
     const located = entries.map((entry) => ({ path: joinPath(folder, entry.name), entry }));
     const isTracked = ({ path, entry: { name, type } }: Located): boolean =>
       name === ".git" || companions.has(name) || repositories.track(path, type === "folder") !== undefined;
-    return located.every(isTracked) ? located : undefined;
+    return regardless || located.every(isTracked) ? located : undefined;
   }
 
   /** The repositories at and above a folder. */

@@ -7,6 +7,7 @@ import { usingReserve } from "../app/disk.js";
 import type { Service } from "../app/service.js";
 import { numericCursor, pageOf } from "../ledger/paging.js";
 import type { VersionRow, WorkspaceRow } from "../ledger/tables.js";
+import { discardCopies, inheritCopies } from "./carried.js";
 import { dryRun, incomingTrees } from "./forks/preview.js";
 import {
   appendVersion,
@@ -21,7 +22,7 @@ import {
   workspaceNotFound,
 } from "./rows.js";
 
-export function workspacesOf(context: Context): Service["workspaces"] {
+export function workspacesOf(context: Context, beforeFork: (sourceId: string) => Promise<void>): Service["workspaces"] {
   const { ledger, journal } = context;
   const { db } = ledger;
   return {
@@ -42,6 +43,7 @@ export function workspacesOf(context: Context): Service["workspaces"] {
         const workspace = await ledger.write("workspace.put", async (tx) => {
           const locked = await lockOrCreateWorkspace(tx, tenant, name, context.config.workspaceDefaults);
           await saveSettings(tx, locked, changedSettings(locked.settings, changes));
+          if (settingsOf(locked).carry.length === 0) await discardCopies(tx, locked.id);
           return locked;
         });
         await journal.tryFlush(workspace.id);
@@ -52,6 +54,7 @@ export function workspacesOf(context: Context): Service["workspaces"] {
     },
 
     async fork(actor, name, request) {
+      await beforeFork((await findWorkspace(db, actor.tenant, name)).id);
       const fork = await ledger.write("workspace.fork", async (tx) => {
         // Locked, so that retention cannot let the version go before the fork holds it.
         const source = await lockWorkspace(tx, (await findWorkspace(tx.db, actor.tenant, name)).id);
@@ -66,6 +69,7 @@ export function workspacesOf(context: Context): Service["workspaces"] {
         });
         if (!made) throw new HandoffError("workspace_exists", `a workspace named ${request.name} already exists`);
         if (version > 0) await appendVersion(tx, made, { tree, operationId: null, kind: "fork", by: actor.name });
+        await inheritCopies(tx, source.id, made.id);
         return made;
       });
       await journal.tryFlush(fork.id);

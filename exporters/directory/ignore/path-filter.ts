@@ -45,6 +45,8 @@ interface Restricted {
 const WHOLE: View = { kind: "whole" };
 const UNIT: Restricted = { kind: "unit", repositories: new Repositories() };
 
+export type Filter = Pick<PathFilter, "top" | "enter" | "admit">;
+
 /** Decides which entries of a folder belong to a scan. */
 export class PathFilter {
   readonly top: View;

@@ -6,7 +6,7 @@ import { joinPath } from "../../format/names.js";
 import { EMPTY_TREE, type Entry, encodeNode, type TreeRef } from "../../format/tree.js";
 import { TreeReader } from "../../format/tree-reader.js";
 import { isAbsent, isDenied, unreadable } from "../disk.js";
-import { PathFilter, type ScopeOptions } from "../ignore/path-filter.js";
+import { type Filter, PathFilter, type ScopeOptions } from "../ignore/path-filter.js";
 import { Pacer } from "../pacer.js";
 import { isFileMode, Reshaped, readEntry } from "./read-entry.js";
 import { STAMP_WIDTH, sameStamps, stampAt } from "./stamps.js";
@@ -32,6 +32,8 @@ export interface ScanProgress {
 
 export interface ScanOptions extends ScopeOptions {
   cache?: StatCache;
+  /** Decides what the scan sees, in place of the patterns. */
+  filter?: Filter;
   /** Called for each folder that is listed, with the names in it that the scan keeps. */
   onFolder?: Scanning["onFolder"];
   /** Lists an entry that is over a limit as skipped, instead of throwing. */
@@ -43,7 +45,7 @@ export interface ScanOptions extends ScopeOptions {
 /** Records a folder as a tree. Throws `limit_exceeded`, `unreadable`, `tree_changing` or `folder_missing`. */
 export async function scanDirectory(root: string, options: ScanOptions = {}): Promise<Scan> {
   const { cache = new StatCache(), untouched = false, onProgress } = options;
-  const scope = new PathFilter(root, options);
+  const scope = options.filter ?? new PathFilter(root, options);
   cache.beginScan();
   let ceiling = options.partial ? MAX_TREE_BYTES : undefined;
   for (let surveys = 1; ; ) {

@@ -4,7 +4,7 @@ import { diskPath, joinPath } from "../../format/names.js";
 import { assertWithinLimits, EMPTY_TREE, type TreeRef } from "../../format/tree.js";
 import { childPath } from "../../format/tree-reader.js";
 import { borrow, giveBack, isAbsent, isDenied, listNames, lstatIfPresent, TO_LIST, unreadable } from "../disk.js";
-import type { PathFilter, View } from "../ignore/path-filter.js";
+import type { Filter, View } from "../ignore/path-filter.js";
 import type { Pacer } from "../pacer.js";
 import { lengthLimit, type OverLimit } from "./over-limit.js";
 import { sameStamps, stampOf } from "./stamps.js";
@@ -30,7 +30,7 @@ export type Surveyed = TreeRef | Unsettled;
 export interface Scanning {
   root: string;
   untouched: boolean;
-  scope: PathFilter;
+  scope: Filter;
   cache: StatCache;
   pacer: Pacer;
   nodes: Map<Digest, Buffer>;

@@ -173,6 +173,7 @@ function scrubLines({
   damagedRecords,
   recordsRepaired,
   objectsHealed,
+  carriedDiscarded = [],
   affected,
 }: ScrubReport): string[] {
   return fields({
@@ -182,6 +183,7 @@ function scrubLines({
     "Damaged records": damagedRecords,
     Repaired: recordsRepaired > 0 && count(recordsRepaired, "record"),
     Healed: objectsHealed > 0 && count(objectsHealed, "object"),
+    "Carried copies discarded": carriedDiscarded.map(({ tenant, workspace, task }) => `${tenant}/${workspace} ${task}`),
     Affected: affected.map(
       ({ tenant, workspace, version, operation, paths }) =>
         `${tenant}/${workspace} ${version === null ? operation : `version ${version}`}: ${some(paths)}`,

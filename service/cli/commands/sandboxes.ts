@@ -32,12 +32,13 @@ export function addSandboxes(commands: Commands): void {
     },
   });
 
-  group.add<[string]>({
+  group.add<[string], { discardCarried?: boolean }>({
     usage: "replace <id>",
     summary: "release a sandbox once nothing is only there; the next operation gets a fresh one",
     examples: ["sandboxes replace ID"],
-    async action(session, [id]) {
-      const sandbox = await (await session.workingClient()).sandboxes.replace(id);
+    options: [option("--discard-carried", "start the next one without the task's carried paths")],
+    async action(session, [id], { discardCarried }) {
+      const sandbox = await (await session.workingClient()).sandboxes.replace(id, { discardCarried });
       await session.print(sandbox, () => sandboxLines(sandbox));
     },
   });

@@ -15,6 +15,7 @@ import {
 } from "../define.js";
 import { confirmDeletion } from "../terminal.js";
 import { age, count, fields, size, table } from "../views/format.js";
+import { carriedPattern } from "./carried.js";
 
 type Kinds = NonNullable<SettingsRequest["approval"]>["required"];
 
@@ -23,6 +24,8 @@ interface SettingsFlags {
   approval?: Kinds;
   approvalTtl?: number;
   exclude?: string[];
+  carry?: string[];
+  carryAcrossEnvironments?: boolean;
   cache?: string[];
   merge?: WorkspaceSettings["merge"];
   resolver?: WorkspaceSettings["resolver"];
@@ -31,7 +34,17 @@ interface SettingsFlags {
   reset?: string[];
 }
 
-const SETTINGS = ["environment", "approval", "exclude", "cache", "merge", "resolver", "retention"];
+const SETTINGS = [
+  "environment",
+  "approval",
+  "exclude",
+  "carry",
+  "carryAcrossEnvironments",
+  "cache",
+  "merge",
+  "resolver",
+  "retention",
+];
 
 function settingName(text: string): string {
   if (!SETTINGS.includes(text)) throw new InvalidArgumentError(`The settings are ${SETTINGS.join(", ")}.`);
@@ -97,6 +110,9 @@ export function addWorkspaces(commands: Commands): void {
       ),
       option("--approval-ttl <seconds>", "how long an approval lasts", decimal),
       repeatable("--exclude <pattern>", "leave out new paths that match, in gitignore syntax"),
+      repeatable("--carry <pattern>", "keep it out of versions, and copy it to the next sandbox", carriedPattern),
+      option("--carry-across-environments", "copy home paths and native code to another environment too"),
+      option("--no-carry-across-environments", "do not (the default)"),
       repeatable("--cache <pattern>", "the last writer wins what matches, with no conflict"),
       option("--merge <how>", "with lines, text files and git repositories merge").choices(["paths", "lines"]),
       option("--resolver <who>", "with submitter, an agent may end a conflict of its own").choices([
@@ -137,9 +153,10 @@ function settingsOf(flags: SettingsFlags, current: WorkspaceSettings | undefined
   const over = (old: object | null | undefined, values: object): object | undefined =>
     Object.keys(given(values)).length > 0 ? { ...old, ...given(values) } : undefined;
   const { environment, exclude, cache, merge, resolver, keepVersions, keepDays } = flags;
+  const carrying = given({ carry: flags.carry, carryAcrossEnvironments: flags.carryAcrossEnvironments });
   const approval = over(kept.approval, { required: flags.approval, ttlSeconds: flags.approvalTtl });
   const retention = over(kept.retention, { keepVersions, keepDays });
-  return { ...resets, ...given({ environment, exclude, cache, merge, resolver, approval, retention }) };
+  return { ...resets, ...carrying, ...given({ environment, exclude, cache, merge, resolver, approval, retention }) };
 }
 
 function workspaceLines({ name, head, treeDigest, files, bytes, forkedFrom, settings }: Workspace): string[] {
@@ -151,6 +168,7 @@ function workspaceLines({ name, head, treeDigest, files, bytes, forkedFrom, sett
     Environment: environment ?? "the service's default",
     Approval: approval && [approval.required.join(", "), approval.ttlSeconds && `lasts ${approval.ttlSeconds} s`],
     Exclude: exclude.join("  "),
+    Carry: [settings.carry?.join("  "), settings.carryAcrossEnvironments && "across environments too"],
     Cache: cache.join("  "),
     Merge: merge && `by ${merge}; the ${resolver} ends a conflict`,
     Keeps: retention

@@ -1,4 +1,5 @@
 import { join as shellWords } from "shlex";
+import { carriedInWords } from "../../api/carried-words.js";
 import { writersFirst } from "../../api/killed.js";
 import { describeIncoming, describeNote } from "../../api/merge-words.js";
 import type { Binding, Execution, Operation } from "../../api/operation.js";
@@ -150,6 +151,7 @@ function executionLines(execution: Execution): string[] {
   return [
     `${outcome}${ending}, ${seconds.toFixed(1)} s`,
     sandbox && `${place}, isolation: ${execution.isolation}`,
+    execution.carried && `carried paths: ${carriedInWords(execution.carried)}`,
     ...execution.outputs.map(({ path, digest, size: bytes, fresh }) =>
       digest ? `output ${path}: ${fresh ? "fresh" : "not fresh"}, ${size(bytes)}, ${digest}` : `output ${path}: absent`,
     ),
@@ -170,7 +172,7 @@ export function availabilityLines({ availability }: Operation): string[] {
   ];
 }
 
-function bindingLines({ tenant, workspace, task, kind, parameters, environment, targets }: Binding): string[] {
+function bindingLines({ tenant, workspace, task, kind, parameters, environment, targets, carried }: Binding): string[] {
   const pairs = (values: Record<string, unknown>): string[] =>
     columns(Object.entries(values).map(([name, value]) => [name, JSON.stringify(value)]));
   // A write's content is shown as a diff, and can be megabytes long.
@@ -179,6 +181,7 @@ function bindingLines({ tenant, workspace, task, kind, parameters, environment, 
     Action: `${kind} in ${tenant}/${workspace}, task ${task}`,
     Parameters: pairs(typeof content === "string" ? { ...rest, content: clipped(content, 200) } : parameters),
     Environment: environment && pairs(environment),
+    Carried: carried && [carried.paths.join("  "), carried.digest ?? "no copy"],
     Targets: columns(targets.map(({ path, type, mode, digest }) => [path, type, mode?.toString(8), digest])),
     Results: columns(
       targets.flatMap(({ path, result }) => (result === undefined ? [] : [[path, result ?? "removed"]])),

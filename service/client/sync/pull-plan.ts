@@ -1,4 +1,5 @@
 import type { Contents } from "../../../exporters/directory/families/family-data.js";
+import { unversioned } from "../../../exporters/directory/ignore/carried.js";
 import {
   exclusionsInRepository,
   exclusionsOf,
@@ -24,7 +25,7 @@ export interface PullSides {
   /** Whether a missing file was deleted on purpose. */
   keepDeletions: boolean;
   /** The workspace's patterns. A local change to a cache is not work, and neither is what a push would leave out. */
-  settings: { cache: string[]; exclude: string[] };
+  settings: { cache: string[]; exclude: string[]; carry?: string[] };
 }
 
 export interface PullPlan {
@@ -83,7 +84,7 @@ class Planner {
     this.#sides = sides;
     this.#resuming = sides.bases.length > 1;
     this.#isCache = exclusionsSparingGit(sides.settings.cache);
-    this.#isExcluded = exclusionsInRepository(sides.settings.exclude);
+    this.#isExcluded = exclusionsInRepository(unversioned(sides.settings));
     this.#judge = new FamilyJudge(contents, {
       overwrite: sides.overwrite,
       wasDeleted: (path) => sides.keepDeletions && !sides.absent.has(path),

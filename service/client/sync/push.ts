@@ -1,5 +1,6 @@
 import { lstat } from "node:fs/promises";
 import { HandoffError, hasCode } from "../../../common/errors.js";
+import { unversioned } from "../../../exporters/directory/ignore/carried.js";
 import type { Scan } from "../../../exporters/directory/scan/scan.js";
 import { labelled } from "../../../exporters/format/digest.js";
 import { diskPath, joinPath, splitPath } from "../../../exporters/format/names.js";
@@ -157,7 +158,7 @@ async function survey(setting: Setting, options: PushOptions) {
   const { folder, remote, workspace, base, memory } = setting;
   const repositories = new RepositoryWarnings(folder.root);
   const scan = await folder.scan({ exclude: memory.pulling ? [HALF_WRITTEN] : [] }, options, {
-    exclude: workspace?.settings.exclude,
+    exclude: workspace && unversioned(workspace.settings),
     gitignore: options.gitignore,
     onFolder: repositories.onFolder,
     onDamagedIndex: repositories.onDamagedIndex,

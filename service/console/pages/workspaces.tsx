@@ -126,6 +126,7 @@ function Summary({ workspace: { name, head, settings, forkedFrom } }: { workspac
     "Approval for": approval?.required.join(", "),
     Keeps: kept.filter(Boolean).join(", ") || "Every version",
     Excludes: exclude.length > 0 && <Patterns of={exclude} />,
+    Carries: settings.carry.length > 0 && <Patterns of={settings.carry} />,
     Caches: cache.length > 0 && <Patterns of={cache} />,
     "Forked from": forkedFrom && [<Place workspace={forkedFrom.workspace} />, ` v${forkedFrom.version}`],
   };

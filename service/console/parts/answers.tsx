@@ -1,5 +1,6 @@
 import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
+import { carriedInWords } from "../../api/carried-words.js";
 import { writersFirst } from "../../api/killed.js";
 import { describeNote } from "../../api/merge-words.js";
 import type { Operation } from "../../api/operation.js";
@@ -56,6 +57,7 @@ function Execution({ operation: { execution, effect } }: Props): JSX.Element {
       </a>
     ),
     Isolation: execution.isolation,
+    "Carried paths": execution.carried && <Text value={carriedInWords(execution.carried)} />,
     Outputs: listOf(
       execution.outputs,
       ({ path, digest, size, fresh }) =>

@@ -90,6 +90,11 @@ function Covered({ operation, binding }: { operation: Operation; binding: Bindin
         Parameters: settingsOf(parameters),
         Environment: binding.environment && settingsOf(binding.environment),
         Targets: targets ?? "None: it stays valid whatever the workspace holds.",
+        "Carried paths": binding.carried && [
+          <Code value={binding.carried.paths.join("  ")} />,
+          " ",
+          binding.carried.digest ? <Digest value={binding.carried.digest} /> : "No copy",
+        ],
         Digest: <Digest value={operation.operationDigest ?? ""} whole />,
       }}
     />

@@ -42,10 +42,10 @@ export const sandboxRoutes: Route[] = [
     id: "replaceSandbox",
     summary: "Release a sandbox, so that its task's next operation gets a fresh one",
     access: OPERATORS,
-    query: { wait: wait(60) },
+    query: { wait: wait(60), discardCarried: flag.optional().describe("Also discard its task's carried paths") },
     answer: sandbox,
     handle: ({ service, actor, params, query, exchange }) =>
-      exchange.waitFor(query.wait, (waiting) => service.sandboxes.replace(actor, params.id, waiting)),
+      exchange.waitFor(query.wait, (waiting) => service.sandboxes.replace(actor, params.id, waiting, query)),
   }),
   route({
     method: "POST",

@@ -1,3 +1,4 @@
+import { carriedCopy, discarded } from "../../api/carried.js";
 import { listedVersion } from "../../api/files.js";
 import { forkRequest, settingsRequest } from "../../api/requests.js";
 import { deletion, version, workspace } from "../../api/resources.js";
@@ -76,5 +77,24 @@ export const workspaceRoutes: Route[] = [
     answer: version,
     handle: async ({ service, actor, params }) =>
       (await service.workspaces.version(actor, params.workspace, params.version)).version,
+  }),
+  route({
+    method: "GET",
+    path: "/v1/workspaces/{workspace}/carried",
+    id: "listCarried",
+    summary: "List each task's stored copy of its carried paths",
+    access: READERS,
+    query: paging,
+    answer: pageOf(carriedCopy),
+    handle: ({ service, actor, params, query }) => service.carried.list(actor, params.workspace, query),
+  }),
+  route({
+    method: "DELETE",
+    path: "/v1/workspaces/{workspace}/carried/{task}",
+    id: "discardCarried",
+    summary: "Discard a task's carried paths and release its sandbox, so that it starts clean",
+    access: OPERATORS,
+    answer: discarded,
+    handle: ({ service, actor, params }) => service.carried.discard(actor, params.workspace, params.task),
   }),
 ];

@@ -11,7 +11,16 @@ import { DELETES_AT_ONCE } from "../bounds.js";
 const RECORDS_AT_ONCE = 1000;
 const CHECKPOINT_ATTEMPTS = 10;
 const CHECKPOINT_PAUSE_MS = 50;
-const OWNED_TABLES = ["operations", "checks", "holds", "resolutions", "events", "versions", "mergeBases"] as const;
+const OWNED_TABLES = [
+  "operations",
+  "checks",
+  "holds",
+  "resolutions",
+  "events",
+  "versions",
+  "mergeBases",
+  "carried",
+] as const;
 
 export type Tombstone = Extract<Fact, { type: "tombstone" }>;
 

@@ -7,6 +7,7 @@ import { DELETES_AT_ONCE } from "../bounds.js";
 import { emptyWriteAheadLog, eraseRecords } from "../deletion/erase.js";
 import { type StoredPack, storedPacks } from "../packs.js";
 import { finishPendingWork, listPendingWork } from "../pending-work.js";
+import { discardUnusedCopies } from "./carried.js";
 import { Collection, type Run } from "./collect.js";
 import { applyRetention } from "./retention.js";
 import { listTenants } from "./roots.js";
@@ -21,6 +22,7 @@ export async function collectGarbage(
   await journal.assertCurrent();
   const graceMs = graceSeconds * 1000;
   const prunings = await applyRetention(context, dryRun);
+  if (!dryRun) await discardUnusedCopies(context);
   const report: GcReport = {
     dryRun,
     versionsPruned: prunings.reduce((sum, { versions }) => sum + versions.length, 0),

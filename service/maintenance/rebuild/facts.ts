@@ -2,6 +2,7 @@ import { operationRequest } from "../../api/requests.js";
 import type { Tx } from "../../ledger/ledger.js";
 import type { Fact, OperationFact } from "../../ledger/records.js";
 import { type SandboxRow, UNLEASED, type VersionRow, type WorkspaceRow } from "../../ledger/tables.js";
+import { writeCopy } from "../../workspaces/carried.js";
 import { saveLink } from "../../workspaces/forks/links.js";
 import { eraseWorkspaces } from "../deletion/erase.js";
 import { prune } from "../gc/retention.js";
@@ -42,6 +43,8 @@ export async function applyFact(tx: Tx, fact: Fact, complaints: Complaints): Pro
       await db.updateTable("operations").set({ availability }).where("id", "=", operationId).execute();
       return;
     }
+    case "carried":
+      return writeCopy(db, fact, fact.carried);
     case "pruned":
       return prune(tx, fact);
     case "tombstone":

@@ -2,6 +2,7 @@ import { labelled } from "../../../exporters/format/digest.js";
 import { EMPTY_TREE } from "../../../exporters/format/tree.js";
 import type { Tx } from "../../ledger/ledger.js";
 import { decodeRecord, type Fact } from "../../ledger/records.js";
+import { writeCopy } from "../../workspaces/carried.js";
 import { addPendingWork } from "../pending-work.js";
 import { rebuildTransitions } from "./transitions.js";
 
@@ -27,6 +28,7 @@ async function takeBack(tx: Tx, fact: Fact): Promise<void> {
       await db.deleteFrom(table).where("workspaceId", "=", workspaceId).where("version", "=", version).execute();
     }
   }
+  if (fact.type === "carried") await writeCopy(db, fact, null);
   if (fact.type === "hold") await db.deleteFrom("holds").where("digest", "=", fact.hold.digest).execute();
   if (fact.type === "resolution") {
     await db.deleteFrom("resolutions").where("holdDigest", "=", fact.resolution.holdDigest).execute();

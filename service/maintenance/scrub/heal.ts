@@ -1,4 +1,5 @@
 import { inGroups } from "../../../common/concurrency.js";
+import { unversioned } from "../../../exporters/directory/ignore/carried.js";
 import type { Digest } from "../../../exporters/format/digest.js";
 import { unpack } from "../../../exporters/format/pack.js";
 import { inPacks } from "../../../exporters/format/wants.js";
@@ -72,9 +73,9 @@ class Healer {
     if (this.#nodes.size > 0 && (await isIdle())) await askForNodes();
     if (this.#nodes.size > 0 && (await isIdle())) {
       // A runner that has restarted knows no nodes until it scans.
-      const { exclude } = settingsOf(await workspaceOf(context.ledger.db, sandbox));
-      const scope = scopeOf(context.content(this.tenant).reader, exclude, [sandbox.storedTree]);
-      await view.scan(await scope.catch(() => ({ exclude, include: [] })));
+      const settings = settingsOf(await workspaceOf(context.ledger.db, sandbox));
+      const scope = scopeOf(context.content(this.tenant).reader, settings, [sandbox.storedTree]);
+      await view.scan(await scope.catch(() => ({ exclude: unversioned(settings), include: [] })));
       await askForNodes();
     }
     for (const wants of [...inPacks(this.#objects.values())]) {

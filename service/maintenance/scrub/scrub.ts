@@ -8,6 +8,7 @@ import type { ObjectRow, PackRow } from "../../ledger/tables.js";
 import { PACKS_AT_ONCE } from "../bounds.js";
 import { listTenants } from "../gc/roots.js";
 import { blocksOf, intactDigests } from "../packs.js";
+import { discardDamagedCopies } from "./carried.js";
 import { heal } from "./heal.js";
 import { findLosses } from "./losses.js";
 import { scrubMarker, scrubRecords } from "./records.js";
@@ -25,6 +26,7 @@ export async function scrub(
     damagedRecords: [],
     recordsRepaired: 0,
     objectsHealed: 0,
+    carriedDiscarded: [],
     affected: [],
   };
   await scrubMarker(context, report);
@@ -49,6 +51,7 @@ export async function scrub(
       report.affected.push({ tenant, workspace, version, operation, paths });
     }
   }
+  report.carriedDiscarded = await discardDamagedCopies(context);
   return report;
 }
 

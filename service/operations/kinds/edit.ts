@@ -54,7 +54,7 @@ function asBytes(text: string): string {
 
 function noFile(name: string, entry: Entry | undefined): HandoffError {
   if (!entry) {
-    const message = `${name} is not a stored file; write makes a new one, and only a command changes an excluded one`;
+    const message = `${name} is not a stored file; write makes a new one, and only a command changes an excluded or carried one`;
     return new HandoffError("source_missing", message);
   }
   const what =

@@ -5,6 +5,7 @@ import type { OperationRow, SandboxRow, WorkspaceRow } from "../../ledger/tables
 import { acquireSandbox } from "../../sandboxes/acquire.js";
 import { workspaceOf } from "../../workspaces/rows.js";
 import { approvalPolicyOf, type Bound, bind, staleness } from "../binding.js";
+import { storeCopyForApproval } from "../carried.js";
 import { blockersOf, openHolds } from "../holds/holds.js";
 import { kindOf, namesItsBase } from "../kinds/index.js";
 import type { LeasedOperation } from "../leased.js";
@@ -26,6 +27,9 @@ export async function admit(leased: LeasedOperation): Promise<Admitted | undefin
   const { context } = leased;
   while (leased.leased) {
     const seen = await workspaceOf(context.ledger.db, leased.operation);
+    if (!leased.operation.approval && approvalPolicyOf(context, seen, leased.operation.request).required) {
+      await storeCopyForApproval(leased, seen);
+    }
     const bound = await bind(context, leased.operation, seen);
     const { reader } = context.content(seen.tenant);
     const refusal = (await kindOf(leased.operation).refusal?.(reader, seen.tree)) ?? bound.refusal;

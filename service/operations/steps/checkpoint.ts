@@ -26,7 +26,7 @@ export async function runCheckpoint(
   const base = filled(operation.baseTree, "base");
   const kind = kindOf(operation);
   const paths = (kind.outputs ?? []).map(({ path }) => path);
-  const { exclude, include } = await scopeOf(content.reader, settingsOf(workspace).exclude, [base]);
+  const { exclude, include } = await scopeOf(content.reader, settingsOf(workspace), [base]);
   const view = viewOf(await connect(context, sandbox, signal));
 
   for (let scans = 1; ; scans++) {

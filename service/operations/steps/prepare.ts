@@ -4,16 +4,20 @@ import { EMPTY_TREE, type TreeRef } from "../../../exporters/format/tree.js";
 import { SandboxBusy, SandboxRefused } from "../../../sandbox-adapters/adapter.js";
 import type { Scope } from "../../../sandbox-adapters/runner/protocol.js";
 import { RunnerRefused } from "../../../sandbox-adapters/runner-client.js";
+import type { WorkspaceSettings } from "../../api/resources.js";
 import type { Slot } from "../../ledger/leases.js";
 import type { SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
+import { restoreCopy } from "../../sandboxes/carry/restore.js";
 import { connect, type SandboxConnection, viewOf } from "../../sandboxes/connection.js";
 import { announceSandbox, recordSandbox } from "../../sandboxes/rows.js";
 import { exportDrift, hasDrift } from "../../sandboxes/sync/drift.js";
 import { Restorer } from "../../sandboxes/sync/restore.js";
 import { runSetup } from "../../sandboxes/sync/setup.js";
 import { sandboxTransitions } from "../../sandboxes/transitions.js";
+import { discardIfCurrent, findCopy } from "../../workspaces/carried.js";
 import { settingsOf } from "../../workspaces/rows.js";
 import { scopeOf } from "../../workspaces/scope.js";
+import { copyIsAsApproved } from "../carried.js";
 import { filled } from "../filled.js";
 import { incomingOf } from "../incoming.js";
 import { actionKindOf } from "../kinds/index.js";
@@ -26,6 +30,8 @@ import { mayStart } from "./admit.js";
 
 /** A restore is proven by the scan that follows it. One that is still wrong after a second go will stay wrong. */
 const RESTORES = 2;
+/** A carried copy that has failed to arrive this often is given up, while the sandbox is not yet suspected. */
+const CARRY_ATTEMPTS = 3;
 
 /** Brings the sandbox to the base and spends the approval on a ticket. Nothing has run when this returns. */
 export async function prepareAndStart(
@@ -42,10 +48,12 @@ export async function prepareAndStart(
 
   const sandbox = acquired.handle ? acquired : await create(leased, acquired);
   const base = filled(operation.baseTree, "base");
-  const { exclude } = settingsOf(workspace);
+  const settings = settingsOf(workspace);
   const connection = await connect(context, sandbox, leased.signal);
-  const sync = new Sync(leased, sandbox, connection, base, exclude, !acquired.handle);
-  const scope = await scopeOf(context.content(tenant).reader, exclude, [base]);
+  const sync = new Sync(leased, sandbox, connection, base, settings, !acquired.handle);
+  const scope = await scopeOf(context.content(tenant).reader, settings, [base]);
+  await sync.giveCarried();
+  if (!(await copyIsAsApproved(leased, workspace, sandbox))) return;
   if (!sandbox.ready) await runSetup(connection, sandbox, scope, (id) => sync.toBase(id), slot);
   const incoming = await incomingOf(context, operation, base);
   const ticket = await sync.toBase(operation.id);
@@ -56,6 +64,7 @@ export async function prepareAndStart(
     const starting = await mayStart(tx, locked);
     await sandboxTransitions.endRestoreIfLive(tx, own, { base, version: locked.baseVersion, starting });
     if (!starting) return;
+    if (settings.carry.length > 0) await sandboxTransitions.scheduleCopyIfOpen(tx, own, { at: tx.now });
     await operationTransitions.startIfPrepared(tx, locked, start);
     recordSandbox(tx, own);
     await recordOperation(tx, locked);
@@ -84,17 +93,32 @@ class Sync {
     private sandbox: SandboxRow,
     private readonly connection: SandboxConnection,
     private readonly base: TreeRef,
-    private readonly exclude: string[],
+    private readonly settings: WorkspaceSettings,
     /** Until its first restore, a sandbox that was made just now holds only what its image brought. */
     private isNew: boolean,
   ) {
     this.#restorer = new Restorer(leased.context.content(sandbox.tenant), connection, sandbox);
   }
 
+  /** Comes before the base, whose restore then overwrites whatever a copy has that belongs to a version. */
+  async giveCarried(): Promise<void> {
+    const { leased, sandbox, settings, base } = this;
+    if (settings.carry.length === 0 || sandbox.carried || sandbox.storedTree || sandbox.restoringTo) return;
+    const { context, operation } = leased;
+    const copy = await findCopy(context.ledger.db, sandbox);
+    const job = { content: context.content(sandbox.tenant), restorer: this.#restorer, sandbox, settings };
+    const patient = operation.attempts + 1 < CARRY_ATTEMPTS;
+    const given = await restoreCopy({ ...job, operationId: operation.id, patient }, copy);
+    this.sandbox = await leased.writeSandbox("carried.given", async (tx, locked) => {
+      await sandboxTransitions.receiveCopyIfLive(tx, locked, { given, base });
+      if (copy && given.state === "lost") await discardIfCurrent(tx, copy);
+    });
+  }
+
   /** Returns the ticket that the runner issues once its own scan finds the base (P3). */
   async toBase(operationId: string): Promise<string> {
     const { reader } = this.leased.context.content(this.sandbox.tenant);
-    const scope: Scope = await scopeOf(reader, this.exclude, [this.base, this.sandbox.storedTree]);
+    const scope: Scope = await scopeOf(reader, this.settings, [this.base, this.sandbox.storedTree]);
     for (let restores = 0; ; restores++) {
       const request = { fence: this.#restorer.nextFence(), operationId, scope, expect: this.base.digest };
       const { tree, ticket } = (await this.connection.call("prepare", request)).reply;
@@ -107,6 +131,8 @@ class Sync {
         operationId,
         await this.#storeBeforeOverwriting(tree),
         restores > 0 || this.leased.operation.attempts > 0,
+        // The second go spares nothing, so that it cannot fail for the sake of carried paths.
+        { carry: restores === 0 ? this.settings.carry : [], whole: scope.include },
       );
     }
   }
@@ -129,9 +155,14 @@ class Sync {
     return scanned.digest === storedTree?.digest ? storedTree : scanned;
   }
 
-  async #restore(operationId: string, from: TreeRef, verify: boolean): Promise<void> {
+  async #restore(
+    operationId: string,
+    from: TreeRef,
+    verify: boolean,
+    spare: { carry: string[]; whole: string[] },
+  ): Promise<void> {
     try {
-      await this.#restorer.restore(operationId, from, this.base, { keepTimes: !this.sandbox.used, verify });
+      await this.#restorer.restore(operationId, from, this.base, { keepTimes: !this.sandbox.used, verify, spare });
     } catch (error) {
       const plain = error instanceof SandboxBusy || error instanceof SandboxRefused;
       if (plain || hasCode(error, "sandbox_gone", "disk_full", "claimed") || codeOf(error)?.startsWith("store_"))

@@ -67,6 +67,11 @@ async function table(owner, root: string): Promise<Record<string, (role: string)
     diffMerge: row(EVERY, 200, { query: "?from=merged" }),
     listConflicts: row(EVERY, "not_held"),
     listVersions: reads,
+    listCarried: reads,
+    discardCarried: async (role) => {
+      await sandbox(`carrying-${role}`);
+      return { may: "operator", gets: 200, at: { task: `carrying-${role}` } };
+    },
     getVersion: reads,
     importArchive: row(writes, 201, { foreign: 201, at: { workspace: "in" }, body: tarOf("echo > b") }),
     importFile: row(writes, 201, { foreign: 201, at: { workspace: "in" }, body: "b" }),

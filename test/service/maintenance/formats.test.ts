@@ -9,7 +9,10 @@ import { type History, historyOf } from "./history.js";
 import { nameBytes, readContent, readJournal } from "./reader.js";
 
 /** The kinds of fact that each format added. */
-const FACTS = ["check hold operation pruned repacked resolution sandbox tombstone version void workspace", "mergeBase"];
+const FACTS = [
+  "check hold operation pruned repacked resolution sandbox tombstone version void workspace",
+  "carried mergeBase",
+];
 
 describe.each(Array.from({ length: STORE_FORMAT }, (_, index) => index + 1))("format %i", (format) => {
   const FIXTURE = fileURLToPath(new URL(`../../fixtures/format-${format}`, import.meta.url));

@@ -106,7 +106,7 @@ export function interrupter() {
 
 const TABLES =
   `meta sequence workspaces versions operations checks logs holds resolutions sandboxes packs objects events
-  journal tombstones apiKeys mergeBases`.split(/\s+/);
+  journal tombstones apiKeys mergeBases carried`.split(/\s+/);
 
 export type Backup = Record<string, Record<string, unknown>[]>;
 

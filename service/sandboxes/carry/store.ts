@@ -1,0 +1,78 @@
+import { HandoffError } from "../../../common/errors.js";
+import { auditTree } from "../../../exporters/audit.js";
+import type { Content } from "../../../exporters/content.js";
+import type { Area } from "../../../exporters/directory/ignore/carried.js";
+import { exportTree, type Verified } from "../../../exporters/export.js";
+import { EMPTY_TREE, type TreeRef } from "../../../exporters/format/tree.js";
+import type { Context } from "../../app/context.js";
+import { stampPacks } from "../../ledger/catalog.js";
+import { newId } from "../../ledger/ids.js";
+import type { CarriedRow, SandboxRow } from "../../ledger/tables.js";
+import { digestOfCopy, findCopy, recordCopy } from "../../workspaces/carried.js";
+import { lockWorkspace, settingsOf, workspaceOf } from "../../workspaces/rows.js";
+import { scopeOf } from "../../workspaces/scope.js";
+import { connect, viewOf } from "../connection.js";
+import { announceSandbox, lockSandbox } from "../rows.js";
+import { originOf } from "./portable.js";
+
+/** Only a task's own sandbox speaks for it, and one that has run nothing may not have been given the last copy. */
+export function makesCopies({ current, attached, used, discard, carryDiscarded }: SandboxRow): boolean {
+  return Boolean(current && used && !attached && !discard && !carryDiscarded);
+}
+
+/**
+ * Stores and verifies what a sandbox carries, as its task's copy. It takes no lease, so no turn waits for it.
+ * With `last`, the sandbox is about to go, so it also puts back what the store has lost of the previous copy.
+ */
+export async function storeCopy(
+  context: Context,
+  sandbox: SandboxRow,
+  { signal, last = false }: { signal: AbortSignal; last?: boolean },
+): Promise<void> {
+  const { ledger, journal } = context;
+  if (!makesCopies(sandbox)) return;
+  const settings = settingsOf(await workspaceOf(ledger.db, sandbox));
+  if (settings.carry.length === 0) return;
+  const content = context.content(sandbox.tenant);
+  // Read before the scan, so that a copy can replace only an older one.
+  const previous = await findCopy(ledger.db, sandbox);
+  const { include: stored } = await scopeOf(content.reader, settings, [sandbox.storedTree]);
+  const connection = await connect(context, sandbox, signal);
+  const { reply: scanned } = await connection.call("scanCarried", { carry: settings.carry, stored });
+
+  const found = { tree: scanned.workspace, homeTree: scanned.home, origin: originOf(sandbox) };
+  const sound = previous && (!last || (await isStored(content, previous))) ? previous : undefined;
+  const isEmpty = found.tree.count + found.homeTree.count === 0;
+  if (isEmpty ? !previous : sound?.origin === found.origin && digestOfCopy(sound) === digestOfCopy(found)) return;
+  const exportArea = (area: Area, base: TreeRef = EMPTY_TREE): Promise<Verified> =>
+    exportTree(content, {
+      base,
+      tree: scanned[area],
+      signal,
+      source: viewOf(connection).source({ search: false, area }),
+    });
+  const verified = [await exportArea("workspace", sound?.tree), await exportArea("home", sound?.homeTree)];
+
+  await journal.assertCurrent();
+  await ledger.write("carried.store", async (tx) => {
+    const workspace = await lockWorkspace(tx, sandbox.workspaceId);
+    const locked = await lockSandbox(tx, sandbox.id);
+    if (!workspace || !locked || !makesCopies(locked) || settingsOf(workspace).carry.length === 0) return;
+    // The export sent only what the previous copy lacks, and nothing else keeps that copy's bytes.
+    if ((await findCopy(tx.db, sandbox))?.id !== previous?.id) {
+      throw new HandoffError("tree_changing", `the carried copy of task ${sandbox.task} changed while it was stored`);
+    }
+    await stampPacks(tx, new Set(verified.flatMap(({ packs }) => [...packs])));
+    const { tenant, workspaceId, task, environment } = sandbox;
+    const copy = { id: newId("cp"), tenant, workspaceId, task, environment, ...found, storedAt: tx.now };
+    await recordCopy(tx, sandbox, isEmpty ? null : copy);
+    announceSandbox(tx, locked, "sandbox.carried");
+  });
+  await journal.tryFlush(sandbox.workspaceId);
+}
+
+/** Goes by which packs exist, and by what is known to be damaged. */
+export async function isStored(content: Content, { tree, homeTree }: CarriedRow): Promise<boolean> {
+  for (const part of [tree, homeTree]) if ((await auditTree(content, part, "packs")).size > 0) return false;
+  return true;
+}
