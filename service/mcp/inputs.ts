@@ -15,6 +15,7 @@ export const waitSeconds = z
     `How long this call waits; more than ${WAIT_SECONDS} counts as ${WAIT_SECONDS}. The operation goes on after that; follow it with check`,
   );
 
+export const filePath = z.string().describe("Relative to the workspace, or under /workspace");
 export const cursor = z.string().optional().describe("The nextCursor of the previous answer");
 export const where = {
   version: z.int().min(0).optional().describe("Default: the newest"),

@@ -10,7 +10,7 @@ export function digestOf(bytes: Uint8Array): string {
 export class KnownFiles {
   /** Null: it saw that there was no such file. */
   readonly #digests = new Map<string, string | null>();
-  readonly #openWrites = new Set<string>();
+  readonly #openChanges = new Set<string>();
 
   get(workspace: string, path: string): string | null | undefined {
     return this.#digests.get(keyOf(workspace, path));
@@ -22,15 +22,20 @@ export class KnownFiles {
 
   /** Marks an operation as this client's own. */
   submitted({ id, request }: Operation): void {
-    if (request.kind === "write") this.#openWrites.add(id);
+    if (["write", "edit", "patch"].includes(request.kind)) this.#openChanges.add(id);
   }
 
-  /** A write counts once it has completed, which may be found only by a later call. */
+  /** A change counts once it has completed, which may be found only by a later call. */
   observed(operation: Operation): void {
-    const { id, workspace, request, state } = operation;
-    if (request.kind !== "write" || !hasEnded(operation) || !this.#openWrites.delete(id)) return;
-    if (state === "completed")
+    const { id, workspace, request, state, binding } = operation;
+    if (!hasEnded(operation) || !this.#openChanges.delete(id) || state !== "completed") return;
+    if (request.kind === "write")
       this.set(workspace, request.path, digestOf(Buffer.from(request.content, request.encoding)));
+    for (const { path, digest, result } of binding?.targets ?? []) {
+      // Editing part of a file does not show the agent what someone else has done to the rest.
+      const sawAll = digest === null || result === null || this.get(workspace, path) === digest;
+      if (result !== undefined && sawAll) this.set(workspace, path, result);
+    }
   }
 }
 

@@ -1,4 +1,5 @@
 import { type HandoffClient, HandoffError, type Source } from "../client/index.js";
+import { pathIn } from "./paths.js";
 import type { Toolbox } from "./toolbox.js";
 
 export const READS_ONLY = { readOnlyHint: true, openWorldHint: false };
@@ -9,8 +10,17 @@ interface Where {
   operation?: string;
 }
 
-/** The stored tree that a call names. */
-export async function locate(
+/** The stored tree that a call names, and its path there. */
+export async function locate<Input extends Where & { path?: string }>(
+  tools: Toolbox,
+  client: HandoffClient,
+  input: Input,
+): Promise<{ workspace: string; source: Source; path: Input["path"] | string }> {
+  const tree = await treeOf(tools, client, input);
+  return { ...tree, path: await pathIn(client, tree.workspace, input.path) };
+}
+
+async function treeOf(
   tools: Toolbox,
   client: HandoffClient,
   input: Where,

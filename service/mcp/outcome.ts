@@ -1,17 +1,31 @@
 import { writersFirst } from "../api/killed.js";
-import { type HandoffClient, hasEnded, needsPerson, type Operation } from "../client/index.js";
+import { type HandoffClient, hasEnded, type Operation } from "../client/index.js";
+import { adviceFor } from "./advice.js";
+import { blockersOf } from "./blockers.js";
 import { ANSWER_CHARACTERS, Excerpt } from "./excerpt.js";
-import type { ToolResult } from "./toolbox.js";
+import { newSandboxLine } from "./known-sandboxes.js";
+import type { Toolbox, ToolResult } from "./toolbox.js";
 
 const LISTED_ITEMS = 20;
 const LISTED_CHARACTERS = 200;
+/** Enough to see that an edit went where it was meant to. */
+const CHANGE_CHARACTERS = 4000;
 
 const NOT_TEXT = "U+FFFD stands for bytes that are not UTF-8. For those, print to a file and read it as base64.";
+
+/** `answerOf`, after noting what the operation tells this client about its files and its sandbox. */
+export async function reportOn(tools: Toolbox, client: HandoffClient, operation: Operation): Promise<ToolResult> {
+  tools.files.observed(operation);
+  const newSandbox = tools.sandboxes.observed(operation) ? await newSandboxLine(client, operation) : undefined;
+  const answer = await answerOf(client, operation);
+  return { ...answer, facts: { ...answer.facts, newSandbox } };
+}
 
 /** How an operation stands, with what it printed. */
 export async function answerOf(client: HandoffClient, operation: Operation): Promise<ToolResult> {
   const { id, state, effect, error, execution, handoff, hold, availability } = operation;
-  const text = operation.request.kind === "exec" ? await printedBy(client, id) : "";
+  const text = operation.request.kind === "exec" ? await printedBy(client, id) : await changesOf(client, operation);
+  const blockers = await blockersOf(client, operation);
   const killed = writersFirst(execution?.killed).map(({ command, writing = [] }) => ({
     command: command.slice(0, LISTED_CHARACTERS),
     writing: listed(writing),
@@ -30,48 +44,43 @@ export async function answerOf(client: HandoffClient, operation: Operation): Pro
     hold: hold
       ? { kind: hold.kind, cause: hold.cause, conflicts: listed(hold.conflicts) ?? [], deadline: hold.deadline }
       : undefined,
+    blockedBy: listed(blockers.map(blockerFacts)),
+    waiting: (blockers.length === 0 && operation.waiting) || undefined,
     warning: text.includes("\ufffd") ? NOT_TEXT : undefined,
-    next: adviceFor(operation),
+    next: adviceFor(operation, blockers),
   };
   const failed = state === "held" || (hasEnded(operation) && state !== "completed");
   return { facts, text, isError: failed || (availability !== null && availability.status !== "available") };
 }
 
 async function printedBy({ operations }: HandoffClient, id: string): Promise<string> {
-  const streams = { stdout: new Excerpt(ANSWER_CHARACTERS / 2), stderr: new Excerpt(ANSWER_CHARACTERS / 2) };
+  const excerptOf = (stream: string): Excerpt =>
+    new Excerpt(
+      ANSWER_CHARACTERS / 2,
+      (offset) => `call logs with operation ${id}, stream ${stream} and offset ${offset}`,
+    );
+  const streams = { stdout: excerptOf("stdout"), stderr: excerptOf("stderr") };
   for await (const { stream, text } of operations.logs(id)) streams[stream].add(text);
   const printed = Object.entries(streams).filter(([, excerpt]) => String(excerpt) !== "");
   return printed.map(([stream, excerpt]) => `${stream}:\n${excerpt}`).join("\n");
 }
 
+/** The diff of an edit or a patch, as it was really made. */
+async function changesOf({ files }: HandoffClient, { id, request, state }: Operation): Promise<string> {
+  if (state !== "completed" || (request.kind !== "edit" && request.kind !== "patch")) return "";
+  const rest = `call diff with operation ${id}`;
+  // The change is made, so a diff that cannot be had must not make the call look failed.
+  const page = await files.diff({ operation: id }, { patch: true, limit: LISTED_ITEMS }).catch(() => undefined);
+  const lines = page?.items.map(({ change, path, patch }) => patch ?? `${change} ${path}\n`) ?? [];
+  const text = String(new Excerpt(CHANGE_CHARACTERS, () => rest).add(lines.join("")));
+  return page && !page.nextCursor ? text : `${text}[for all of its changes, ${rest}]`;
+}
+
+function blockerFacts({ id, task, state, summary, hold }: Operation): Record<string, unknown> {
+  const held = hold && { hold: hold.kind, cause: hold.cause.message };
+  return { operation: id, task, state, request: summary.slice(0, LISTED_CHARACTERS), ...held };
+}
+
 function listed<T>(items: T[] = []): T[] | undefined {
   return items.length > 0 ? items.slice(0, LISTED_ITEMS) : undefined;
-}
-
-function adviceFor(operation: Operation): string | undefined {
-  const { id, error, hold, blockedBy } = operation;
-  if (error?.code === "target_changed") {
-    return "The file changed since you last read or wrote it, so nothing was written. Read it again, then make your change to what it holds now.";
-  }
-  if (error?.code === "target_exists") return "Nothing was written. Read the file, then write it with overwrite.";
-  if (operation.salvagedAs) return salvageAdvice(operation.salvagedAs);
-  if (operation.approval?.stale) {
-    return `It can no longer be approved: ${operation.approval.staleReason}. Call cancel, look at what changed, and submit it again if it still applies.`;
-  }
-  if (hasEnded(operation)) return operation.salvage ? salvageAdvice({ state: "stored", operation: id }) : undefined;
-  if (!needsPerson(operation)) return "It is still going. Call check; do not run it again.";
-  if (hold?.allowed.includes("recover")) {
-    const urgency = hold.deadline ? ` before ${hold.deadline}, when the provider destroys its sandbox` : "";
-    return `Call recover. If it stays held, ask a person${urgency}.`;
-  }
-  if (blockedBy.length > 0) {
-    return `It is queued behind held ${blockedBy.join(", ")}. Call recover on that or ask a person, then check.`;
-  }
-  return `A person must decide (handoff show ${id}). Then call check; do not run it again.`;
-}
-
-function salvageAdvice({ state, operation }: NonNullable<Operation["salvagedAs"]>): string {
-  if (state === "none") return "There is no salvage: nothing was stored from its sandbox.";
-  if (state === "pending") return "What its sandbox holds is still to be stored as salvage. Call check again.";
-  return `Its files are kept as salvage, not in the workspace. Call list, read or diff with operation ${operation}.`;
 }

@@ -8,13 +8,16 @@ import { type Defaults, Toolbox } from "./toolbox.js";
 import { addBrowseTools } from "./tools/browse.js";
 import { addChangeTools } from "./tools/change.js";
 import { addFollowTools } from "./tools/follow.js";
+import { addLogsTool } from "./tools/logs.js";
 import { addReadTool } from "./tools/read.js";
 import { addRunTool } from "./tools/run.js";
+import { addSearchTools } from "./tools/search.js";
 
 const INSTRUCTIONS =
-  "These tools work on a durable workspace. Commands run in a sandbox that may be replaced between calls: files in " +
-  "the workspace always survive, background processes and files elsewhere do not. Never repeat a command because " +
-  "its answer was slow or unclear: call check with its operation id.";
+  "These tools work on a durable workspace. Commands start at its root, in a sandbox that may be replaced between " +
+  "calls: stored files always survive, and an answer's newSandbox says what did not. Use read, grep, glob and edit " +
+  "rather than commands that do the same. Never repeat a command because its answer was slow or unclear: call check " +
+  "with its operation id. An answer's next says what you can do.";
 
 /** A server for one MCP client. */
 export function createMcpServer(client: HandoffClient, scope: Defaults, timing: Timing = TIMING): McpServer {
@@ -23,8 +26,10 @@ export function createMcpServer(client: HandoffClient, scope: Defaults, timing: 
   addRunTool(tools, client);
   addReadTool(tools, client);
   addChangeTools(tools, client);
+  addSearchTools(tools, client);
   addBrowseTools(tools, client);
   addFollowTools(tools, client);
+  addLogsTool(tools, client);
   return server;
 }
 

@@ -2,8 +2,9 @@ import { messageOf } from "../../common/errors.js";
 import { sha256 } from "../../exporters/format/digest.js";
 import { noticingCreation } from "../client/creation.js";
 import { ApiError, type HandoffClient, type OperationInput } from "../client/index.js";
+import { waitFor } from "./blockers.js";
 import type { Call } from "./call.js";
-import { answerOf } from "./outcome.js";
+import { reportOn } from "./outcome.js";
 import type { Toolbox, ToolResult } from "./toolbox.js";
 
 const REPEATED = "This repeats a call that got no answer. Both are this one operation, which runs once.";
@@ -39,9 +40,7 @@ export async function carryOut(
   call.follow(id);
   tools.files.submitted(submitted);
   try {
-    const operation = await operations.wait(id, { timeoutSeconds: call.waitSeconds(waitSeconds), signal: call.signal });
-    tools.files.observed(operation);
-    return await answerOf(client, operation);
+    return await reportOn(tools, client, await waitFor(client, call, id, waitSeconds));
   } catch (error) {
     if (call.wasStopped) await operations.cancel(id);
     return {

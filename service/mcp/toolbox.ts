@@ -2,8 +2,10 @@ import type { McpServer } from "@modelcontextprotocol/sdk/server/mcp.js";
 import type { CallToolResult, ToolAnnotations } from "@modelcontextprotocol/sdk/types.js";
 import { z } from "zod";
 import { failureOf, HandoffError } from "../../common/errors.js";
+import { adviceAfter } from "./advice.js";
 import { Call, type Timing } from "./call.js";
 import { KnownFiles } from "./known-files.js";
+import { KnownSandboxes } from "./known-sandboxes.js";
 import { Unanswered } from "./unanswered.js";
 
 export interface Defaults {
@@ -16,6 +18,8 @@ export interface ToolResult {
   facts: Record<string, unknown>;
   /** Shown as it is, since escaping it into JSON would make it harder for a model to read. */
   text?: string;
+  /** `data` is base64. */
+  image?: { mimeType: string; data: string };
   isError?: boolean;
 }
 
@@ -34,6 +38,7 @@ const UNANSWERED = "Earlier calls submitted these and got no answer. Call check 
 export class Toolbox {
   readonly scope: Defaults;
   readonly files = new KnownFiles();
+  readonly sandboxes = new KnownSandboxes();
   readonly unanswered = new Unanswered();
   readonly #server: McpServer;
   readonly #timing: Timing;
@@ -71,7 +76,8 @@ export class Toolbox {
 }
 
 function refusal(error: unknown): ToolResult {
-  return { facts: { error: failureOf(error, "internal_error") }, isError: true };
+  const failure = failureOf(error, "internal_error");
+  return { facts: { error: failure, next: adviceAfter(failure.code) }, isError: true };
 }
 
 function overdue({ facts }: Call): ToolResult {
@@ -80,7 +86,9 @@ function overdue({ facts }: Call): ToolResult {
   return refusal(new HandoffError("service_unreachable", message));
 }
 
-function resultOf({ facts, text, isError = false }: ToolResult): CallToolResult {
+function resultOf({ facts, text, image, isError = false }: ToolResult): CallToolResult {
   const texts = text ? [JSON.stringify(facts), text] : [JSON.stringify(facts)];
-  return { content: texts.map((part) => ({ type: "text", text: part })), isError };
+  const content: CallToolResult["content"] = texts.map((part) => ({ type: "text", text: part }));
+  if (image) content.push({ type: "image", ...image });
+  return { content, isError };
 }

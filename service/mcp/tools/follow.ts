@@ -1,7 +1,8 @@
-import type { HandoffClient, Operation } from "../../client/index.js";
+import type { HandoffClient } from "../../client/index.js";
+import { waitFor } from "../blockers.js";
 import type { Call } from "../call.js";
 import { operationId, waitSeconds } from "../inputs.js";
-import { answerOf } from "../outcome.js";
+import { reportOn } from "../outcome.js";
 import type { Toolbox } from "../toolbox.js";
 
 export function addFollowTools(tools: Toolbox, client: HandoffClient): void {
@@ -9,12 +10,6 @@ export function addFollowTools(tools: Toolbox, client: HandoffClient): void {
 
   async function follow(call: Call, id: string): Promise<void> {
     call.follow(tools.confine(await operations.get(id)).id);
-  }
-
-  async function wait(call: Call, id: string, seconds?: number): Promise<Operation> {
-    const operation = await operations.wait(id, { timeoutSeconds: call.waitSeconds(seconds), signal: call.signal });
-    tools.files.observed(operation);
-    return operation;
   }
 
   tools.add("check", {
@@ -26,26 +21,27 @@ export function addFollowTools(tools: Toolbox, client: HandoffClient): void {
     waits: true,
     async call({ operation: id, waitSeconds }, call) {
       await follow(call, id);
-      const operation = await wait(call, id, waitSeconds);
-      if (!operation.handoff && !operation.salvage) return answerOf(client, operation);
+      const operation = await waitFor(client, call, id, waitSeconds);
+      if (!operation.handoff && !operation.salvage) return reportOn(tools, client, operation);
       const checked = await call.within("waitMs", operations.check(id));
-      if (checked) return answerOf(client, checked);
+      if (checked) return reportOn(tools, client, checked);
       // An earlier check's finding must not pass for this one's.
-      const answer = await answerOf(client, { ...operation, availability: null });
+      const answer = await reportOn(tools, client, { ...operation, availability: null });
       return { ...answer, facts: { ...answer.facts, availability: "unconfirmed" } };
     },
   });
 
   tools.add("cancel", {
-    description: "Stop an operation. What a running command has written is still stored.",
+    description:
+      "Stop a running operation, or withdraw one that is queued or awaits approval. What a command has written is still stored.",
     input: { operation: operationId },
     annotations: { destructiveHint: true, idempotentHint: true, openWorldHint: false },
     waits: true,
     async call({ operation: id }, call) {
       await follow(call, id);
       await operations.cancel(id);
-      const operation = await wait(call, id);
-      const answer = await answerOf(client, operation);
+      const operation = await waitFor(client, call, id);
+      const answer = await reportOn(tools, client, operation);
       return operation.state === "cancelled" ? { ...answer, isError: false } : answer;
     },
   });
@@ -58,8 +54,7 @@ export function addFollowTools(tools: Toolbox, client: HandoffClient): void {
     async call({ operation: id }, call) {
       await follow(call, id);
       const operation = (await call.within("waitMs", holds.recover(id))) ?? (await operations.get(id));
-      tools.files.observed(operation);
-      return answerOf(client, operation);
+      return reportOn(tools, client, operation);
     },
   });
 }

@@ -1,7 +1,7 @@
 import { hasCode } from "../../../common/errors.js";
 import { type BinaryHunk, readBinaryHunk } from "./binary.js";
 import { type Hunk, isHunkHeader, readHunks } from "./hunks.js";
-import { isAbsent, nameIn, sameNamesIn, withoutPrefix, workspacePath } from "./patch-names.js";
+import { isAbsent, nameIn, prefixOf, sameNamesIn, withoutPrefix, workspacePath } from "./patch-names.js";
 import { PatchText, rejected, shown } from "./patch-text.js";
 
 /** What a patch says about one file. */
@@ -24,7 +24,7 @@ export interface Section {
 
 export interface Patch {
   /**
-   * The ways to read its names, of which the first is git's. `diff -u` does not say whether a name begins with a prefix
+   * The ways to read its names, the likeliest first. `diff -u` does not say whether a name begins with a prefix
    * or which of two names is meant, so the others are for when the first names files that are not there.
    */
   readings: Section[][];
@@ -62,8 +62,11 @@ function readPlainSection(text: PatchText): Written {
   if (!text.peek().startsWith("@@ -")) throw text.malformed("is not a hunk's header, such as @@ -1,3 +1,4 @@");
   const hunks = readHunks(text);
   const [old, fresh] = [nameIn(first), nameIn(second)];
-  if (isAbsent(first)) return { action: "create", names: [fresh, fresh], hunks, ids: [] };
-  if (isAbsent(second)) return { action: "delete", names: [old, fresh === "/dev/null" ? old : fresh], hunks, ids: [] };
+  // Where one side has no name, only git's own prefixes can be told from a folder.
+  if (old === "/dev/null") return { action: "create", names: [fresh.replace(/^b\//, "a/"), fresh], hunks, ids: [] };
+  if (fresh === "/dev/null") return { action: "delete", names: [old, old.replace(/^a\//, "b/")], hunks, ids: [] };
+  if (isAbsent(first)) return { action: "create", names: [old, fresh], hunks, ids: [] };
+  if (isAbsent(second)) return { action: "delete", names: [old, fresh], hunks, ids: [] };
   const mayCreate = hunks.length === 1 && hunks[0]?.before.length === 0;
   return { action: "change", names: [old, fresh], mayCreate, hunks, ids: [] };
 }
@@ -122,10 +125,16 @@ function readingsOf(written: Written[]): Section[][] {
   // Of "file" and "file.orig", whichever side each is on, the shorter is meant.
   const likelier = (old: string, fresh: string): string => (fresh.startsWith(old) ? old : fresh);
   const whole = (name: string): string => name;
-  const hasGitPrefixes = written.some(({ names: [old, fresh] }) => old.startsWith("a/") && fresh.startsWith("b/"));
+  const prefixes = written
+    .filter(({ action }) => action !== "rename" && action !== "copy")
+    .map(({ names }) => names.map(prefixOf));
+  // Prefixes tell the two sides apart, so a folder that both names begin with is likelier a real one.
+  const strips = prefixes.some(([old, fresh]) => old !== fresh) ? [withoutPrefix, whole] : [whole, withoutPrefix];
+  const hasGitPrefixes = prefixes.some(([old, fresh]) => old === "a/" && fresh === "b/");
+  const withoutGitPrefix = (name: string): string => (/^[ab]?\//.test(name) ? withoutPrefix(name) : name);
   const readings = new Map<string, Section[]>();
   let refusal: unknown;
-  for (const strip of hasGitPrefixes ? [withoutPrefix] : [withoutPrefix, whole]) {
+  for (const strip of hasGitPrefixes ? [withoutGitPrefix] : strips) {
     for (const choose of [likelier, whole]) {
       try {
         const sections = read(strip, choose);

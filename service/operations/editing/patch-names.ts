@@ -17,16 +17,19 @@ export function nameIn(value: string): string {
   );
 }
 
-/** Whether a `---` or `+++` header stands for no file. `diff -N` says so by dating it at the start of 1970. */
+/** Whether a `---` or `+++` header is dated at the start of 1970, by which `diff -N` says that there is no such file. */
 export function isAbsent(value: string): boolean {
-  if (nameIn(value) === "/dev/null") return true;
   const [, day, time, fraction = "0", hours, minutes] = TIME.exec(value) ?? [];
   return Number(fraction) === 0 && Date.parse(`${day}T${time}${hours}:${minutes}`) === 0;
 }
 
-/** Drops the first folder, such as git's `a/`. A name that has none stays. */
+/** A name's first folder, such as git's `a/`, or the place at which a sandbox shows the workspace. */
+export function prefixOf(name: string): string {
+  return /^(\/workspace|[^/]*)\/+/.exec(name)?.[0] ?? "";
+}
+
 export function withoutPrefix(name: string): string {
-  return name.replace(/^[^/]*\/+/, "");
+  return name.slice(prefixOf(name).length);
 }
 
 /** The two names after `diff --git`. Spaces are not quoted, so only names that are alike can be told apart. */

@@ -83,6 +83,22 @@ test("it takes diff -u of two files or two folders, also as an editor or a shell
   }
 });
 
+test("names without git's prefixes mean the files that they spell", async () => {
+  const rig = await startRig();
+  await rig.sh("w", "mkdir src; echo x > f; echo x > src/f");
+  const under = (prefix: string, text: string) => text.replace(/^(---|\+\+\+) [ab]\//gm, `$1 ${prefix}`);
+  for (const text of [
+    under("", change("src/f", "x", "y")),
+    under("", create("src/one")),
+    under("/workspace/", create("src/two")),
+    create("three") + under("", create("src/four")),
+  ]) {
+    expect((await rig.run("w", patch(text))).error, text).toBeNull();
+  }
+  const made = ["src/one", "src/two", "three", "src/four"].map((path) => [path, "new\n"]);
+  expect(await rig.files("w")).toEqual({ f: "x\n", "src/f": "y\n", ...Object.fromEntries(made) });
+});
+
 test("a patch with one bad part changes nothing, and says which part", async () => {
   const rig = await startRig();
   await rig.sh("w", "echo a > a; echo b > b; seq 9 > n; mkdir d; ln -s d link");
