@@ -1,3 +1,4 @@
+import { carriedInWords } from "../api/carried-words.js";
 import type { HandoffClient, Operation } from "../client/index.js";
 
 const LISTED_PATTERNS = 10;
@@ -17,10 +18,12 @@ export class KnownSandboxes {
   }
 }
 
-export async function newSandboxLine(client: HandoffClient, { workspace }: Operation): Promise<string> {
-  const { exclude } = (await client.workspaces.get(workspace)).settings;
+export async function newSandboxLine(client: HandoffClient, { workspace, execution }: Operation): Promise<string> {
+  const { exclude, carry = [] } = (await client.workspaces.get(workspace)).settings;
   const excluded = exclude.length > 0 ? `excluded files (${listOf(exclude)}), ` : "";
-  return `This is a new sandbox. It has every stored file. Any ${excluded}files outside the workspace and processes that earlier commands left are gone.`;
+  const gone = `Any ${excluded}processes and files outside the workspace that earlier commands left are gone.`;
+  const carried = execution?.carried ? ` Carried paths (${listOf(carry)}): ${carriedInWords(execution.carried)}.` : "";
+  return `This is a new sandbox, with every stored file. ${gone}${carried}`;
 }
 
 function listOf(patterns: string[]): string {

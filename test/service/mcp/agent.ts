@@ -13,7 +13,12 @@ async function agentOn(transport) {
   onTestFinished(() => client.close());
   async function call(name: string, input: Record<string, unknown>, options = {}) {
     const { content, isError } = await client.callTool({ name, arguments: input }, undefined, options);
-    return { ...JSON.parse(content[0].text), text: content[1]?.text ?? "", image: content.find(({ data }) => data), isError };
+    return {
+      ...JSON.parse(content[0].text),
+      text: content[1]?.text ?? "",
+      image: content.find(({ data }) => data),
+      isError,
+    };
   }
   return { client, call };
 }

@@ -10,7 +10,8 @@ async function start() {
 test("a long output gives its head and its tail, and logs gives the rest from where the head stops", async () => {
   const { call } = await start();
   const { text, operation } = await call("run", { command: "seq 30000 | sed s/$/😀/ >&2" });
-  const marker = /\n\[\d+ characters left out; for them, call logs with operation (\S+), stream (\w+) and offset (\d+)\]\n/;
+  const marker =
+    /\n\[\d+ characters left out; for them, call logs with operation (\S+), stream (\w+) and offset (\d+)\]\n/;
   const [head, id, stream, from, tail] = text.slice("stderr:\n".length).split(marker);
   expect([id, tail.endsWith("\n30000😀\n")]).toEqual([operation, true]);
   let whole = head;
@@ -71,7 +72,9 @@ test("an answer says when the sandbox is new, even if someone else used it first
   const old = await look();
   expect([old.text, old.newSandbox]).toEqual(["stdout:\nbuild\nf\n", undefined]);
   await replace();
-  expect((await call("edit", { path: "f", old: "a", new: "b" })).newSandbox).toMatch(/excluded files \(build\/\).*gone/);
+  expect((await call("edit", { path: "f", old: "a", new: "b" })).newSandbox).toMatch(
+    /excluded files \(build\/\).*gone/,
+  );
   await call("check", { operation: old.operation });
   expect((await look()).newSandbox).toBeUndefined();
   await replace();

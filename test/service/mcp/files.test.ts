@@ -30,7 +30,9 @@ test("read gives a range of lines with their numbers, and says how to go on", as
   expect(await read({ endLine: 2 })).toMatchObject({ text: "     1\tone\n     2\t\ttwo\n", lines: 4 });
   expect((await read({ startLine: 4, endLine: 99 })).text).toBe("     4\tlast\n");
   expect(await read({ startLine: 5 })).toMatchObject({ text: "", lines: 4, isError: false });
-  const [, offset] = /x \[7 characters left out.* offset (\d+)\]\n$/.exec((await read({ startLine: 3, endLine: 3 })).text);
+  const [, offset] = /x \[7 characters left out.* offset (\d+)\]\n$/.exec(
+    (await read({ startLine: 3, endLine: 3 })).text,
+  );
   expect((await read({ offset: Number(offset) })).text).toBe("😀 rest\r\nlast");
   expect(await read({ startLine: 3, endLine: 2 })).toMatchObject(refused("invalid_request"));
   expect(await read({ startLine: 1, offset: 2 })).toMatchObject(refused("invalid_request"));
@@ -76,7 +78,9 @@ test("every path may begin with /workspace, or with the folder that the sandbox 
     expect((await call("diff", { path: `${folder}/` })).text).toContain(`added ${name}/g`);
     expect((await call("grep", { pattern: "two", path })).text).toBe(`${name}/f:1:two`);
     expect((await call("glob", { pattern: `${folder}/*`, path: folder })).text).toBe(`${name}/f\n${name}/g`);
-    expect((await call("history", { path })).text).toMatch(/^version \d modified by task main: edit .*\n.* added .*write/);
+    expect((await call("history", { path })).text).toMatch(
+      /^version \d modified by task main: edit .*\n.* added .*write/,
+    );
   }
   for (const path of ["/workspaces/usual/f", "/workspace/../usual/f", "/usual/f"]) {
     expect(await call("read", { path })).toMatchObject({ ...refused("invalid_path"), next: expect.any(String) });
@@ -104,7 +108,10 @@ test("edit and patch show what they changed, and say what to do when they are re
   const { call, upload, files } = await start();
   await upload("w", "f", "a\nb\nb\n");
   const edit = (more: object) => call("edit", { path: "f", ...more });
-  expect(await edit({ old: "b", new: "c" })).toMatchObject({ ...refused("edit_ambiguous"), next: expect.stringContaining("set all") });
+  expect(await edit({ old: "b", new: "c" })).toMatchObject({
+    ...refused("edit_ambiguous"),
+    next: expect.stringContaining("set all"),
+  });
   expect(await edit({ old: "     1\ta", new: "c" })).toMatchObject({ next: expect.stringContaining("line numbers") });
   expect(await edit({ old: "a" })).toMatchObject(refused("invalid_request"));
   expect(await edit({ all: true, edits: [{ old: "a", new: "" }] })).toMatchObject(refused("invalid_request"));
