@@ -87,6 +87,8 @@ async function play(service: Service): Promise<void> {
     const held = await run("site", request, "held");
     if (task === "abandoned") await holds.abandon(author, held.id, {});
   }
+  await run("merged", { kind: "edit", path: "feature", edits: [{ old: "a fork", new: "an edit" }] });
+  await run("merged", { kind: "patch", patch: "--- a/feature\n+++ /dev/null\n@@ -1 +0,0 @@\n-from an edit\n" });
   await workspaces.put(author, "tools", { carry: ["node_modules/", "~/.gitconfig"] });
   await run("tools", {
     kind: "exec",
