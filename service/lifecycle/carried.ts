@@ -9,8 +9,8 @@ import type { Tx } from "../ledger/ledger.js";
 import { pageOf } from "../ledger/paging.js";
 import type { CarriedRow, SandboxRow } from "../ledger/tables.js";
 import type { TaskOf } from "../ledger/task-order.js";
-import { storeCopy } from "../sandboxes/carry/store.js";
-import { lockSandbox, recordSandbox, sandboxOfTask } from "../sandboxes/rows.js";
+import { latestSandbox, storeCopy } from "../sandboxes/carry/store.js";
+import { lockSandbox, recordSandbox } from "../sandboxes/rows.js";
 import { sandboxTransitions } from "../sandboxes/transitions.js";
 import { digestOfCopy, findCopy, recordCopy } from "../workspaces/carried.js";
 import { findWorkspace, lockWorkspace } from "../workspaces/rows.js";
@@ -110,12 +110,13 @@ export function carriedOf(context: Context): Service["carried"] {
       const discarded = await ledger.write("carried.discard", async (tx) => {
         await lockWorkspace(tx, workspaceId);
         const copy = await findCopy(tx.db, { workspaceId, task });
-        const sandbox = await tx.dialect.locked(sandboxOfTask(tx.db, { workspaceId, task })).executeTakeFirst();
-        if (!copy && (!sandbox || sandbox.attached)) {
+        const latest = await lockSandbox(tx, (await latestSandbox(tx.db, { workspaceId, task }))?.id ?? null);
+        const sandbox = latest?.open ? latest : undefined;
+        if (!copy && !sandbox) {
           throw new HandoffError("carried_not_found", `task ${task} of workspace ${name} has no carried copy`);
         }
         await discardCopy(tx, { workspaceId, task }, sandbox);
-        return { copy: copy ? viewCopy(name, copy) : null, sandbox: sandbox && !sandbox.attached ? sandbox.id : null };
+        return { copy: copy ? viewCopy(name, copy) : null, sandbox: sandbox?.id ?? null };
       });
       await journal.tryFlush(workspaceId);
       return discarded;

@@ -1,10 +1,12 @@
 import { clocked } from "./figures.js";
+import { assertSame, FINGERPRINT } from "./inputs.js";
 import { install, Served } from "./installation.js";
 import { run, timed } from "./processes.js";
 import { measure, type Round } from "./round.js";
 
 const SEARCHED_FILES = 20_000;
 const SEARCHES = 5;
+const TURNS = 15;
 /** Each matches one line of the last file that is searched, so every tool reads everything. */
 const PATTERNS = { text: ["-F", "// 19999"], "regular expression": ["-E", "^// (1|2)9{4}$"] };
 
@@ -27,4 +29,32 @@ export async function search(round: Round): Promise<void> {
       );
     }
   }
+}
+
+/** Two services with the same small project. One's sandbox also has `node_modules`, which its workspace carries. */
+export async function carried(round: Round): Promise<void> {
+  const [project, modules] = [await round.inputs.generated(100), await round.inputs.nodeModules()];
+  // Long enough that the release, which is timed, stores the first copy.
+  const config = {
+    environments: { local: { adapter: "local", mounts: [modules.path] } },
+    limits: { carryIdleSeconds: 600 },
+  };
+  const [plain, carrying] = [
+    await Served.start(await install(round, config)),
+    await Served.start(await install(round, config)),
+  ];
+  await carrying.command("workspaces", "set", "w", "--carry", "node_modules/");
+  for (const served of [plain, carrying]) await served.command("push", project.path);
+  await plain.turn("true");
+  await carrying.command("run", "--", "cp", "-a", modules.path, "node_modules");
+  const release = async () =>
+    carrying.command("sandboxes", "replace", (await carrying.client.sandboxes.list()).items[0].id);
+  await measure(round, "carried node_modules: release that stores it", release);
+  await measure(round, "carried node_modules: first turn in a new sandbox", () => carrying.turn("true"));
+  assertSame(modules, (await carrying.client.exec("w", `cd node_modules; ${FINGERPRINT}`)).stdout);
+  for (let turn = 0; turn < TURNS; turn++) {
+    await measure(round, "carried node_modules: one-file turn", () => carrying.turn(`echo ${turn} >> log`));
+    await measure(round, "no node_modules: one-file turn", () => plain.turn(`echo ${turn} >> log`));
+  }
+  await measure(round, "carried node_modules: release with no change", release);
 }

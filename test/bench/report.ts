@@ -20,6 +20,7 @@ const RATIOS: Ratio[] = [
   ...["text", "regular expression"].flatMap((kind) =>
     against("20,000 files", [`search for ${kind}`, `handoff grep for ${kind}`], `git grep for ${kind}`, 5),
   ),
+  ["carried node_modules: one-file turn", "no node_modules: one-file turn", 1.3],
   ["empty turn", "node -e 0", 6],
   ...[...EXPORTS, ...RESTORES, "one-file turn"].map(
     (work): Ratio => [`200,000 files: ${work}`, `20,000 files: ${work}`, 12],

@@ -47,6 +47,11 @@ async function run(world: World, request: OperationInput, policy?: Policy) {
   await world.rest(policy);
 }
 
+async function carryOneFile(world: World) {
+  await world.ask(({ workspaces }) => workspaces.put(operator, "w", { carry: ["~/.tool"] }));
+  await run(world, { kind: "exec", command: ["sh", "-c", "echo set > ~/.tool"] });
+}
+
 function openHold(world: World, kind: string) {
   const [hold] = world.query("select * from holds where open = 1");
   assert.equal(hold?.kind, kind);
@@ -181,6 +186,40 @@ export const SCENARIOS: Scenario[] = [
       const [{ resultTree }] = world.query("select resultTree from operations where salvage is not null");
       assert.deepEqual(await world.checker.filesOf(JSON.parse(resultTree)), { a: "main wrote a", stray: "drift" });
     },
+  },
+  {
+    name: "the release of a sandbox with a carried path",
+    async arrange(world) {
+      await carryOneFile(world);
+      const [box] = world.provider.existing();
+      return ({ sandboxes }) => sandboxes.replace(operator, box.name, NO_WAIT);
+    },
+    effects: [
+      "adapter scanCarried",
+      "adapter objects",
+      ...EXPORT,
+      "ledger carried.store",
+      ...RECORD,
+      "adapter destroy",
+    ],
+    operations: [DONE],
+    head: {},
+    async verify(world) {
+      const [{ homeTree }] = world.query("select homeTree from carried");
+      assert.deepEqual(await world.checker.filesOf(JSON.parse(homeTree)), { ".tool": "set\n" });
+    },
+  },
+  {
+    name: "a command in a new sandbox that gets a carried copy",
+    async arrange(world) {
+      await carryOneFile(world);
+      await world.ask(({ sandboxes }) => sandboxes.replace(operator, world.provider.existing()[0].name, NO_WAIT));
+      await world.rest();
+      return (service) => submit(service, "w", { kind: "exec", command: ["sh", "-c", "cat ~/.tool > seen"] }, "key");
+    },
+    effects: ["adapter create", "adapter restore", "adapter settleCarried", "ledger carried.given", ...RUN, ...COMMIT],
+    operations: [DONE, DONE],
+    head: { seen: "set\n" },
   },
   {
     name: "a collection that prunes versions and compacts packs",

@@ -6,8 +6,10 @@ import { exportTree, type Verified } from "../../../exporters/export.js";
 import { EMPTY_TREE, type TreeRef } from "../../../exporters/format/tree.js";
 import type { Context } from "../../app/context.js";
 import { stampPacks } from "../../ledger/catalog.js";
+import type { Db } from "../../ledger/database.js";
 import { newId } from "../../ledger/ids.js";
 import type { CarriedRow, SandboxRow } from "../../ledger/tables.js";
+import type { TaskOf } from "../../ledger/task-order.js";
 import { digestOfCopy, findCopy, recordCopy } from "../../workspaces/carried.js";
 import { lockWorkspace, settingsOf, workspaceOf } from "../../workspaces/rows.js";
 import { scopeOf } from "../../workspaces/scope.js";
@@ -15,9 +17,21 @@ import { connect, viewOf } from "../connection.js";
 import { announceSandbox, lockSandbox } from "../rows.js";
 import { originOf } from "./portable.js";
 
-/** Only a task's own sandbox speaks for it, and one that has run nothing may not have been given the last copy. */
-export function makesCopies({ current, attached, used, discard, carryDiscarded }: SandboxRow): boolean {
-  return Boolean(current && used && !attached && !discard && !carryDiscarded);
+/** Only a task's latest sandbox speaks for it, and one that has run nothing may not have been given the last copy. */
+async function makesCopies(db: Db, sandbox: SandboxRow): Promise<boolean> {
+  const { open, used, attached, discard, carryDiscarded } = sandbox;
+  if (!open || !used || attached || discard || carryDiscarded) return false;
+  // One whose release had to wait is no longer current, but may have no successor yet.
+  return sandbox.current === 1 || (await latestSandbox(db, sandbox))?.id === sandbox.id;
+}
+
+/** Of those that Handoff made for the task, whether or not it still exists. */
+export function latestSandbox(db: Db, { workspaceId, task }: TaskOf): Promise<{ id: string } | undefined> {
+  const made = db
+    .selectFrom("sandboxes")
+    .select("id")
+    .where((row) => row.and({ workspaceId, task, attached: 0 }));
+  return made.orderBy("current", "desc").orderBy("createdAt", "desc").limit(1).executeTakeFirst();
 }
 
 /**
@@ -30,9 +44,8 @@ export async function storeCopy(
   { signal, last = false }: { signal: AbortSignal; last?: boolean },
 ): Promise<void> {
   const { ledger, journal } = context;
-  if (!makesCopies(sandbox)) return;
   const settings = settingsOf(await workspaceOf(ledger.db, sandbox));
-  if (settings.carry.length === 0) return;
+  if (settings.carry.length === 0 || !(await makesCopies(ledger.db, sandbox))) return;
   const content = context.content(sandbox.tenant);
   // Read before the scan, so that a copy can replace only an older one.
   const previous = await findCopy(ledger.db, sandbox);
@@ -57,7 +70,8 @@ export async function storeCopy(
   await ledger.write("carried.store", async (tx) => {
     const workspace = await lockWorkspace(tx, sandbox.workspaceId);
     const locked = await lockSandbox(tx, sandbox.id);
-    if (!workspace || !locked || !makesCopies(locked) || settingsOf(workspace).carry.length === 0) return;
+    if (!workspace || !locked || !(await makesCopies(tx.db, locked)) || settingsOf(workspace).carry.length === 0)
+      return;
     // The export sent only what the previous copy lacks, and nothing else keeps that copy's bytes.
     if ((await findCopy(tx.db, sandbox))?.id !== previous?.id) {
       throw new HandoffError("tree_changing", `the carried copy of task ${sandbox.task} changed while it was stored`);

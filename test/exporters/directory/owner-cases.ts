@@ -7,6 +7,7 @@ import { applyBatch } from "../../../exporters/directory/restore/apply.js";
 import { scanDirectory } from "../../../exporters/directory/scan/scan.js";
 import { StatCache } from "../../../exporters/directory/scan/stat-cache.js";
 import { unpack } from "../../../exporters/format/pack.js";
+import { CarriedFiles } from "../../../sandbox-adapters/runner/state/carried.js";
 import { arbitraryEdit, arbitraryTree, snapshot, withFolder, writeFiles, writeTree } from "../../support/trees.js";
 import { planFrom, sync, wantsOf } from "./transfer.js";
 
@@ -34,6 +35,38 @@ export const properties: Record<string, (seed: number) => Promise<void>> = {
         }),
       ),
       { seed, numRuns: 60 },
+    ),
+
+  "any carried folder is scanned, staged and put in place, also over another": (seed) =>
+    fc.assert(
+      fc.asyncProperty(arbitraryEdit(EVERYTHING), ({ before, after }) =>
+        withFolder(async (home) => {
+          const sandbox = (name: string) =>
+            new CarriedFiles({ workspace: `${home}/${name}`, state: `${home}/${name}.state` });
+          const scan = async (name: string) =>
+            (
+              await sandbox(name).scan(
+                { carry: ["deps/"], stored: [] },
+                { atRest: (work) => work(), isClosing: () => false },
+              )
+            ).workspace;
+          writeTree(`${home}/a/deps`, after);
+          fs.mkdirSync(`${home}/b`);
+          writeTree(`${home}/c/deps`, before);
+          const { to, batches } = await planFrom(`${home}/a`);
+          for (const name of ["b", "c"]) {
+            for (const batch of batches) await sandbox(name).stage("workspace", batch);
+            await sandbox(name).settle(true);
+          }
+          assert.deepEqual([await scan("a"), await scan("b")], [to.tree, to.tree]);
+          const [original, united] = [snapshot(`${home}/a`), snapshot(`${home}/c`)];
+          assert.deepEqual(snapshot(`${home}/b`), original);
+          for (const [path, entry] of Object.entries(original)) {
+            if (entry.type !== "folder") assert.deepEqual(united[path], entry);
+          }
+        }),
+      ),
+      { seed, numRuns: 25 },
     ),
 
   "any edit is carried over, and seen through the cache": (seed) =>

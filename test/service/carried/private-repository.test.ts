@@ -22,13 +22,30 @@ async function serveRepositories(root: string) {
     if (authorization) offered.push(authorization);
     if (authorization !== `Basic ${CREDENTIALS}`) return response.writeHead(401, { "www-authenticate": "Basic" }).end();
     const [PATH_INFO, QUERY_STRING = ""] = request.url.split("?");
-    const asked = { PATH_INFO, QUERY_STRING, REQUEST_METHOD: request.method, CONTENT_TYPE: type, HTTP_CONTENT_ENCODING: encoding };
-    const env = { ...asked, PATH: process.env.PATH, GIT_PROJECT_ROOT: root, GIT_HTTP_EXPORT_ALL: "1", REMOTE_USER: "agent" };
+    const asked = {
+      PATH_INFO,
+      QUERY_STRING,
+      REQUEST_METHOD: request.method,
+      CONTENT_TYPE: type,
+      HTTP_CONTENT_ENCODING: encoding,
+    };
+    const env = {
+      ...asked,
+      PATH: process.env.PATH,
+      GIT_PROJECT_ROOT: root,
+      GIT_HTTP_EXPORT_ALL: "1",
+      REMOTE_USER: "agent",
+    };
     const backend = spawn("git", ["http-backend"], { env });
     request.pipe(backend.stdin.on("error", () => {}));
     const answer = await buffer(backend.stdout);
     const end = answer.indexOf("\r\n\r\n");
-    const headers = Object.fromEntries(answer.toString("latin1", 0, end).split("\r\n").map((line) => line.split(": ")));
+    const headers = Object.fromEntries(
+      answer
+        .toString("latin1", 0, end)
+        .split("\r\n")
+        .map((line) => line.split(": ")),
+    );
     response.writeHead(Number.parseInt(headers.Status ?? "200", 10), headers).end(answer.subarray(end + 4));
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
@@ -57,7 +74,9 @@ describe.runIf(hasPrograms("git"))("the manual's recipe", () => {
     const block = (language: string) =>
       MANUAL.split(`\`\`\`${language}\n`)[1].split("\n```")[0].replaceAll("https://github.com", host.url);
     const cli = installCli({ config: JSON.parse(block("json")), env: { GITHUB_TOKEN: TOKEN } });
-    const commands = block("sh").split("\n").map((line) => split(line).slice(1));
+    const commands = block("sh")
+      .split("\n")
+      .map((line) => split(line).slice(1));
 
     for (const command of commands.slice(0, 3)) await cli.run(command);
     await cli.run(["sandboxes", "replace", (await cli.json(["sandboxes", "list"])).items[0].id]);
@@ -67,8 +86,10 @@ describe.runIf(hasPrograms("git"))("the manual's recipe", () => {
       "Agent: Fix the README\nprivate\nfixed\n",
     );
 
-    const refused = { status: 128 };
-    expect((await cli.run(["run", "-w", "site", "--", "git", "fetch"], refused)).stderr).toContain("Authentication failed");
+    const refused = { status: 1 };
+    expect((await cli.run(["run", "-w", "site", "--", "git", "fetch"], refused)).stderr).toContain(
+      "Authentication failed",
+    );
     const withToken = ["run", "-w", "site", "--secret", "GIT_TOKEN", "--"];
     await cli.run([...withToken, "git", "ls-remote", `${other.url}/acme/site.git`], refused);
     expect(other.offered).toEqual([]);
