@@ -10,6 +10,7 @@ import { addAttention } from "./pages/attention.js";
 import { addDecisions } from "./pages/decisions.js";
 import { addDrain } from "./pages/drain.js";
 import { errorPage } from "./pages/error.js";
+import { addForkMerge } from "./pages/fork-merge.js";
 import { addMerge } from "./pages/merge.js";
 import { addOperation } from "./pages/operation.js";
 import { addOperations } from "./pages/operations.js";
@@ -82,7 +83,7 @@ export function createConsole(options: ConsoleOptions): Routes {
   addAccess(routes, options);
   addFeed(routes, options.closing);
   const pages = [addAttention, addOperations, addOperation, addDecisions, addMerge, addWorkspaces, addTrees, addSearch];
-  for (const add of [...pages, addSandboxes, addDrain]) add(routes);
+  for (const add of [...pages, addForkMerge, addSandboxes, addDrain]) add(routes);
   routes.all("*", () => {
     throw new HandoffError("page_not_found", "the console has no such page");
   });

@@ -4,6 +4,7 @@ import type { HandoffClient } from "../../client/client.js";
 import { ifFound } from "../../client/errors.js";
 import type { Source } from "../../client/files.js";
 import { operationHref, treeHref } from "../links.js";
+import { Combined, choiceOf, type Picked, pickedIn } from "../parts/combined.js";
 import { Button, Form, OperationLink } from "../parts/elements.js";
 import { Heading, page } from "../parts/layout.js";
 import { type Excerpt, excerptOf, Preview } from "../parts/preview.js";
@@ -21,7 +22,6 @@ const PREVIEW_BYTES = 32 * 1024;
 const MANY_PATHS = 6;
 const CHOICE = "choice:";
 
-type Side = (typeof SIDES)[number];
 type Content = Excerpt | "folder" | "absent";
 
 /** A form turns a line break in a name into two characters, so paths travel encoded. */
@@ -29,12 +29,15 @@ function fieldOf(path: string): string {
   return CHOICE + Buffer.from(path).toString("base64url");
 }
 
-/** Every path that the form showed, with its side if it has one. */
-function choicesOf(c: Call): Map<string, Side | undefined> {
+/** Every path that the form showed, with what was picked for it. */
+function choicesOf(c: Call): Map<string, Picked> {
   const sent = new Map(c.var.form);
-  const sideOf = (value: string | undefined): Side | undefined => SIDES.find((side) => side === value);
+  const pick = (path: string): Picked => {
+    const { value = sent.get("rest"), typed } = pickedIn(sent, fieldOf(path));
+    return { value, typed };
+  };
   const paths = c.var.form.getAll("path").map((name) => Buffer.from(name.slice(CHOICE.length), "base64url").toString());
-  return new Map(paths.map((path) => [path, sideOf(sent.get(fieldOf(path))) ?? sideOf(sent.get("rest"))]));
+  return new Map(paths.map((path) => [path, pick(path)]));
 }
 
 export function addMerge(routes: Routes): void {
@@ -44,14 +47,17 @@ export function addMerge(routes: Routes): void {
     const { client } = c.var;
     const id = c.req.param("id");
     const choices = choicesOf(c);
-    const chosen = Object.fromEntries([...choices].flatMap(([path, side]) => (side ? [[path, side]] : [])));
+    const all = [...choices].map(([path, picked]) => [path, choiceOf(picked)] as const);
+    const chosen = Object.fromEntries(all.flatMap(([path, choice]) => (choice ? [[path, choice]] : [])));
     const request = { hold: field(c, "hold") ?? "", choices: chosen, head: Number(field(c, "head")) };
     const { problem } = await attempt(client.holds.merge(id, request));
     if (!problem) return c.redirect(operationHref(id), 303);
     if (problem.code === "head_moved") {
-      for (const path of problem.paths as string[]) choices.set(path, undefined);
+      for (const path of problem.paths as string[])
+        choices.set(path, { value: undefined, typed: choices.get(path)?.typed });
       return mergePage(c, id, choices, problem);
     }
+    if (problem.code === "approval_required") return mergePage(c, id, choices, problem);
     if (problem.code !== "unresolved_conflict") return errorPage(c, problem);
     return mergePage(c, id, choices, problem, problem.conflicts as Conflict[]);
   });
@@ -68,13 +74,16 @@ async function contentOf(client: HandoffClient, source: Source, path: string): P
 async function mergePage(
   c: Call,
   id: string,
-  choices: Map<string, Side | undefined>,
+  choices: Map<string, Picked>,
   problem?: Refusal,
   newer: Conflict[] = [],
 ): Promise<Response> {
   const { client } = c.var;
   const { operation, hold } = await heldFor(c, id, "merge");
-  const { head } = await client.workspaces.get(operation.workspace);
+  // A side can still be chosen where the two cannot be compared.
+  const { value: now } = await attempt(client.holds.conflicts(id, { limit: PREVIEWED_PATHS }));
+  const { head } = now ?? (await client.workspaces.get(operation.workspace));
+  const compared = new Map(now?.items.map((item) => [item.path, item]));
   const sources = { operation: { operation: id }, head: { workspace: operation.workspace, version: head } };
   const titles = { operation: "This operation's", head: `The head's (v${head})` };
   const reasons = new Map([...newer, ...hold.conflicts].map(({ path, reason }) => [path, reason]));
@@ -90,7 +99,7 @@ async function mergePage(
     { title: "Merge", area: "Operations", status: problem?.status },
     <>
       <Heading title="Choose a side for each path" trail={[<OperationLink id={id} />]}>
-        <Request of={operation} brief /> and another task both changed these. Everything else merges by itself, nothing
+        <Request of={operation} brief /> and other work both changed these. Everything else merges by itself, nothing
         runs again, and the side you leave stays readable.
       </Heading>
       {problem && <Refused problem={problem} />}
@@ -110,7 +119,7 @@ async function mergePage(
                       name={fieldOf(path)}
                       value={side}
                       required={!many}
-                      checked={choices.get(path) === side}
+                      checked={choices.get(path)?.value === side}
                     />
                     {titles[side]}
                   </label>
@@ -123,6 +132,7 @@ async function mergePage(
                 <SideContent content={contents[at]?.[column]} other={contents[at]?.[1 - column]} />
               </div>
             ))}
+            <Combined field={fieldOf(path)} sides={compared.get(path)} picked={choices.get(path)} />
           </fieldset>
         ))}
         <div class="actions">

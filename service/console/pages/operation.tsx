@@ -1,5 +1,6 @@
 import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
+import { describeIncoming } from "../../api/merge-words.js";
 import type { Operation } from "../../api/operation.js";
 import { hasEnded } from "../../api/states.js";
 import { AGENTS } from "../../http/route.js";
@@ -76,6 +77,11 @@ async function operationPage(c: Call, id: string): Promise<Response> {
         {approving && <ApprovalPanel operation={operation} binding={binding} proposal={changes} />}
       </div>
       <Notices operation={operation} />
+      {operation.incoming && (
+        <p class="quiet" id="incoming">
+          <Text value={describeIncoming(operation.incoming).join(". ")} />
+        </p>
+      )}
       <Answers operation={operation} />
       <div class="columns" id="story">
         <div class="column">
@@ -100,13 +106,14 @@ async function operationPage(c: Call, id: string): Promise<Response> {
 }
 
 function Summary({ operation }: { operation: Operation }): JSX.Element {
-  const { id, workspace, state, baseVersion, approval, supersedes, supersededBy } = operation;
+  const { id, workspace, state, baseVersion, mergedFrom, approval, supersedes, supersededBy } = operation;
   const cancellable = !hasEnded(operation) && state !== "held" && state !== "exporting" && !operation.cancelRequested;
   const facts = {
     State: <StateBadge operation={operation} />,
     Effect: EFFECTS[operation.effect],
     Workspace: <Place workspace={workspace} task={operation.task} />,
     Base: baseVersion !== null && <VersionLink workspace={workspace} version={baseVersion} />,
+    Merges: mergedFrom && [<Place workspace={mergedFrom.workspace} />, " ", <VersionLink {...mergedFrom} />],
     Submitted: [<Time at={operation.createdAt} />, " by ", <Text value={operation.submittedBy} />],
     "Approved by": approval?.by && <Text value={approval.by} />,
     "Re-executes": supersedes && <OperationLink id={supersedes} />,

@@ -115,7 +115,7 @@ function Patterns({ of }: { of: string[] }): JSX.Element {
 }
 
 function Summary({ workspace: { name, head, settings, forkedFrom } }: { workspace: Workspace }): JSX.Element {
-  const { environment, approval, exclude, cache, retention } = settings;
+  const { environment, approval, exclude, cache, merge, resolver, retention } = settings;
   const kept = [
     retention?.keepVersions && plural(retention.keepVersions, "version"),
     retention?.keepDays && plural(retention.keepDays, "day"),
@@ -124,6 +124,8 @@ function Summary({ workspace: { name, head, settings, forkedFrom } }: { workspac
     Head: <VersionLink workspace={name} version={head} />,
     Environment: environment ?? "Default",
     "Approval for": approval?.required.join(", "),
+    "Merges by": label(merge),
+    "Conflicts ended by": resolver === "submitter" && "Their submitter, or an operator",
     Keeps: kept.filter(Boolean).join(", ") || "Every version",
     Excludes: exclude.length > 0 && <Patterns of={exclude} />,
     Carries: settings.carry.length > 0 && <Patterns of={settings.carry} />,
@@ -132,6 +134,10 @@ function Summary({ workspace: { name, head, settings, forkedFrom } }: { workspac
   };
   const actions = (
     <>
+      {forkedFrom && [
+        <Button to={href(["workspaces", forkedFrom.workspace, "merge"], { from: name })}>Merge back…</Button>,
+        <Button to={href(["workspaces", name, "merge"], { from: forkedFrom.workspace })}>Catch up…</Button>,
+      ]}
       <Button to={href(["operations"], { workspace: name })}>Operations</Button>
       <Button to={treeHref({ workspace: name }, "files")} variant="primary">
         Browse files

@@ -13,13 +13,13 @@ const MEANINGS = new Map([
   ["export_failed", "It ran. Its files should still be in the sandbox."],
   ["outcome_unknown", "It may have run. Nobody knows yet."],
   ["artifact_lost", "It ran, but its files cannot be found."],
-  ["conflict", "Its result is stored, but another task changed the same paths."],
+  ["conflict", "Its result is stored, but other work changed the same paths."],
 ]);
 
 /** Safest first. */
 const WAYS: [ResolutionAction, title: string, consequence: string][] = [
   ["recover", "Look for the result", "Never runs the action. A look that finds nothing changes nothing."],
-  ["merge", "Keep one side of each path", "Never runs the action. The side you leave stays readable."],
+  ["merge", "Keep a side of each path, or combine them", "Never runs the action. The side you leave stays readable."],
   ["abandon", "Give up the result", "Never runs the action. Waiting work goes on without these changes."],
   ["re-execute", "Run it a second time", "What it does outside the workspace may happen twice."],
 ];

@@ -153,6 +153,32 @@ describe.runIf(hasPrograms("chromium"))("in a browser", () => {
     expect(await files("w")).toEqual({ a: "later\n", "two\nlines": "ours\n" });
   });
 
+  test("a fork is merged back, with one file by line and one typed in", async () => {
+    const { page, press, visit, upload, admin, files, textOf } = await open();
+    const write = async (workspace: string, a: string, b: string) => {
+      for (const [path, text] of Object.entries({ a, b })) await upload(workspace, path, text, { overwrite: true });
+    };
+    await write("w", "1\n2\n3\n", "base\r\n");
+    await admin.workspaces.fork("w", { name: "fork" });
+    await write("fork", "fork\n2\n3\n", "fork\r\n");
+    await write("w", "1\n2\nmain\n", "\r\n</textarea>\r\n");
+    await visit("/workspaces/fork");
+    await press("Merge back…", "link");
+    expect(await textOf("main")).toMatch(/held until someone chooses for 2 paths.*\+fork/s);
+    await upload("fork", "unseen", "1");
+    await press("Merge");
+    await press("Merge…", "link");
+    const [first, second] = await page.locator("fieldset").all();
+    await first.getByLabel("Both, merged by line").check();
+    expect(await second.getByLabel("Both, merged by line").count()).toBe(0);
+    await second.getByLabel("Text that you type").check();
+    const area = second.getByRole("textbox");
+    await area.fill(`${await area.inputValue()}fork\n`);
+    await press("Merge");
+    expect(await textOf("#handoff")).toMatch(/merged by line.*given content/s);
+    expect(await files("w")).toEqual({ a: "fork\n2\nmain\n", b: "\r\n</textarea>\r\nfork\r\n" });
+  });
+
   test("markup, terminal escapes and bidi controls stay visible text", async () => {
     const { page, visit, run, textOf, admin } = await open();
     const markup = `"><img src=x onerror=alert(1)><b id=injected>&amp;`;
