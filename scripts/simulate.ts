@@ -1,4 +1,4 @@
-// Runs seeds of the fault simulation: npm run simulate -- [--seeds N] [--first SEED] [--branches]
+// Runs seeds of the fault simulation: npm run simulate -- [--seeds N] [--first SEED] [--merge paths|lines] [--branches]
 // HANDOFF_TRACE_STEPS says how many of a failing seed's last steps to show. Runs that did the same things in the
 // same order print the same fingerprint.
 import { parseArgs } from "node:util";
@@ -9,6 +9,7 @@ const { values } = parseArgs({
   options: {
     seeds: { type: "string", default: "1000" },
     first: { type: "string", default: "1" },
+    merge: { type: "string" },
     branches: { type: "boolean", default: false },
   },
 });
@@ -17,12 +18,18 @@ if (![values.seeds, values.first].every((value) => /^[1-9]\d{0,14}$/.test(value)
   process.exit(2);
 }
 
+const { merge } = values;
+if (merge !== undefined && merge !== "paths" && merge !== "lines") {
+  console.error("--merge must be paths or lines");
+  process.exit(2);
+}
+
 const [seeds, first] = [Number(values.seeds), Number(values.first)];
 const reached = new Map<string, number>();
 const totals = { steps: 0, executions: 0, fingerprint: "", failed: [] as number[] };
 for (let done = 0; done < seeds; done++) {
   try {
-    const { branches, steps, executions, fingerprint } = await simulate(first + done);
+    const { branches, steps, executions, fingerprint } = await simulate(first + done, merge);
     for (const branch of branches) reached.set(branch, (reached.get(branch) ?? 0) + 1);
     totals.fingerprint = sha256(totals.fingerprint + fingerprint);
     totals.steps += steps;

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { labelled } from "../../exporters/format/digest.js";
 import type { OperationInput } from "../../service/api/requests.js";
 import type { Service } from "../../service/app/service.js";
+import { FIRST_NOTES, NOTES } from "../simulation/merges.js";
 import { collect, fill, NO_WAIT, person, submit } from "../simulation/people.js";
 import type { Files } from "../simulation/provider.js";
 import type { Policy, World } from "../simulation/world.js";
@@ -65,6 +66,23 @@ async function runInto(world: World, mishap: (box) => void) {
     if (name === "inspect" && world.provider.existing()[0]) mishap(world.provider.existing()[0]);
     return name === "launch" ? "unanswered" : "done";
   });
+}
+
+const MERGE: OperationInput = { kind: "merge", from: { workspace: "fork" } };
+const FORK_NOTES = FIRST_NOTES.replace("-a", "-fork");
+
+async function forkAndDiverge(world: World, notes: string) {
+  await world.ask(({ workspaces }) => workspaces.put(operator, "w", { merge: "lines" }));
+  await fill(world, "w", { [NOTES]: FIRST_NOTES });
+  await world.ask(({ workspaces }) => workspaces.fork(operator, "w", { name: "fork" }));
+  world.checker.history("fork").push({ [NOTES]: FIRST_NOTES });
+  world.checker.relatives.merged("fork", 1, 1);
+  await fill(world, "fork", { [NOTES]: FORK_NOTES });
+  await fill(world, "w", { [NOTES]: notes });
+}
+
+async function assertOneMergeBase(world: World) {
+  assert.deepEqual(world.query("select version, sourceVersion from mergeBases"), [{ version: 3, sourceVersion: 2 }]);
 }
 
 export const SCENARIOS: Scenario[] = [
@@ -167,6 +185,32 @@ export const SCENARIOS: Scenario[] = [
     effects: COMMIT,
     operations: [IMPORTED, DONE, DONE],
     head: { ...FIRST, a: "t2 wrote a" },
+  },
+  {
+    name: "a merge from a fork, by line",
+    async arrange(world) {
+      await forkAndDiverge(world, FIRST_NOTES.replace("-c", "-main"));
+      return (service) => submit(service, "w", MERGE, "key");
+    },
+    effects: ["ledger operation.submit", "ledger operation.admit", ...EXPORT, ...COMMIT],
+    operations: [IMPORTED, IMPORTED, IMPORTED, IMPORTED],
+    head: { [NOTES]: FORK_NOTES.replace("-c", "-main") },
+    verify: assertOneMergeBase,
+  },
+  {
+    name: "the end of a fork's conflict, with given content",
+    async arrange(world) {
+      await forkAndDiverge(world, FIRST_NOTES.replace("-a", "-main"));
+      await run(world, MERGE);
+      const { id, hold } = openHold(world, "conflict");
+      const choices = { [NOTES]: { content: "given", encoding: "utf8" as const } };
+      world.checker.choices.set(operator.name, { sides: choices, seen: 2 });
+      return ({ holds }) => holds.merge(operator, id, { hold, choices });
+    },
+    effects: [...EXPORT, ...COMMIT],
+    operations: [IMPORTED, IMPORTED, IMPORTED, IMPORTED],
+    head: { [NOTES]: "given" },
+    verify: assertOneMergeBase,
   },
   {
     name: "the release of a sandbox that has drifted",

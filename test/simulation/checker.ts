@@ -2,9 +2,11 @@ import assert from "node:assert/strict";
 import { isDeepStrictEqual } from "node:util";
 import { sha256 } from "../../exporters/format/digest.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
+import type { Choice } from "../../service/api/requests.js";
 import type { Context } from "../../service/app/context.js";
 import { recordKey } from "../../service/ledger/records.js";
 import type { OperationRow } from "../../service/ledger/tables.js";
+import { mergedByLine, NOTES, Relatives } from "./merges.js";
 import type { Box, Files, Run, Witness } from "./provider.js";
 
 /** A database and its log, which merge as one. */
@@ -21,7 +23,8 @@ export class Checker implements Witness {
   /** The files of each uploaded tree, by its root node. */
   readonly uploads = new Map<string, Files>();
   /** What each person who asked for a merge chose, and the version that they had seen. */
-  readonly choices = new Map<string, { sides: Record<string, "operation" | "head">; seen: number }>();
+  readonly choices = new Map<string, { sides: Record<string, Choice>; seen: number }>();
+  readonly relatives = new Relatives((workspace) => this.history(workspace));
   readonly #histories = new Map<string, Files[]>();
   /** What each operation that has a stored result should have stored. */
   readonly #results = new Map<string, Files>();
@@ -135,6 +138,10 @@ export class Checker implements Witness {
       if (run && row.effect !== "none" && !row.open && !GIVEN_UP.includes(row.state)) {
         assert.ok(this.#results.has(row.id), `P4: ${row.id} ran and ended, and what it left was not stored`);
       }
+      if (row.resultTree) {
+        assert.ok(row.handoff || row.salvage, `P9: what ${row.id} left is not in the head, in salvage or in a hold`);
+      }
+      assert.notEqual(row.error?.code, "base_pruned", `retention took the merge base of ${row.id}`);
       if (row.pruned) this.reached("result pruned");
       if (row.pruned || !row.resultTree) continue;
       assert.deepEqual(await filesOf(row.resultTree), this.#results.get(row.id), `P1: the result of ${row.id}`);
@@ -160,20 +167,25 @@ export class Checker implements Witness {
     let expected = this.runsOf(id)[0]?.left ?? history[baseVersion];
     if (request.kind === "import") expected = { ...history[baseVersion], ...this.uploads.get(request.tree) };
     if (request.kind === "revert") expected = history[request.version];
-    // Nobody ran it: `erased` is what checks that drift is kept.
-    if (request.kind === "checkpoint") expected = stored;
+    // Nobody ran it: `erased` is what checks that drift is kept. A merge is checked as it lands.
+    if (request.kind === "checkpoint" || request.kind === "merge") expected = stored;
     assert.deepEqual(stored, expected, `P1: ${id} stored other bytes than it wrote`);
     this.#results.set(id, expected);
     for (const bytes of Object.values(stored)) this.#everStored.add(bytes);
   }
 
   /** Merges path by path and a family as one, and expects the head to agree. */
-  async #checkLanding({ id, workspace, workspaceId, baseVersion, handoff, request, sandboxId }: OperationRow) {
+  async #checkLanding(operation: OperationRow) {
+    const { id, workspace, workspaceId, baseVersion, handoff, request, sandboxId, mergedFrom: from } = operation;
     this.#landed.add(id);
     if (!handoff) return;
     const history = this.history(workspace);
-    const [base, head, result] = [history[baseVersion], history.at(-1), this.#results.get(id)];
-    const workspaces = this.context.ledger.db.selectFrom("workspaces").select(["head", "tree"]);
+    const head = history.at(-1);
+    const base = from
+      ? this.relatives.baseOf(workspace, history.length - 1, from.workspace, from.version)
+      : history[baseVersion];
+    const result = from ? this.history(from.workspace)[from.version] : this.#results.get(id);
+    const workspaces = this.context.ledger.db.selectFrom("workspaces").select(["head", "tree", "settings"]);
     const now = await workspaces.where("id", "=", workspaceId).executeTakeFirstOrThrow();
     const landed = now.head < history.length ? head : await this.filesOf(now.tree);
     const merger = this.query(
@@ -185,27 +197,44 @@ export class Checker implements Witness {
       const changed = paths.filter((path) => landed[path] !== head[path] && !path.startsWith("drift-"));
       if (!this.wasRolledBack(sandboxId)) assert.deepEqual(changed, [], `checkpoint ${id} made salvage the head`);
       this.reached("checkpointed");
+    } else if (!base) {
+      this.reached("crossed merges");
     } else {
+      const byLine = now.settings.merge === "lines" && !(request.kind === "exec" && request.approvalPaths);
+      const rules = { byLine, notes: handoff.merge?.notes ?? [], chosen: this.choices.get(merger?.by) };
       const isFamily = FAMILY.every((path) => paths.includes(path));
       const units = paths.filter((path) => !isFamily || !FAMILY.includes(path)).map((path) => [path]);
       for (const unit of isFamily ? [FAMILY, ...units] : units) {
-        this.#checkUnit(id, unit, { base, head, result, landed }, history, this.choices.get(merger?.by));
+        this.#checkUnit(id, unit, { base, head, result, landed }, history, rules);
       }
     }
     if (request.kind === "write" && request.ifDigest && !merger && now.head === history.length) {
       assert.equal(`sha256:${sha256(head[request.path] ?? "")}`, request.ifDigest, `P9: ${id} replaced unread bytes`);
     }
     if (handoff.merge) this.reached("merged");
-    if (now.head === history.length) history.push(landed);
+    if (merger?.by === "agent") this.reached("ended by its submitter");
+    if (now.head < history.length) return;
+    history.push(landed);
+    if (from) this.relatives.merged(workspace, now.head, from.version);
+    if (from) this.reached(`merged from ${from.workspace}`);
   }
 
-  #checkUnit(id: string, unit: string[], trees: Record<string, Files>, history: Files[], chosen) {
+  #checkUnit(id: string, unit: string[], trees: Record<string, Files>, history: Files[], { byLine, notes, chosen }) {
     const of = (files: Files) => JSON.stringify(unit.map((path) => files[path]));
     const [base, head, result, landed] = [trees.base, trees.head, trees.result, trees.landed].map(of);
     const contested = result !== base && head !== base && result !== head;
     const right = contested ? [] : [result !== base ? result : head];
     const choice = chosen?.sides[unit[0]];
-    if (choice) right.push(choice === "head" ? head : result);
+    if (choice === "head" || choice === "operation") right.push(choice === "head" ? head : result);
+    if (choice?.content) right.push(JSON.stringify([choice.content]));
+    const named = notes.find(({ path }) => path === unit[0])?.kept;
+    if (contested && unit[0] === NOTES && (choice ? choice === "lines" : byLine)) {
+      const merged = mergedByLine(trees.base[NOTES], trees.result[NOTES], trees.head[NOTES]);
+      assert.ok(merged && trees.landed[NOTES] === merged, `P9: ${id} lost a line of ${NOTES}`);
+      assert.equal(named, "both", `${id} does not name the file that it merged by line`);
+      return this.reached(choice ? "lines chosen" : "merged by line");
+    }
+    if (named === "given") this.reached("content given");
     assert.ok(right.includes(landed), `P9: ${id} lost an update to ${unit}`);
     if (!contested) return;
     if (unit.length > 1) this.reached("family chosen");
@@ -218,7 +247,7 @@ export class Checker implements Witness {
     const own = unsent.filter(({ body }) => body.includes(`"id":"${id}"`));
     assert.ok(own.length === 0 || this.#recordsDeleted > 0, `P1: ${id} is completed before the store has its records`);
     const [{ request }] = this.query("select id, request from operations").filter((row) => row.id === id);
-    const acts = !["import", "revert", "checkpoint"].includes(JSON.parse(request).kind);
+    const acts = !["import", "revert", "merge", "checkpoint"].includes(JSON.parse(request).kind);
     assert.equal(this.runsOf(id).length, Number(acts), `${id} is completed, and did not run once`);
   }
 }

@@ -2,6 +2,7 @@ import { expect, test } from "vitest";
 import { simulate } from "./simulation.js";
 
 const SEEDS = 200;
+const MERGING_SEEDS = 20;
 const PATIENTLY = { timeout: 900_000 };
 
 /** Without these the seeds could pass by never reaching anything that is contested. */
@@ -24,4 +25,17 @@ test(`no promise is broken in ${SEEDS} seeds, which reach every contested branch
   const reached = new Set<string>();
   for (let seed = 1; seed <= SEEDS; seed++) for (const branch of (await simulate(seed)).branches) reached.add(branch);
   expect(CONTESTED.filter((branch) => !reached.has(branch))).toEqual([]);
+});
+
+test.each([
+  ["paths", "lines chosen"],
+  ["lines", "merged by line"],
+] as const)("no line is lost among tasks and a fork with merge: %s", PATIENTLY, async (merge, contested) => {
+  const reached = new Set<string>();
+  for (let seed = 1; seed <= MERGING_SEEDS; seed++) {
+    for (const branch of (await simulate(seed, merge)).branches) reached.add(branch);
+  }
+  const wanted = [contested, "merged from w1", "merged from w2", "conflict ended by merge"];
+  expect(wanted.filter((branch) => !reached.has(branch))).toEqual([]);
+  expect(reached.has("merged by line")).toBe(merge === "lines");
 });

@@ -1,10 +1,11 @@
 import assert from "node:assert/strict";
 import { labelled, sha256 } from "../../exporters/format/digest.js";
-import type { OperationInput } from "../../service/api/requests.js";
+import type { Choice, OperationInput } from "../../service/api/requests.js";
 import type { Service } from "../../service/app/service.js";
 import { reclaimOrphans, retireIdleSandboxes } from "../../service/lifecycle/cleanup.js";
 import { FAMILY } from "./checker.js";
 import { Dice } from "./dice.js";
+import { FIRST_NOTES, NOTE_LINES, NOTES } from "./merges.js";
 import { Mishaps } from "./mishaps.js";
 import { collect, fill, NO_WAIT, person, submit, upload } from "./people.js";
 import { SLOW } from "./provider.js";
@@ -13,6 +14,8 @@ import { World } from "./world.js";
 const PATHS = [...FAMILY, "b", "d/c"];
 const MAX_STEPS = 500;
 const MAX_RE_EXECUTIONS = 3;
+
+export type MergeSetting = "paths" | "lines";
 
 export interface Outcome {
   /** The contested branches that this seed reached. */
@@ -23,14 +26,14 @@ export interface Outcome {
   executions: number;
 }
 
-/** Runs one seed, and throws if a promise is broken. */
-export async function simulate(seed: number): Promise<Outcome> {
+/** Runs one seed, and throws if a promise is broken. With `merge`, tasks and a fork edit the lines of one file. */
+export async function simulate(seed: number, merge?: MergeSetting): Promise<Outcome> {
   const dice = new Dice(seed);
   try {
     const limits = dice.chance(0.15) ? { sandboxesPerTenant: 2 } : {};
-    return await World.with(limits, (world) => new Simulation(world, dice).run());
+    return await World.with(limits, (world) => new Simulation(world, dice, merge).run());
   } catch (error) {
-    const again = `npm run simulate -- --first ${seed} --seeds 1`;
+    const again = `npm run simulate -- --first ${seed} --seeds 1${merge ? ` --merge ${merge}` : ""}`;
     throw new Error(`seed ${seed} (${again}): ${error.message}`, { cause: error.cause });
   }
 }
@@ -41,27 +44,31 @@ class Simulation {
   readonly #paths: string[];
   readonly #submissions: ((service: Service) => Promise<unknown>)[] = [];
   #made = 0;
+  #submitterTried = false;
 
   constructor(
     private readonly world: World,
     private readonly dice: Dice,
+    private readonly merge?: MergeSetting,
   ) {
-    this.#workspaces = dice.chance(0.15) ? ["w1", "w2"] : ["w1"];
-    this.#tasks = ["t1", "t2", "t3"].slice(0, dice.pick([1, 2, 3, 3]));
+    this.#workspaces = dice.chance(merge ? 0.6 : 0.15) ? ["w1", "w2"] : ["w1"];
+    this.#tasks = ["t1", "t2", "t3"].slice(0, merge ? 3 : dice.pick([1, 2, 3, 3]));
     this.#paths = PATHS.slice(0, dice.pick([1, 1, 2, 4]));
   }
 
   async run(): Promise<Outcome> {
     const { world, dice } = this;
-    for (const name of this.#workspaces) {
+    for (const name of this.merge ? ["w1"] : this.#workspaces) {
       const retention = { keepVersions: dice.pick([1, 2]) };
       if (dice.chance(0.5)) await world.ask(({ workspaces }) => workspaces.put(person("owner"), name, { retention }));
-      await fill(world, name, { a: "first a", "d/kept": "kept" });
+      await fill(world, name, { a: "first a", "d/kept": "kept", ...(this.merge && { [NOTES]: FIRST_NOTES }) });
     }
+    if (this.merge) await this.#setUpMerging(this.merge);
     for (let more = dice.pick([1, 1, 1, 2]); more > 0; more--) await world.start();
     world.provider.previews = dice.chance(0.5);
 
     await this.#storm();
+    if (this.merge) await this.#race();
     await this.#calm();
 
     const { branches, runs } = world.checker;
@@ -75,6 +82,40 @@ class Simulation {
     return { branches, fingerprint, steps: world.trace.length, executions: runs.length };
   }
 
+  async #setUpMerging(merge: MergeSetting) {
+    const { world } = this;
+    await world.ask(({ workspaces }) => workspaces.put(person("owner"), "w1", { merge, resolver: "submitter" }));
+    if (!this.#workspaces.includes("w2")) return;
+    await world.ask(({ workspaces }) => workspaces.fork(person("owner"), "w1", { name: "w2" }));
+    world.checker.history("w2").push(world.checker.history("w1")[1]);
+    world.checker.relatives.merged("w2", 1, 1);
+  }
+
+  /** Faults end much work early, so this round makes sure of some that starts from one base and meets at the head. */
+  async #race() {
+    const { world } = this;
+    for (const task of ["r1", "r2", "r3"]) {
+      const workspace = this.dice.pick(this.#workspaces);
+      const request = { ...this.#mergingAction(workspace, task), task } as OperationInput;
+      this.#ask(`submits a ${request.kind} to ${workspace} ${task}`, (service) => submit(service, workspace, request));
+    }
+    await world.rest();
+    for (const [at, workspace] of this.#workspaces.length > 1 ? this.#workspaces.entries() : []) {
+      const from = { workspace: this.#workspaces[1 - at] };
+      this.#ask("merges", (service) => submit(service, workspace, { kind: "merge", from, task: "last" }));
+      if (this.dice.chance(0.7)) await world.rest();
+    }
+  }
+
+  /** An edit to one line, or a merge from the other workspace. */
+  #mergingAction(workspace: string, word: string): object {
+    const { dice } = this;
+    const other = this.#workspaces.find((name) => name !== workspace);
+    if (other && dice.chance(0.25)) return { kind: "merge", from: { workspace: other } };
+    const command = ["sed", "-i", `${dice.pick(NOTE_LINES)}s/.*/-${word}/`, NOTES];
+    return { kind: "exec", command, ...(dice.chance(0.15) && { approvalPaths: [NOTES] }) };
+  }
+
   async #storm() {
     const { world, dice } = this;
     const mishaps = new Mishaps(world, dice);
@@ -86,7 +127,7 @@ class Simulation {
       [1, () => this.#submissions.length > 0 && this.#ask("submits again", dice.pick(this.#submissions))],
     ]);
     const eagerness = dice.pick([0.02, 0.05, 0.3]);
-    let toSubmit = dice.pick([2, 3, 4, 5]);
+    let toSubmit = dice.pick([2, 3, 4, 5]) + (this.merge ? 1 : 0);
     for (let steps = 0; steps < MAX_STEPS; steps++) {
       const idle = mishaps.runnable().length === 0;
       if (toSubmit > 0 && dice.chance(idle ? 0.5 : eagerness)) {
@@ -171,7 +212,12 @@ class Simulation {
         },
       ],
     ]);
-    const request = { ...action, task: dice.pick(this.#tasks), requireApproval: dice.chance(0.12) } as OperationInput;
+    const merging = this.merge && dice.chance(0.85) && this.#mergingAction(workspace, word);
+    const request = {
+      ...(merging || action),
+      task: dice.pick(this.#tasks),
+      requireApproval: dice.chance(0.12),
+    } as OperationInput;
     const submission = async (service: Service) => {
       const tree = request.kind === "import" && { tree: await upload(world, service, { [path]: content }) };
       await submit(service, workspace, { ...request, ...tree }, word);
@@ -239,7 +285,17 @@ class Simulation {
     const hold = labelled(digest);
     const { conflicts, cause, workspace } = JSON.parse(body);
     const paths = [...PATHS, ...conflicts.map(({ path }) => path)];
-    const choices = Object.fromEntries(paths.map((path) => [path, dice.pick(["operation", "head"] as const)]));
+    const choices: Record<string, Choice> = Object.fromEntries(
+      paths.map((path) => [path, dice.pick(["operation", "head"] as const)]),
+    );
+    if (choices[NOTES] && dice.chance(0.7)) {
+      choices[NOTES] = dice.pick<Choice>(["lines", "lines", { content: FIRST_NOTES.replace("-a", `-${who.name}`) }]);
+    }
+    // The checker knows a choice by who made it, so the submitter tries only once.
+    if (this.merge && action === "merge" && !this.#submitterTried && dice.chance(0.4)) {
+      this.#submitterTried = true;
+      Object.assign(who, { name: "agent", role: "agent" });
+    }
     for (const member of FAMILY) choices[member] = choices[FAMILY[0]];
     const head = dice.chance(0.5) ? world.checker.history(workspace).length - 1 : undefined;
     const seen = head ?? Number(/^version (\d+)/.exec(cause.message)?.[1]);
