@@ -10,6 +10,8 @@ const AFTER_ERROR: Partial<Record<AnyErrorCode, string>> = {
   edit_not_found: "Nothing was changed. Read those lines again, and copy the old text exactly, without line numbers.",
   edit_ambiguous: "Nothing was changed. Add a neighbouring line to the old and the new text, or set all.",
   patch_rejected: "No file was changed. Read the file again and correct the patch, or use edit.",
+  head_moved: "Nothing was merged. Call resolve without choices to see the sides as they are now, and choose again.",
+  unresolved_conflict: "Nothing was merged. Call resolve without choices to see every conflict, and choose for each.",
   source_missing: NOT_STORED,
   path_not_found: NOT_STORED,
   invalid_path: "Paths are relative to the workspace, or begin with /workspace. Only run reaches other files.",
@@ -39,6 +41,12 @@ export function adviceFor(operation: Operation, blockers: Operation[]): string |
   }
   const why = waiting ? `It is waiting, and goes on by itself: ${waiting.message}.` : "It is still going.";
   return `${why} Call check; do not run it again.`;
+}
+
+/** For an operation that is in a conflict that the agent may end, or is queued behind one. */
+export function resolveAdvice({ id }: Operation, held: string): string {
+  const how = `Other work changed the same paths. Call resolve on ${held} to see both sides and choose`;
+  return id === held ? `${how}; do not run it again.` : `It is queued behind held ${held}. ${how}. Then call check.`;
 }
 
 function holdAdvice({ operation, allowed, deadline }: Hold): string {

@@ -1,9 +1,11 @@
 import { writersFirst } from "../api/killed.js";
+import { describeIncoming } from "../api/merge-words.js";
 import { type HandoffClient, hasEnded, type Operation } from "../client/index.js";
-import { adviceFor } from "./advice.js";
+import { adviceFor, resolveAdvice } from "./advice.js";
 import { blockersOf } from "./blockers.js";
 import { ANSWER_CHARACTERS, Excerpt } from "./excerpt.js";
 import { newSandboxLine } from "./known-sandboxes.js";
+import { letsSubmitterResolve } from "./resolver.js";
 import type { Toolbox, ToolResult } from "./toolbox.js";
 
 const LISTED_ITEMS = 20;
@@ -18,6 +20,7 @@ export async function reportOn(tools: Toolbox, client: HandoffClient, operation:
   tools.files.observed(operation);
   const newSandbox = tools.sandboxes.observed(operation) ? await newSandboxLine(client, operation) : undefined;
   const answer = await answerOf(client, operation);
+  if (answer.facts.resolvable) tools.offerResolve();
   return { ...answer, facts: { ...answer.facts, newSandbox } };
 }
 
@@ -26,6 +29,9 @@ export async function answerOf(client: HandoffClient, operation: Operation): Pro
   const { id, state, effect, error, execution, handoff, hold, availability } = operation;
   const text = operation.request.kind === "exec" ? await printedBy(client, id) : await changesOf(client, operation);
   const blockers = await blockersOf(client, operation);
+  const conflict = [operation, ...blockers].find(({ hold, approval }) => hold?.kind === "conflict" && !approval);
+  const resolvable = conflict && (await letsSubmitterResolve(client, conflict.workspace)) ? conflict.id : undefined;
+  const byLine = handoff?.merge?.notes.filter(({ rule }) => rule === "lines");
   const killed = writersFirst(execution?.killed).map(({ command, writing = [] }) => ({
     command: command.slice(0, LISTED_CHARACTERS),
     writing: listed(writing),
@@ -39,6 +45,9 @@ export async function answerOf(client: HandoffClient, operation: Operation): Pro
     version: handoff?.version,
     availability: availability?.status,
     salvagedAs: operation.salvagedAs,
+    incoming: operation.incoming && describeIncoming(operation.incoming),
+    mergedByLine: listed(byLine?.map(({ path }) => path)),
+    resolvable,
     killed: listed(killed),
     skipped: listed(execution?.skipped),
     hold: hold
@@ -47,7 +56,7 @@ export async function answerOf(client: HandoffClient, operation: Operation): Pro
     blockedBy: listed(blockers.map(blockerFacts)),
     waiting: (blockers.length === 0 && operation.waiting) || undefined,
     warning: text.includes("\ufffd") ? NOT_TEXT : undefined,
-    next: adviceFor(operation, blockers),
+    next: resolvable ? resolveAdvice(operation, resolvable) : adviceFor(operation, blockers),
   };
   const failed = state === "held" || (hasEnded(operation) && state !== "completed");
   return { facts, text, isError: failed || (availability !== null && availability.status !== "available") };

@@ -4,12 +4,14 @@ import { StdioServerTransport } from "@modelcontextprotocol/sdk/server/stdio.js"
 import manifest from "../../package.json" with { type: "json" };
 import type { HandoffClient } from "../client/index.js";
 import { TIMING, type Timing } from "./call.js";
+import { letsSubmitterResolve } from "./resolver.js";
 import { type Defaults, Toolbox } from "./toolbox.js";
 import { addBrowseTools } from "./tools/browse.js";
 import { addChangeTools } from "./tools/change.js";
 import { addFollowTools } from "./tools/follow.js";
 import { addLogsTool } from "./tools/logs.js";
 import { addReadTool } from "./tools/read.js";
+import { addResolveTool } from "./tools/resolve.js";
 import { addRunTool } from "./tools/run.js";
 import { addSearchTools } from "./tools/search.js";
 
@@ -20,7 +22,11 @@ const INSTRUCTIONS =
   "with its operation id. An answer's next says what you can do.";
 
 /** A server for one MCP client. */
-export function createMcpServer(client: HandoffClient, scope: Defaults, timing: Timing = TIMING): McpServer {
+export async function createMcpServer(
+  client: HandoffClient,
+  scope: Defaults,
+  timing: Timing = TIMING,
+): Promise<McpServer> {
   const server = new McpServer({ name: "handoff", version: manifest.version }, { instructions: INSTRUCTIONS });
   const tools = new Toolbox(server, scope, timing);
   addRunTool(tools, client);
@@ -30,11 +36,17 @@ export function createMcpServer(client: HandoffClient, scope: Defaults, timing: 
   addBrowseTools(tools, client);
   addFollowTools(tools, client);
   addLogsTool(tools, client);
+  // A workspace that is made or set later gets the tool with its first conflict.
+  tools.offerResolve = () => {
+    tools.offerResolve = () => {};
+    addResolveTool(tools, client);
+  };
+  if (!scope.workspace || (await letsSubmitterResolve(client, scope.workspace))) tools.offerResolve();
   return server;
 }
 
 /** Serves until the client closes stdin. */
 export async function serveMcp(client: HandoffClient, scope: Defaults): Promise<void> {
-  await createMcpServer(client, scope).connect(new StdioServerTransport());
+  await (await createMcpServer(client, scope)).connect(new StdioServerTransport());
   await once(process.stdin, "end");
 }

@@ -40,6 +40,8 @@ export class Toolbox {
   readonly files = new KnownFiles();
   readonly sandboxes = new KnownSandboxes();
   readonly unanswered = new Unanswered();
+  /** Adds the tool `resolve`, unless it is there. */
+  offerResolve = (): void => {};
   readonly #server: McpServer;
   readonly #timing: Timing;
 

@@ -31,6 +31,7 @@ export function connect({ env }: Pick<Cli, "env">, ...flags: string[]) {
 /** The SDK's client on a server in this process, for workspace `w`. */
 export async function connectInProcess(handoff: HandoffClient, timing: Partial<Timing> = {}) {
   const [ours, theirs] = InMemoryTransport.createLinkedPair();
-  await createMcpServer(handoff, { workspace: "w", task: undefined }, { ...TIMING, ...timing }).connect(theirs);
+  const server = await createMcpServer(handoff, { workspace: "w", task: undefined }, { ...TIMING, ...timing });
+  await server.connect(theirs);
   return agentOn(ours);
 }
