@@ -1,27 +1,18 @@
 // A Docker or Podman daemon for tests and benchmarks, on its own socket and in its own namespaces. It needs root.
-import { type ChildProcess, execFile, spawn } from "node:child_process";
-import { once } from "node:events";
-import { readFileSync } from "node:fs";
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { basename, join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import type Docker from "dockerode";
 import { clientOf } from "../sandbox-adapters/docker/client.js";
 import { writeRootFileSystem } from "./container-image.js";
-import { engineProblem, holderArguments } from "./engine-namespaces.js";
+import { Namespaces, namespacesProblem } from "./namespaces.js";
 import { findProgram } from "./programs.js";
 
 export type EngineKind = "docker" | "podman";
 
 /** A registry's name is on loopback, so that an engine that pulls it by mistake asks no other host. */
 export const NODE_IMAGE = "localhost/handoff-test:node";
-
-const START_MS = 90_000;
-const POLL_MS = 50;
-const OUTPUT_KEPT_CHARACTERS = 4000;
-const run = promisify(execFile);
 
 const PODMAN_CONFIG = `
 [containers]
@@ -36,8 +27,7 @@ export class ContainerEngine {
   readonly socket: string;
   /** The engine's API, for what its other users would do. */
   readonly client: Docker;
-  #holder?: ChildProcess;
-  #output = "";
+  #namespaces: Namespaces;
 
   private constructor(
     readonly kind: EngineKind,
@@ -45,16 +35,17 @@ export class ContainerEngine {
   ) {
     this.socket = join(folder, "socket");
     this.client = clientOf(this.socket);
+    this.#namespaces = new Namespaces(folder);
   }
 
   /** Resolves once it serves. It has no image yet. Call `close` after. */
   static async start(kind: EngineKind): Promise<ContainerEngine> {
     const program = kind === "docker" ? "dockerd" : "podman";
-    const problem = findProgram(program) ? engineProblem() : "it is not installed";
+    const problem = findProgram(program) ? namespacesProblem() : "it is not installed";
     if (problem) throw new Error(`${program} cannot be started: ${problem}`);
     const engine = new ContainerEngine(kind, await mkdtemp(join(tmpdir(), `handoff-${kind}-`)));
     await writeFile(join(engine.folder, "config"), kind === "docker" ? "{}" : PODMAN_CONFIG);
-    await engine.#boot().catch(async (error: unknown) => {
+    await engine.#serve().catch(async (error: unknown) => {
       await engine.close();
       throw error;
     });
@@ -83,43 +74,32 @@ export class ContainerEngine {
 
   /** Runs a line of shell in the daemon's namespaces, without waiting for it. */
   send(line: string): void {
-    this.#holder?.stdin?.write(`${line}\n`);
+    this.#namespaces.send(line);
+  }
+
+  /** Gives a port on this process's loopback that leads to one that a container has published. */
+  publish(port: number): Promise<number> {
+    return this.#namespaces.publish(port);
   }
 
   /** Restarts the daemon as a service manager would. Docker stops its containers; Podman's go on. */
   async restart(meanwhile?: () => Promise<unknown>): Promise<void> {
     this.send('kill "$daemon"; wait "$daemon"; echo handoff-stopped');
-    await this.#until(async () => this.#output.includes("handoff-stopped"));
+    await this.#namespaces.until(`${this.kind} to stop`, () => this.#namespaces.output.includes("handoff-stopped"));
     await meanwhile?.();
     await this.#serve();
   }
 
   /** Ends the daemon and every container at once, as a power cut does, and starts the daemon again. */
   async reboot(): Promise<void> {
-    await this.#halt();
-    await this.#boot();
+    await this.#namespaces.close();
+    this.#namespaces = new Namespaces(this.folder);
+    await this.#serve();
   }
 
   async close(): Promise<void> {
-    await this.#halt();
+    await this.#namespaces.close();
     await rm(this.folder, { recursive: true, force: true });
-  }
-
-  async #boot(): Promise<void> {
-    const holder = spawn("bash", holderArguments(this.folder), {
-      // With `container` set, Docker loads no AppArmor profile into the machine's kernel.
-      env: { PATH: `${process.env.PATH}:/usr/sbin:/sbin`, HOME: this.folder, container: "handoff" },
-      cwd: this.folder,
-    });
-    const keep = (text: unknown): void => {
-      this.#output = `${this.#output}${text}`.slice(-OUTPUT_KEPT_CHARACTERS);
-    };
-    holder.stdin.on("error", keep);
-    for (const stream of [holder.stdout, holder.stderr]) stream.on("data", keep);
-    this.#holder = holder.on("close", () => {
-      this.#holder = undefined;
-    });
-    await this.#serve();
   }
 
   async #serve(): Promise<void> {
@@ -130,29 +110,8 @@ export class ContainerEngine {
       podman: `CONTAINERS_CONF="$PWD/config" podman --root "$PWD/data" --runroot /run/containers --tmpdir /run/libpod
         --network-config-dir "$PWD/networks" system service --time 0 "unix://$PWD/socket"`,
     };
-    this.#output = "";
+    this.#namespaces.output = "";
     this.send(`rm -f socket; ${commands[this.kind].replace(/\s+/g, " ")} & daemon=$!`);
-    await this.#until(() => this.client.ping().catch(() => false));
-  }
-
-  async #until(isDone: () => Promise<unknown>): Promise<void> {
-    for (const deadline = Date.now() + START_MS; this.#holder && Date.now() < deadline; await sleep(POLL_MS)) {
-      if (await isDone()) return;
-    }
-    throw new Error(`${this.kind} did not start or stop:\n${this.#output}`);
-  }
-
-  async #halt(): Promise<void> {
-    const holder = this.#holder;
-    if (holder) {
-      const closed = once(holder, "close");
-      // `unshare` exits only after the kernel has reaped every process of the namespace.
-      const first = Number.parseInt(readFileSync(`/proc/${holder.pid}/task/${holder.pid}/children`, "utf8"), 10);
-      process.kill(first || (holder.pid as number), "SIGKILL");
-      await closed;
-    }
-    const own = ["-depth", "-type", "d", "-path", `*/${basename(this.folder)}*`, "-exec", "rmdir", "{}", "+"];
-    // Other cgroups come and go during the search, and an empty one that stays does no harm.
-    await run("find", ["/sys/fs/cgroup/", ...own]).catch(() => {});
+    await this.#namespaces.until(`${this.kind} to start`, () => this.client.ping().catch(() => false));
   }
 }

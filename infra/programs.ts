@@ -70,10 +70,10 @@ export async function installFromConda(name: string): Promise<void> {
   await promisify(execFile)(micromamba, ["create", ...options, "--prefix", join(cache, name), name]);
 }
 
-/** A program from PATH, or else from the conda-forge package of the same name. */
-export async function condaProgram(name: string): Promise<string> {
-  const find = () => executables(name, condaFolders(name))[0];
-  if (!find()) await installFromConda(name);
+/** A program from PATH, or else from a conda-forge package. */
+export async function condaProgram(name: string, source = name): Promise<string> {
+  const find = () => executables(name, condaFolders(source))[0];
+  if (!find()) await installFromConda(source);
   const program = find();
   if (!program) throw new Error(`${name} not found. Put it on PATH, or install micromamba.`);
   return program;

@@ -7,7 +7,7 @@ import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { messageOf } from "../common/errors.js";
 import { bubblewrapProblem } from "../sandbox-adapters/runner/isolation/bubblewrap.js";
-import { engineProblem } from "./engine-namespaces.js";
+import { namespacesProblem } from "./namespaces.js";
 import { condaFolders, findProgram, installFromConda, isRoot } from "./programs.js";
 
 interface Source {
@@ -74,7 +74,7 @@ function warn(error: unknown): void {
 /** A program can be installed and still not run, as Ubuntu's `chromium` without its snap. */
 function faultOf(name: string, program: string): string | undefined {
   if (name === "bwrap") return bubblewrapProblem(false);
-  if (name === "dockerd") return engineProblem();
+  if (name === "dockerd") return namespacesProblem();
   if (name === "chromium" && spawnSync(program, ["--version"]).status !== 0) return "`chromium --version` fails";
   return undefined;
 }
