@@ -4,6 +4,7 @@ import { isDigest } from "../exporters/format/digest.js";
 import { NO_BODY } from "../exporters/format/frame.js";
 import { MAX_PATH_BYTES, MAX_TREE_BYTES, MAX_TREE_ENTRIES } from "../exporters/format/limits.js";
 import type { SandboxAdapter, SandboxHandle } from "./adapter.js";
+import { LOG_SEGMENT_BYTES, MAX_ENDED_PROCESSES, MAX_PROCESSES, MAX_WRITES } from "./runner/processes/protocol.js";
 import { type Calls, MAX_LISTED, MAX_LOG_BYTES, MAX_REPORT_LOG_BYTES, MAX_WRITING } from "./runner/protocol.js";
 
 /**
@@ -38,6 +39,23 @@ const failure = z.object({
 const skipped = z.array(z.object({ path, type: text(16) })).max(MAX_LISTED);
 const perStream = <T extends z.ZodType>(schema: T) => z.object({ stdout: schema, stderr: schema });
 
+const processName = z.object({ id: text(64), name: text(100) });
+const alongside = z.array(processName).max(MAX_PROCESSES).optional();
+const processStatus = processName.extend({
+  end: z
+    .object({
+      code: count.max(255).nullable(),
+      signal: text(32).nullable(),
+      endedAt: time,
+      stop: failure.optional(),
+      lost: z.boolean().optional(),
+    })
+    .optional(),
+  paused: failure.optional(),
+  writes: z.array(path).max(MAX_WRITES).optional(),
+});
+const processes = z.array(processStatus).max(MAX_PROCESSES + MAX_ENDED_PROCESSES);
+
 const ending = z.object({
   exit: z.discriminatedUnion("kind", [
     z.object({ kind: z.literal("exited"), code: count.max(255) }),
@@ -51,6 +69,7 @@ const ending = z.object({
   killed: z
     .array(z.object({ pid: count, command: text(MAX_TEXT_LENGTH), writing: z.array(path).max(MAX_WRITING).optional() }))
     .max(MAX_LISTED),
+  process: processName.optional(),
 });
 
 const report = z.object({
@@ -66,6 +85,8 @@ const report = z.object({
           .array(z.object({ path, digest: digest.nullable(), size: count, fresh: z.boolean(), readable: z.boolean() }))
           .max(MAX_OUTPUTS),
         skipped,
+        alongside,
+        processes: processes.optional(),
       }),
     }),
   ]),
@@ -79,14 +100,23 @@ const REPLIES: { [K in keyof Calls]: z.ZodType<Calls[K]["reply"]> } = {
       .string()
       .regex(/^[\w-]{16,128}$/)
       .nullable(),
+    processes: processes.optional(),
   }),
   restore: z.object({}),
   launch: report,
   watch: report,
   cancel: report,
-  scan: z.object({ tree, skipped }),
   scanCarried: z.object({ workspace: tree, home: tree }),
   settleCarried: z.object({}),
+  scan: z.object({ tree, skipped, alongside, processes: processes.optional() }),
+  processes: z.object({ processes }),
+  stop: z.object({ processes }),
+  resume: z.object({}),
+  processLog: z.object({
+    from: perStream(count),
+    logBytes: perStream(count.max(LOG_SEGMENT_BYTES)),
+    ended: z.boolean(),
+  }),
   nodes: z.object({}),
   objects: z.object({ missing: z.array(digest).max(MAX_TREE_ENTRIES) }),
 };
@@ -157,6 +187,7 @@ export class RunnerClient {
 }
 
 function deadlineMs(name: keyof Calls, request: Calls[keyof Calls]["request"]): number {
+  if (name === "processes" || name === "resume") return TRANSFER_DEADLINE_MS;
   if (name === "restore" || name === "nodes" || ("search" in request && !request.search)) return TRANSFER_DEADLINE_MS;
   return "waitMs" in request ? TRANSFER_DEADLINE_MS + request.waitMs : HASHING_DEADLINE_MS;
 }

@@ -25,6 +25,8 @@ import type { Known, StatCache } from "./scan/stat-cache.js";
 /** Packs are built side by side, so another call may give back the owner bits that this one found in place. */
 const BORROW_ATTEMPTS = 5;
 
+type Builder = Pick<PackBuilder, "add" | "finish">;
+
 export interface PackOptions {
   /** Look anywhere in the folder for what is not at its path. */
   search?: boolean;
@@ -33,7 +35,7 @@ export interface PackOptions {
   /** Never change a mode, even for a moment. A want that cannot be read throws `unreadable`. */
   untouched?: boolean;
   /** A pack under way to add to. It is finished here. */
-  builder?: PackBuilder;
+  builder?: Builder;
 }
 
 /** Packs the wanted bytes from a folder. `missing` are the digests that no place held. Writes nothing to the disk. */
@@ -59,7 +61,7 @@ class Collector {
   /** What it read that is a block by itself, and so is in use until the pack is finished. */
   readonly blocks: Buffer[] = [];
   readonly #root: string;
-  readonly #builder: PackBuilder;
+  readonly #builder: Builder;
   readonly #cache?: StatCache;
   readonly #untouched: boolean;
   readonly #parents: Parents;
@@ -67,7 +69,7 @@ class Collector {
   readonly #known = new Map<string, Map<string, Known>>();
   readonly #pacer = new Pacer();
 
-  constructor(root: string, wants: readonly Want[], builder: PackBuilder, { cache, untouched = false }: PackOptions) {
+  constructor(root: string, wants: readonly Want[], builder: Builder, { cache, untouched = false }: PackOptions) {
     this.#root = root;
     this.#builder = builder;
     this.#cache = cache;

@@ -2,9 +2,10 @@ import { mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { removeTree } from "../../exporters/directory/remove.js";
 import type { RunnerConfig } from "./config.js";
+import { familyOfProcess, kept, processKey } from "./processes/table.js";
 import { namesIn, removeIfEmpty } from "./state/lock.js";
 import { familyOf, Records } from "./state/records.js";
-import { endFamily } from "./system/process-family.js";
+import { endFamily, killFamily } from "./system/process-family.js";
 import { isAlive, ownIdentity, pidOf, signalProcess } from "./system/processes.js";
 
 /** Makes a sandbox's folders. Repeating it is harmless. */
@@ -14,7 +15,7 @@ export function initSandbox(config: RunnerConfig): void {
 }
 
 /**
- * Does what a restart would: ends the action and its supervisor, and forgets the ticket.
+ * Does what a restart would: ends the action, the processes and their supervisors, and forgets the ticket.
  * With `refuseCalls`, every runner of the sandbox throws until the `stopped` record is removed.
  */
 export async function stopSandbox(config: RunnerConfig, { refuseCalls }: { refuseCalls: boolean }): Promise<void> {
@@ -27,6 +28,16 @@ export async function stopSandbox(config: RunnerConfig, { refuseCalls }: { refus
       if (supervisor !== ownIdentity() && isAlive(supervisor)) signalProcess(pidOf(supervisor), "SIGKILL");
       await endFamily(familyOf(records, key, claim));
     }
+    for (const record of records.read("processes") ?? []) {
+      if (records.has(`${processKey(record.id)}.end`)) continue;
+      const { supervisor, mark } = record;
+      if (supervisor !== ownIdentity() && isAlive(supervisor)) signalProcess(pidOf(supervisor), "SIGKILL");
+      kept.delete(mark);
+      const family = familyOfProcess(record);
+      killFamily(family);
+      await endFamily(family);
+    }
+    records.remove("pause");
     for (const name of namesIn(records.volatile)) {
       if (name === "ticket" || name.startsWith("pipe-")) rmSync(join(records.volatile, name), { force: true });
     }

@@ -5,6 +5,7 @@ import type { Digest } from "../../exporters/format/digest.js";
 import { MIB } from "../../exporters/format/limits.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
 import type { Want } from "../../exporters/format/wants.js";
+import type { ProcessCalls, ProcessName, ProcessStatus } from "./processes/protocol.js";
 
 /** The most that is kept of one stream, whatever `maxOutputBytes` says. */
 export const MAX_LOG_BYTES = 64 * MIB;
@@ -43,19 +44,29 @@ export interface FileChange {
   put: { size: number; mode: number } | { source: string; mode: number } | { target: string } | null;
 }
 
+export interface Command {
+  command: string[];
+  cwd: string;
+  env: Record<string, string>;
+  timeoutSeconds: number;
+  maxOutputBytes: number;
+  /** The sandbox was made under bubblewrap, so a runner without it must refuse. */
+  confined?: boolean;
+}
+
 export type Action =
-  | {
+  /** The request's body is its stdin. */
+  | (Command & {
       kind: "exec";
-      command: string[];
-      cwd: string;
-      env: Record<string, string>;
-      timeoutSeconds: number;
-      maxOutputBytes: number;
       /** Cleaned and snapshotted from the disk just before the command starts, and added to the seal's scope. */
       outputs: { path: string; clean: boolean }[];
-      /** The sandbox was made under bubblewrap, so a runner without it must refuse. */
-      confined?: boolean;
-    }
+      /** What it leaves running becomes this process, instead of being killed. */
+      keep?: ProcessName;
+    })
+  /** Ends once the process is ready. `timeoutSeconds` bounds the wait for its port. */
+  | (Command & { kind: "start"; process: ProcessName; port?: number; tty: boolean })
+  /** Writes the request's body to the live process of this name. Exit code 1 means that only a part was written. */
+  | { kind: "input"; name: string; close: boolean; waitMs: number; maxOutputBytes: number }
   /** The content is the request's body. */
   | { kind: "write"; path: string; overwrite: boolean }
   /** `emptied` lists the folders that go with the removed files, inner ones first. */
@@ -101,6 +112,8 @@ export interface Ending {
   logs: PerStream<{ written: number; kept: number }>;
   /** Processes that outlived the action. At most `MAX_LISTED`, and first those that were writing an output. */
   killed: Killed[];
+  /** The process that the action started, or left running. */
+  process?: ProcessName;
 }
 
 export interface Seal extends Ending {
@@ -111,6 +124,10 @@ export interface Seal extends Ending {
   outputs: { path: string; digest: Digest | null; size: number; fresh: boolean; readable: boolean }[];
   /** At most `MAX_LISTED`. Entries that are over a limit come first, and mean that `tree` is not all of the work. */
   skipped: Skipped[];
+  /** The processes that were live when the action was launched. Absent if there were none. */
+  alongside?: ProcessName[];
+  /** How the sandbox's processes stood when it was sealed. */
+  processes?: ProcessStatus[];
 }
 
 export type Status =
@@ -149,14 +166,15 @@ interface OfCopy {
 }
 
 /** Each call's request and reply header. A request is `{ call, ...request }`; a refusal is `{ error: Failure }`. */
-export interface Calls {
+export interface Calls extends ProcessCalls {
   /**
    * Scans, changing no file. If the tree's digest is `expect`, issues a ticket and voids any earlier one.
    * A replay gets the same ticket. Refuses with `claimed` if the operation was claimed or any action still runs.
+   * It leaves processes paused until the launch, or for `pauseMs`; after that its epoch is refused with `pause_ended`.
    */
   prepare: {
-    request: { fence: Fence; operationId: string; scope: Scope; expect: Digest };
-    reply: { tree: TreeRef; ticket: string | null };
+    request: { fence: Fence; operationId: string; scope: Scope; expect: Digest; pauseMs?: number };
+    reply: { tree: TreeRef; ticket: string | null; processes?: ProcessStatus[] };
   };
   /** Applies steps with the pack in the body, and voids any ticket. Refuses with `claimed` like `prepare`. */
   restore: { request: { fence: Fence; operationId: string; steps: Step[] } & OfCopy; reply: Record<string, never> };
@@ -169,8 +187,14 @@ export interface Calls {
   watch: { request: Watching; reply: Report };
   /** Spends an unspent ticket. With `kill`, also ends a running action. Then watches. */
   cancel: { request: Watching & { kill: boolean }; reply: Report };
-  /** Scans, changing no file. Refuses with `tree_changing` if a file would not hold still to be hashed. */
-  scan: { request: { scope: Scope }; reply: { tree: TreeRef; skipped: Skipped[] } };
+  /**
+   * Scans, changing no file. Refuses with `tree_changing` if a file would not hold still to be hashed. Processes are
+   * paused while it copies aside what differs from the `stored` tree, and for `pauseMs` after that.
+   */
+  scan: {
+    request: { scope: Scope; stored?: Digest; pauseMs?: number };
+    reply: { tree: TreeRef; skipped: Skipped[]; alongside?: ProcessName[]; processes?: ProcessStatus[] };
+  };
   /** A pack of those nodes that the latest scan or seal produced. Past a pack's size it may stop early: ask again. */
   nodes: { request: { digests: Digest[] } & OfCopy; reply: Record<string, never> };
   /** A pack of the wanted bytes. With `search`, what is not at its path is sought by digest in the whole folder. */

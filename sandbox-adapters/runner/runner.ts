@@ -3,12 +3,18 @@ import { failureOf, HandoffError } from "../../common/errors.js";
 import { packObjects } from "../../exporters/directory/pack-objects.js";
 import { applyBatch } from "../../exporters/directory/restore/apply.js";
 import { type Frame, NO_BODY } from "../../exporters/format/frame.js";
+import { PackBuilder } from "../../exporters/format/pack.js";
 import type { BeforeEffect } from "./actions/file-actions.js";
 import { Sealer } from "./actions/sealer.js";
 import { Supervisor } from "./actions/supervisor.js";
 import { watch } from "./actions/watch.js";
 import type { RunnerConfig } from "./config.js";
+import { listProcesses, processLog, stopProcesses } from "./processes/calls.js";
+import { copyAside, type InstantParts, scanPaused } from "./processes/instant.js";
+import { Pause } from "./processes/pause.js";
+import { ProcessTable } from "./processes/table.js";
 import type { Calls, Fence, Status, Watching } from "./protocol.js";
+import { Aside } from "./state/aside.js";
 import { CarriedFiles } from "./state/carried.js";
 import { removeIfEmpty } from "./state/lock.js";
 import { keyOf, Records, type Ticket } from "./state/records.js";
@@ -39,6 +45,8 @@ export class Runner {
   readonly #sealer: Sealer;
   readonly #supervisor: Supervisor;
   readonly #carried: CarriedFiles;
+  readonly #processes: ProcessTable;
+  readonly #parts: InstantParts;
   #closing = false;
 
   constructor(config: RunnerConfig, { beforeEffect = () => {} }: RunnerDependencies = {}) {
@@ -48,8 +56,11 @@ export class Runner {
     this.#records = records;
     this.#trees = trees;
     this.#carried = new CarriedFiles(config);
-    this.#sealer = new Sealer(config, records, trees);
-    this.#supervisor = new Supervisor({ config, records, trees, sealer: this.#sealer, beforeEffect });
+    const table = new ProcessTable(config, records);
+    this.#processes = table;
+    this.#parts = { records, trees, table, pause: new Pause(records, table), aside: new Aside(config, records) };
+    this.#sealer = new Sealer(config, this.#parts);
+    this.#supervisor = new Supervisor({ ...this.#parts, config, sealer: this.#sealer, beforeEffect });
   }
 
   /** Whether this runner is supervising an action. */
@@ -112,6 +123,14 @@ export class Runner {
         return this.#locked(() => this.#settleCarried(request));
       case "objects":
         return this.#objects(request);
+      case "processes":
+        return listProcesses(this.#parts, request).then(reply<"processes">);
+      case "stop":
+        return stopProcesses(this.#parts, request).then(reply<"stop">);
+      case "resume":
+        return this.#locked(() => this.#resume(request));
+      case "processLog":
+        return processLog(this.#parts, request, () => this.#closing);
       default:
         throw new HandoffError("invalid_request", "this runner does not know that call");
     }
@@ -156,35 +175,58 @@ export class Runner {
     const { fence, scope, expect } = request;
     const key = keyOf(request.operationId);
     await this.#admit(request);
+    const { pause } = this.#parts;
+    await pause.continueIn(fence.epoch, request.pauseMs);
+    const processes = this.#processes.report();
     const issued = [this.#ticket(), this.#records.read(`${key}.withdrawn`)].find(
       (ticket) => ticket?.key === key && compareFences(ticket.fence, fence) === 0,
     );
-    if (issued) return reply<"prepare">({ tree: issued.tree, ticket: issued.ticket });
-    const scan = await this.#trees.scan(scope);
+    if (issued) return reply<"prepare">({ tree: issued.tree, ticket: issued.ticket, ...processes });
+    const scan = await scanPaused(this.#parts, scope);
+    pause.renew();
     this.#trees.keep("scan", scan);
     const { tree } = scan;
-    if (tree.digest !== expect) return reply<"prepare">({ tree, ticket: null });
+    if (tree.digest !== expect) return reply<"prepare">({ tree, ticket: null, ...processes });
     const ticket = randomBytes(16).toString("hex");
     this.#records.writeTicket({ ticket, key, fence, tree, boot: bootIdentity() });
-    return reply<"prepare">({ tree, ticket });
+    return reply<"prepare">({ tree, ticket, ...processes });
   }
 
   async #restore(request: Request<"restore">, pack: Buffer): Promise<Frame> {
     if (!(await this.#admit(request)).restored) {
       this.#records.voidTicket();
+      await this.#parts.pause.continueIn(request.fence.epoch);
       const batch = { steps: request.steps, pack };
       if (request.area) await this.#carried.stage(request.area, batch);
       else await applyBatch(this.#config.workspace, batch, { cache: await this.#trees.cache() });
       this.#records.write("fence", { ...request.fence, restored: true });
+      this.#parts.pause.renew();
     }
     return reply<"restore">({});
   }
 
-  async #scan({ scope }: Request<"scan">): Promise<Frame> {
+  async #scan({ scope, stored, pauseMs }: Request<"scan">): Promise<Frame> {
     assertWorkspace(this.#config);
-    const scan = await this.#trees.scan(scope);
-    this.#trees.keep("scan", scan);
-    return reply<"scan">({ tree: scan.tree, skipped: listSkipped(scan) });
+    const { pause } = this.#parts;
+    // A pause that another call began is that caller's to end.
+    let staysPaused = pauseMs !== undefined || this.#records.has("pause");
+    try {
+      await pause.begin(pauseMs);
+      const alongside = this.#processes.live().map(({ id, name }) => ({ id, name }));
+      const scan = await scanPaused(this.#parts, scope);
+      if (!(await copyAside(this.#parts, "scan", scan, stored))) staysPaused = true;
+      this.#trees.keep("scan", scan);
+      const processes = { ...(alongside.length > 0 && { alongside }), ...this.#processes.report() };
+      return reply<"scan">({ tree: scan.tree, skipped: listSkipped(scan), ...processes });
+    } finally {
+      if (staysPaused) pause.renew();
+      else pause.end();
+    }
+  }
+
+  #resume({ epoch }: Request<"resume">): Frame {
+    if (epoch >= (this.#records.read("fence")?.epoch ?? 0)) this.#parts.pause.end();
+    return reply<"resume">({});
   }
 
   async #scanCarried(request: Request<"scanCarried">): Promise<Frame> {
@@ -216,9 +258,10 @@ export class Runner {
     const pack = async (untouched: boolean): Promise<Frame & { header: Calls["objects"]["reply"] }> => {
       // A search follows a miss, so it takes nobody's word for a digest.
       const cache = search || area ? undefined : await this.#trees.cache();
+      const builder = new PackBuilder();
       const packed = await (area
         ? this.#carried.objects(area, wants, untouched)
-        : packObjects(workspace, wants, { search, cache, untouched }));
+        : packObjects(workspace, this.#parts.aside.addTo(builder, wants), { search, cache, untouched, builder }));
       return { header: { missing: packed.missing }, body: packed.pack };
     };
     if (attached) return pack(true);
@@ -237,14 +280,30 @@ export class Runner {
 
   async #launch(request: Request<"launch">, body: Buffer): Promise<Frame> {
     if (!this.#records.has(`${keyOf(request.operationId)}.claim`)) {
-      await this.#locked(() => {
+      await this.#locked(async () => {
         const ticket = this.#ticket(request);
         if (!ticket) return;
         assertWorkspace(this.#config);
-        this.#supervisor.start(ticket, request, body);
+        if (await this.#stillHolds(ticket, request)) this.#supervisor.start(ticket, request, body);
+        else this.#withdraw(ticket);
       });
     }
     return this.#watch(request);
+  }
+
+  /** P3: if the processes have run since the ticket was issued, only a new scan shows that the base is still there. */
+  async #stillHolds({ fence, tree }: Ticket, { scope }: Request<"launch">): Promise<boolean> {
+    const { pause } = this.#parts;
+    const haveRun = pause.hasEndedIn(fence.epoch);
+    await pause.begin();
+    return !haveRun || (await scanPaused(this.#parts, { ...scope, partial: true })).tree.digest === tree.digest;
+  }
+
+  #withdraw(ticket: Ticket): void {
+    // In this order, a crash in between reads as unknown, and never as withdrawn beside a ticket that works.
+    this.#records.voidTicket();
+    this.#records.write(`${ticket.key}.withdrawn`, ticket);
+    this.#parts.pause.end();
   }
 
   async #cancel(request: Request<"cancel">): Promise<Frame> {
@@ -252,10 +311,7 @@ export class Runner {
     if (!this.#records.has(`${key}.claim`)) {
       await this.#locked(() => {
         const ticket = this.#ticket(request);
-        if (!ticket) return;
-        // In this order, a crash in between reads as unknown, and never as withdrawn beside a ticket that works.
-        this.#records.voidTicket();
-        this.#records.write(`${key}.withdrawn`, ticket);
+        if (ticket) this.#withdraw(ticket);
       });
     }
     if (request.kill && this.#sealer.peek(key)?.state === "running") this.#supervisor.cancel(key);

@@ -25,6 +25,11 @@ export const event = z
     events(["operation.reviewed"], { ...ofOperation, by, verdict: review.shape.verdict }),
     events(["hold.opened"], { ...ofHold, task: z.string(), code: errorCode }),
     events(["hold.resolved"], { ...ofHold, action: resolutionAction, by, successor: z.string().nullable() }),
+    events(["process.started", "process.exited", "process.stopped", "process.lost"], {
+      process: z.string(),
+      name: z.string(),
+      task: z.string(),
+    }),
     events(["version.created"], { version: z.int() }),
     events(["workspace.created", "workspace.updated", "workspace.deleted"], {}),
     events(

@@ -26,6 +26,7 @@ export const operationState = z.enum([
   "superseded",
 ]);
 
+const processName = z.object({ id: z.string(), name: z.string() });
 const stream = z.object({ bytes: z.int(), truncated: z.boolean() });
 
 /** The receipt. Written once. */
@@ -61,6 +62,9 @@ export const execution = z
       }),
     ),
     skipped: z.array(z.object({ path: z.string(), type: z.string() })),
+    process: processName.optional().describe("The process that it started, or left running"),
+    alongside: z.array(processName).optional().describe("Processes that were live, and may have written to its tree"),
+    onFailure: z.literal("keep").optional().describe("Because of those processes, a failure rolls nothing back"),
   })
   .meta({ id: "Execution" });
 

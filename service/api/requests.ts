@@ -52,32 +52,6 @@ export const versionNumber = z
   .min(0)
   .max(2 ** 31 - 1);
 
-const exec = z.strictObject({
-  kind: z.literal("exec"),
-  ...inSandbox,
-  command: z
-    .array(text)
-    .min(1)
-    .refine(([program]) => program !== "", "must start with a program"),
-  cwd: path.default("."),
-  env: z.record(variable, text).default({}),
-  secrets: z.array(variable).max(100).default([]),
-  timeoutSeconds: z
-    .number()
-    .positive()
-    .max(7 * 86_400)
-    .default(3600),
-  outputs: z.array(output).max(1000).default([]),
-  successExitCodes: z.array(z.int().min(0).max(255)).min(1).default([0]),
-  onFailure: z.enum(["salvage", "keep"]).default("salvage"),
-  maxOutputBytes: z
-    .int()
-    .positive()
-    .default(16 * MIB),
-  tolerate: z.array(z.literal("output_limit")).default([]),
-  approvalPaths: z.array(path).max(1000).optional(),
-});
-
 const encoding = z.enum(["utf8", "base64"]).default("utf8");
 
 function isIn(encoding: "utf8" | "base64", content: string): boolean {
@@ -88,6 +62,76 @@ const fileContent = { content: z.string().max(12 * MIB, "is too long for a write
 const NOT_ENCODED = { path: ["content"], message: "is not valid in the stated encoding" };
 const isEncoded = (given: { content: string; encoding: "utf8" | "base64" }): boolean =>
   isIn(given.encoding, given.content);
+
+const NOT_IN_ENCODING = { path: ["content"], message: "is not valid in the stated encoding" };
+const approvalPaths = z.array(path).max(1000).optional();
+const timeoutSeconds = z
+  .number()
+  .positive()
+  .max(7 * 86_400);
+const command = {
+  command: z
+    .array(text)
+    .min(1)
+    .refine(([program]) => program !== "", "must start with a program"),
+  cwd: path.default("."),
+  env: z.record(variable, text).default({}),
+  secrets: z.array(variable).max(100).default([]),
+};
+
+const exec = z.strictObject({
+  kind: z.literal("exec"),
+  ...inSandbox,
+  ...command,
+  timeoutSeconds: timeoutSeconds.default(3600),
+  outputs: z.array(output).max(1000).default([]),
+  successExitCodes: z.array(z.int().min(0).max(255)).min(1).default([0]),
+  onFailure: z
+    .enum(["salvage", "keep"])
+    .optional()
+    .describe("Default: `salvage`, or `keep` beside a process. There an explicit `salvage` is refused."),
+  maxOutputBytes: z
+    .int()
+    .positive()
+    .default(16 * MIB),
+  tolerate: z.array(z.literal("output_limit")).default([]),
+  approvalPaths,
+  stdin: z
+    .strictObject({ content: z.string().max(12 * MIB, "is too long for stdin; import the file instead"), encoding })
+    .refine(({ content, encoding }) => isIn(encoding, content), NOT_IN_ENCODING)
+    .optional(),
+  background: z.enum(["kill", "keep"]).optional().describe("With `keep`, what it leaves running becomes a process"),
+});
+
+const start = z.strictObject({
+  kind: z.literal("start"),
+  ...inSandbox,
+  name,
+  ...command,
+  port: z.int().min(1).max(65_535).optional().describe("It completes once something listens here"),
+  tty: z.boolean().default(false),
+  restart: z.boolean().default(false).describe("Your word that the command is safe to start again"),
+  timeoutSeconds: timeoutSeconds.default(120).describe("How long to wait for the port"),
+  approvalPaths,
+});
+
+const input = z
+  .strictObject({
+    kind: z.literal("input"),
+    ...every,
+    process: name.describe("The name of a live process of the task"),
+    content: z.string().default(""),
+    encoding,
+    close: z.boolean().default(false).describe("Then end its input"),
+    waitMs: z.int().min(0).max(600_000).default(1000).describe("The longest wait for its answer"),
+    approvalPaths,
+  })
+  .refine(({ content, encoding }) => isIn(encoding, content), NOT_IN_ENCODING)
+  .refine(({ content, encoding }) => Buffer.byteLength(content, encoding) <= MIB, {
+    path: ["content"],
+    message: "is more than the 1 MiB that one input may be; send it in parts",
+    params: { code: "limit_exceeded" },
+  });
 
 const write = z
   .strictObject({
@@ -177,7 +221,21 @@ const merge = z.strictObject({
 });
 
 export const operationRequest = z
-  .discriminatedUnion("kind", [exec, write, edit, patch, copy, move, remove, checkpoint, revert, importTree, merge])
+  .discriminatedUnion("kind", [
+    exec,
+    start,
+    input,
+    write,
+    edit,
+    patch,
+    copy,
+    move,
+    remove,
+    checkpoint,
+    revert,
+    importTree,
+    merge,
+  ])
   .meta({ id: "OperationRequest" });
 export const operationKind = z.enum(operationRequest.options.map(({ shape }) => shape.kind.value));
 
@@ -267,7 +325,18 @@ export const scrubRequest = z.strictObject({ sample: z.number().positive().max(1
 /** As a caller writes it. */
 export type OperationInput = z.input<typeof operationRequest>;
 /** With defaults applied. */
-export type OperationRequest = z.output<typeof operationRequest>;
+export type OperationRequest = WithServiceFields<z.output<typeof operationRequest>>;
+type WithServiceFields<Request> = Request extends { kind: infer Kind extends keyof ServiceFields }
+  ? Request & ServiceFields[Kind]
+  : Request;
+/** What only the service puts in a request. `before` is the operation that waits for this one. */
+interface ServiceFields {
+  /** The caller wrote `onFailure: "salvage"`, and did not only get it by default. */
+  exec: { mustSalvage?: true };
+  start: { restarts?: string; before?: string };
+  /** The names of the processes whose writes it stores. */
+  checkpoint: { processes?: string[]; before?: string };
+}
 export type RequestOf<Kind extends OperationRequest["kind"]> = Extract<OperationRequest, { kind: Kind }>;
 export type Choice = z.input<typeof choice>;
 export type Role = z.output<typeof role>;

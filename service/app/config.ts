@@ -46,6 +46,10 @@ const configSchema = z
         idleSeconds: seconds.default(1800),
         /** Shorter loses less of a lost sandbox's carried paths; longer scans them less often. */
         carryIdleSeconds: z.number().min(0).default(5),
+        /** Takes the place of `idleSeconds` for a sandbox with a live process, if it is longer. */
+        processIdleSeconds: seconds.default(8 * 3600),
+        /** Shorter frees processes sooner when a worker dies; longer spares a second checkpoint when the store is slow. */
+        pauseSeconds: seconds.max(600).default(10),
         /** Shorter calls a person for a passing outage; longer leaves a lost sandbox's task waiting in silence. */
         unreachableSeconds: seconds.default(120),
       })

@@ -1,4 +1,5 @@
 import { carriedOf, storeBeforeFork } from "../lifecycle/carried.js";
+import { processesOf } from "../lifecycle/processes.js";
 import { sandboxesOf } from "../lifecycle/sandboxes.js";
 import { eventsOf } from "../operations/events.js";
 import { holdsOf, operationsOf } from "../operations/operations.js";
@@ -39,6 +40,7 @@ export async function openService(
     operations: operationsOf(context),
     holds: holdsOf(context),
     sandboxes: sandboxesOf(context),
+    processes: processesOf(context),
     events: eventsOf(context),
     content: ({ tenant }) => context.content(tenant),
     maintenance: {

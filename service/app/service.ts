@@ -7,6 +7,7 @@ import type { CarriedCopy, Discarded } from "../api/carried.js";
 import type { Event } from "../api/events.js";
 import type { ConflictPage, MergePreview } from "../api/merges.js";
 import type { Availability, Conflict, Hold, LogPage, LogQuery, Operation, OperationState } from "../api/operation.js";
+import type { Process, ProcessLogPage } from "../api/process.js";
 import type * as requests from "../api/requests.js";
 import type * as resources from "../api/resources.js";
 import type { Page } from "../api/resources.js";
@@ -159,6 +160,19 @@ export interface Service {
       request: Body<"drainRequest">,
       waiting: Waiting,
     ): Promise<resources.DrainReport>;
+  };
+
+  processes: {
+    /** Newest first. Those that are live or due to restart, unless `all`. */
+    list(
+      actor: Actor,
+      filter: Paging & { workspace?: string; task?: string; name?: string; all?: boolean },
+    ): Promise<Page<Process>>;
+    get(actor: Actor, id: string): Promise<Process>;
+    /** With `waiting`, returns once there is more log, or the process has ended. */
+    logs(actor: Actor, id: string, query: LogQuery, waiting?: Waiting): Promise<ProcessLogPage>;
+    /** Returns once it has ended. With `waiting`, also once its last writes are stored, unless its task is busy. */
+    stop(actor: Actor, id: string, waiting?: Waiting): Promise<Process>;
   };
 
   /** Oldest first. `nextCursor` is never null. The cursor `now` skips the past. With `waiting`, waits for one. */

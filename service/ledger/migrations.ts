@@ -102,6 +102,16 @@ const MIGRATIONS: ((dialect: Database["dialect"]) => string[])[] = [
     `create table carried (id text not null, tenant text not null, "workspaceId" text not null, task text not null,
       tree text not null, "homeTree" text not null, environment text not null, origin text not null,
       "storedAt" bigint not null, primary key ("workspaceId", task))`,
+
+    `create table processes (id text primary key, tenant text not null, "workspaceId" text not null,
+      workspace text not null, task text not null, name text not null, "sandboxId" text not null,
+      environment text not null, "operationId" text not null, spec text not null, approved integer not null,
+      state text not null, open integer not null, unstored integer not null, "restartDue" integer not null,
+      "exitCode" integer, signal text, error text, "storedVersion" integer, "logTree" text, "logStart" text,
+      "checkedAt" bigint not null, "startedAt" bigint not null, "endedAt" bigint)`,
+    "create index processes_by_tenant on processes (tenant, id)",
+    `create index processes_by_task on processes ("workspaceId", task, id)`,
+    `create index processes_open on processes (open, "checkedAt")`,
   ],
 ];
 

@@ -7,6 +7,7 @@ import type {
   Leasable,
   MergeBaseRow,
   OperationRow,
+  ProcessRow,
   ResolutionRow,
   SandboxRow,
   TombstoneRow,
@@ -23,13 +24,14 @@ export const NO_WORKSPACE = "";
 export type OperationFact = Omit<OperationRow, keyof Leasable | "request" | "recovery" | "recorded"> &
   Partial<Pick<OperationRow, "request">>;
 
-/** A later fact about a workspace, merge base, operation or sandbox replaces an earlier one. The others never change. */
+/** A later fact about a workspace, merge base, operation, sandbox or process replaces the earlier. No other changes. */
 export type Fact =
   | { type: "workspace"; workspace: WorkspaceRow }
   | { type: "version"; version: VersionRow }
   | { type: "mergeBase"; mergeBase: MergeBaseRow }
   | { type: "operation"; operation: OperationFact }
   | { type: "sandbox"; sandbox: Omit<SandboxRow, keyof Leasable> }
+  | { type: "process"; process: ProcessRow }
   | { type: "hold"; hold: Omit<HoldRow, "open" | "lastLook"> }
   | { type: "resolution"; resolution: ResolutionRow }
   | { type: "check"; check: CheckRow }

@@ -18,6 +18,7 @@ import type {
   Review,
   Salvage,
 } from "../api/operation.js";
+import type { Process, ProcessState } from "../api/process.js";
 import type { OperationRequest, Role } from "../api/requests.js";
 import type { Workspace, WorkspaceSettings } from "../api/resources.js";
 
@@ -216,6 +217,42 @@ export interface CarriedRow {
   storedAt: number;
 }
 
+export interface ProcessRow {
+  id: string;
+  tenant: string;
+  workspaceId: string;
+  workspace: string;
+  task: string;
+  name: string;
+  sandboxId: string;
+  environment: string;
+  /** The operation that started it. */
+  operationId: string;
+  spec: Pick<Process, "command" | "port" | "tty" | "restart" | "restarts">;
+  /** Whether starting it needed approval. Its inputs and restarts then do too. */
+  approved: Flag;
+  state: ProcessState;
+  /** Until it has ended and its log is stored. */
+  open: Flag;
+  /** Until a checkpoint or an action that began after its end has committed. */
+  unstored: Flag;
+  /** It is started again before its task's next action. */
+  restartDue: Flag;
+  exitCode: number | null;
+  signal: string | null;
+  /** Why it is paused, stopped or lost. */
+  error: Process["reason"];
+  /** Set once it is no longer `unstored`. Until then its sandbox's `syncedVersion` is the answer. */
+  storedVersion: number | null;
+  logTree: TreeRef | null;
+  /** The offsets at which the stored streams begin. */
+  logStart: { stdout: number; stderr: number } | null;
+  /** When a worker last took it upon itself to ask the sandbox. */
+  checkedAt: number;
+  startedAt: number;
+  endedAt: number | null;
+}
+
 export interface PackRow {
   id: string;
   tenant: string;
@@ -296,6 +333,7 @@ export interface Tables {
   holds: HoldRow;
   resolutions: ResolutionRow;
   sandboxes: SandboxRow;
+  processes: ProcessRow;
   carried: CarriedRow;
   packs: PackRow;
   objects: ObjectRow;
@@ -324,6 +362,7 @@ export const JSON_COLUMNS: ReadonlySet<string> = new Set([
   "inputTree",
   "lastLook",
   "lineage",
+  "logStart",
   "logTree",
   "mergedFrom",
   "recovery",
@@ -334,6 +373,7 @@ export const JSON_COLUMNS: ReadonlySet<string> = new Set([
   "salvage",
   "seal",
   "settings",
+  "spec",
   "start",
   "storedTree",
   "syncedTree",

@@ -16,14 +16,18 @@ function openOperationsOf(db: Db, { workspaceId, task }: TaskOf) {
     .limit(1);
 }
 
-export function frontOf(db: Db, task: TaskOf): Promise<Pick<OperationRow, "id" | "state" | "leaseToken"> | undefined> {
+export function frontOf(
+  db: Db,
+  task: TaskOf,
+): Promise<Pick<OperationRow, "id" | "position" | "state" | "leaseToken"> | undefined> {
   return openOperationsOf(db, task).orderBy("position").executeTakeFirst();
 }
 
 /** Zero when the task has no open operation. The workspace must be locked. */
 export async function nextPosition(tx: Tx, task: TaskOf): Promise<number> {
   const last = await openOperationsOf(tx.db, task).orderBy("position", "desc").executeTakeFirst();
-  return last ? last.position + 1 : 0;
+  // What the service puts ahead of the front has a lower position, which may be negative.
+  return last ? Math.max(last.position + 1, 1) : 0;
 }
 
 /** Makes the front of a task due, if it is only waiting for its turn. The workspace must be locked. */

@@ -1,7 +1,7 @@
 import type { Tx } from "./ledger.js";
 import type { Tables } from "./tables.js";
 
-const STATE_COLUMNS = { operations: "state", sandboxes: "phase" } as const;
+const STATE_COLUMNS = { operations: "state", sandboxes: "phase", processes: "state" } as const;
 
 type Table = keyof typeof STATE_COLUMNS;
 type StateOf<T extends Table> = Tables[T][(typeof STATE_COLUMNS)[T] & keyof Tables[T]];

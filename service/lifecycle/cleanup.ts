@@ -3,6 +3,7 @@ import type { SandboxAdapter, SandboxHandle } from "../../sandbox-adapters/adapt
 import type { Context } from "../app/context.js";
 import type { SandboxRow } from "../ledger/tables.js";
 import { isExpiring } from "../sandboxes/expiry.js";
+import { sandboxesWithProcesses } from "../sandboxes/processes/rows.js";
 import { lockSandbox } from "../sandboxes/rows.js";
 import { sandboxTransitions } from "../sandboxes/transitions.js";
 
@@ -12,8 +13,10 @@ import { sandboxTransitions } from "../sandboxes/transitions.js";
  */
 export async function retireIdleSandboxes({ ledger, config, now }: Context): Promise<void> {
   const cutoff = now() - config.limits.idleSeconds * 1000;
-  const isDue = (sandbox: Pick<SandboxRow, "handle" | "createdAt" | "lastUsedAt">): boolean =>
-    sandbox.lastUsedAt <= cutoff || isExpiring(sandbox, now());
+  const serving = new Set((await sandboxesWithProcesses(ledger.db).execute()).map(({ sandboxId }) => sandboxId));
+  const servingCutoff = Math.min(cutoff, now() - config.limits.processIdleSeconds * 1000);
+  const isDue = (sandbox: Pick<SandboxRow, "id" | "handle" | "createdAt" | "lastUsedAt">): boolean =>
+    sandbox.lastUsedAt <= (serving.has(sandbox.id) ? servingCutoff : cutoff) || isExpiring(sandbox, now());
   const idle = await ledger.db
     .selectFrom("sandboxes")
     .select(["id", "handle", "createdAt", "lastUsedAt"])

@@ -10,6 +10,7 @@ import type { SandboxRow } from "../ledger/tables.js";
 import { wakeTask } from "../ledger/task-order.js";
 import { saveDrift } from "../operations/salvage.js";
 import { connect, viewOf } from "../sandboxes/connection.js";
+import { loseProcesses } from "../sandboxes/processes/rows.js";
 import { closeSandbox, heldSandboxes, lockSandbox } from "../sandboxes/rows.js";
 import { exportDrift, hasDrift } from "../sandboxes/sync/drift.js";
 import { Restorer } from "../sandboxes/sync/restore.js";
@@ -17,6 +18,7 @@ import { sandboxTransitions } from "../sandboxes/transitions.js";
 import { lockWorkspace, settingsOf, workspaceOf } from "../workspaces/rows.js";
 import { scopeOf } from "../workspaces/scope.js";
 import { storeLastCopy } from "./carried.js";
+import { awaitsLastWrites, isWorthWaiting, stopForRelease } from "./last-writes.js";
 
 /**
  * Releases a retired sandbox, destroying it only once the store has all that it holds (P4).
@@ -31,7 +33,10 @@ export function releaseSandbox(context: Context, id: string, slot: Slot): Promis
       if (lease.signal.aborted || hasCode(error, "lease_lost")) throw error;
       context.log.warn({ sandbox: id, error }, "a release has to wait");
       await release.write("sandbox.postpone", async (tx, locked) => {
-        await sandboxTransitions.postponeReleaseIfOpen(tx, locked, failureOf(error, "release_failed"));
+        const failure = failureOf(error, "release_failed");
+        const movesOn = locked.operationId === null && !(await isWorthWaiting(context, tx, locked, failure));
+        if (movesOn) await loseProcesses(tx, locked, failure);
+        await sandboxTransitions.postponeReleaseIfOpen(tx, locked, { failure, movesOn });
         await wakeTask(tx, locked);
       });
     }
@@ -63,10 +68,15 @@ class Release {
 
   async run(): Promise<void> {
     const { context } = this;
+    // An operator who gave the sandbox up does not wait for it to answer.
+    await stopForRelease(context, this.sandbox, this.lease.signal).catch((error: unknown) => {
+      if (!this.sandbox.discard || this.lease.signal.aborted) throw error;
+    });
     await this.write("sandbox.mark", async (tx, sandbox) => {
       const held = (await heldSandboxes(tx.db, [sandbox.id])).size > 0;
       const isFree = !held && !sandbox.operationId && !sandbox.attached && sandbox.open;
-      if (!isFree) await sandboxTransitions.declineReleaseIfNotFree(tx, sandbox);
+      if (!isFree || (await awaitsLastWrites(tx, sandbox)))
+        await sandboxTransitions.declineReleaseIfNotFree(tx, sandbox);
       else if (sandbox.phase !== "destroying") await sandboxTransitions.beginReleaseIfUnused(tx, sandbox);
     });
     if (!this.sandbox.leaseToken) return;
@@ -107,7 +117,10 @@ class Release {
       if (hasCode(error, "content_missing")) return { exclude: [], include: [] };
       throw error;
     });
-    const { tree, skipped } = await view.scan({ ...scope, partial: true });
+    const { tree, skipped } = await view.scan(
+      { ...scope, partial: true },
+      { stored: stored ? storedTree.digest : undefined },
+    );
     this.#leftOut = overLimitFailure(skipped);
     if (stored && !(await hasDrift(new Restorer(content, connection, sandbox).reader(), sandbox, tree))) return;
 

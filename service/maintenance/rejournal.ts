@@ -26,6 +26,8 @@ export async function rejournal(tx: Tx, workspaceId: string): Promise<void> {
   const sandboxes = db.selectFrom("sandboxes").selectAll().where("workspaceId", "=", workspaceId);
   for (const sandbox of await sandboxes.orderBy("id").execute()) recordSandbox(tx, sandbox);
   for (const copy of await copiesOf(db, workspaceId)) await recordCopy(tx, copy, copy);
+  const processes = db.selectFrom("processes").selectAll().where("workspaceId", "=", workspaceId);
+  for (const process of await processes.orderBy("id").execute()) tx.record(workspaceId, { type: "process", process });
   const holds = db.selectFrom("holds").selectAll().where("workspaceId", "=", workspaceId);
   for (const { open: _open, lastLook: _lastLook, ...hold } of await holds.orderBy("id").execute()) {
     tx.record(workspaceId, { type: "hold", hold });

@@ -5,8 +5,9 @@ import { digestOf } from "../../exporters/format/tree.js";
 import type { Binding } from "../api/operation.js";
 import { type OperationRequest, treePath } from "../api/requests.js";
 import type { Context } from "../app/context.js";
-import type { OperationRow, WorkspaceRow } from "../ledger/tables.js";
+import type { OperationRow, ProcessRow, WorkspaceRow } from "../ledger/tables.js";
 import { type NamedEnvironment, recipeOf } from "../sandboxes/environments.js";
+import { activeProcesses, isLive } from "../sandboxes/processes/rows.js";
 import { workspaceOf } from "../workspaces/rows.js";
 import { boundCopy } from "./carried.js";
 import { kindOf, namesItsBase } from "./kinds/index.js";
@@ -15,10 +16,14 @@ export function environmentOf(
   { environments }: Context,
   workspace: WorkspaceRow,
   request: OperationRequest,
+  target?: ProcessRow,
 ): NamedEnvironment | null {
   const kind = kindOf({ request });
   if (kind.runs !== "action") return null;
-  return environments.resolve(environments.nameFor(workspace, kind.environment), workspace.tenant);
+  return environments.resolve(
+    environments.nameFor(workspace, target?.environment ?? kind.environment),
+    workspace.tenant,
+  );
 }
 
 /** Bytes are named by digest, and nothing is named by id. */
@@ -37,14 +42,20 @@ export interface Bound {
   environment: NamedEnvironment | null;
   /** Why it cannot be carried out on this head, if working out its result showed that. */
   refusal?: Failure;
+  /** Those of its task that are live, or have something left to store or restart. */
+  processes: ProcessRow[];
+  /** The one that it writes to. */
+  target?: ProcessRow;
 }
 
 /** What the operation would do to the workspace as it is now. */
 export async function bind(context: Context, operation: OperationRow, workspace: WorkspaceRow): Promise<Bound> {
   const { tenant, task, request } = operation;
   const { reader } = context.content(tenant);
-  const environment = environmentOf(context, workspace, request);
   const kind = kindOf(operation);
+  const processes = await activeProcesses(context.ledger.db, operation);
+  const target = processes.findLast(({ name }) => kind.runs === "action" && name === kind.writesTo);
+  const environment = environmentOf(context, workspace, request, target);
   const { results, refusal } = (await kind.foresee?.(reader, workspace.tree)) ?? {};
   const targets = kind.targets.map(async (path) => {
     const entry = await reader.lookup(workspace.tree, treePath(path));
@@ -62,7 +73,7 @@ export async function bind(context: Context, operation: OperationRow, workspace:
     targets: await Promise.all(targets),
     ...(await boundCopy(context, operation, workspace)),
   };
-  return { binding, operationDigest: sha256(canonicalize(binding) as string), environment, refusal };
+  return { binding, operationDigest: sha256(canonicalize(binding) as string), environment, refusal, processes, target };
 }
 
 /** The service, the workspace and the request can each ask for approval; none can waive another's. */
@@ -70,12 +81,15 @@ export function approvalPolicyOf(
   { config }: Context,
   workspace: WorkspaceRow,
   request: OperationRequest,
+  target?: ProcessRow,
 ): { required: boolean; ttlMs: number } {
   const own = workspace.settings.approval;
   const named = [...config.approval.required, ...(own?.required ?? [])];
-  const covering = [request.kind, ...(kindOf({ request }).approvedLike ?? [])];
+  const kind = kindOf({ request });
+  // What a process writes is the work of the operation that started it.
+  const covering = kind.runs === "scan" && kind.isOfProcesses ? [] : [request.kind, ...(kind.approvedLike ?? [])];
   return {
-    required: request.requireApproval || covering.some((kind) => named.includes(kind)),
+    required: request.requireApproval || target?.approved === 1 || covering.some((kind) => named.includes(kind)),
     ttlMs: Math.ceil((own?.ttlSeconds ?? config.approval.ttlSeconds) * 1000),
   };
 }
@@ -84,7 +98,13 @@ export function approvalPolicyOf(
 export function staleness(operation: OperationRow, now: Bound): Failure | null {
   if (operation.operationDigest === now.operationDigest) return null;
   const what = describeDifference(operation.binding ?? now.binding, now.binding);
-  return { code: "approval_stale", message: `${what} after it was put up for approval` };
+  const live = now.processes.filter(isLive).map(({ name }) => name);
+  const bindsAll = now.binding.targets.some(({ path }) => path === ".");
+  const why =
+    live.length > 0 && bindsAll
+      ? `; that always happens beside a process that keeps writing (${live.join(", ")}), unless approvalPaths leaves its files out`
+      : "";
+  return { code: "approval_stale", message: `${what} after it was put up for approval${why}` };
 }
 
 /** `staleness` against the head and the config as they are now. */

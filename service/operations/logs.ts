@@ -1,8 +1,9 @@
 import { StringDecoder } from "node:string_decoder";
 import { HandoffError } from "../../common/errors.js";
+import type { Content } from "../../exporters/content.js";
 import { exportTree, type Verified } from "../../exporters/export.js";
 import { MIB } from "../../exporters/format/limits.js";
-import { EMPTY_TREE, type Entry, encodeNode } from "../../exporters/format/tree.js";
+import { EMPTY_TREE, type Entry, encodeNode, type TreeRef } from "../../exporters/format/tree.js";
 import { MAX_LOG_BYTES, type PerStream, type Report } from "../../sandbox-adapters/runner/protocol.js";
 import type { LogPage, LogQuery } from "../api/operation.js";
 import type { Context } from "../app/context.js";
@@ -15,7 +16,7 @@ import type { RunnerReply } from "../sandboxes/connection.js";
 
 type Stream = keyof PerStream<unknown>;
 
-const STREAMS: Stream[] = ["stdout", "stderr"];
+export const STREAMS: Stream[] = ["stdout", "stderr"];
 const PAGE_BYTES = MIB;
 /** Room for the marker between a log's head and tail. */
 const MARKER_BYTES = 4096;
@@ -87,7 +88,13 @@ export async function exportLogs(context: Context, { id, tenant }: OperationRow)
       yield bytes;
     }
   }
-  const content = context.content(tenant);
+  return exportStreams(context.content(tenant), whole);
+}
+
+export async function exportStreams(
+  content: Content,
+  whole: (stream: Stream) => AsyncGenerator<Buffer>,
+): Promise<Verified> {
   const staging = content.stage();
   const entries: Entry[] = [];
   for (const name of STREAMS)
@@ -98,10 +105,14 @@ export async function exportLogs(context: Context, { id, tenant }: OperationRow)
   return exportTree(content, { base: EMPTY_TREE, tree: ref, held: new Map([[ref.node, bytes]]) });
 }
 
-async function fromStore(context: Context, operation: OperationRow, stream: Stream, offset: number): Promise<Buffer> {
-  const content = context.content(operation.tenant);
-  const file =
-    operation.logTree && !operation.pruned ? await content.reader.lookup(operation.logTree, stream) : undefined;
+/** About a page of a stored log. */
+export async function readStored(
+  content: Content,
+  log: TreeRef | null,
+  stream: Stream,
+  offset: number,
+): Promise<Buffer> {
+  const file = log ? await content.reader.lookup(log, stream) : undefined;
   const parts: Buffer[] = [];
   if (file?.type === "file" && offset < file.size) {
     for await (const part of content.readFile(file, { offset, length: PAGE_BYTES })) parts.push(part);
@@ -109,17 +120,25 @@ async function fromStore(context: Context, operation: OperationRow, stream: Stre
   return Buffer.concat(parts);
 }
 
-export async function readLogs(
-  context: Context,
-  operation: OperationRow,
-  { encoding = "utf8", ...offsets }: LogQuery,
-): Promise<LogPage> {
-  const page: LogPage = { stdout: "", stderr: "", next: { ...offsets }, done: !operation.open };
+export async function readLogs(context: Context, operation: OperationRow, query: LogQuery): Promise<LogPage> {
+  const { id, tenant, logTree, pruned, open } = operation;
+  const read = (stream: Stream): Promise<Buffer> =>
+    logTree
+      ? readStored(context.content(tenant), pruned ? null : logTree, stream, query[stream])
+      : fromLedger(context.ledger.db, id, stream, query[stream]);
+  return logPageOf({ stdout: await read("stdout"), stderr: await read("stderr") }, query, !open);
+}
+
+/** `found` starts at the query's offsets, and is a whole page of each stream that has that much. */
+export function logPageOf(
+  found: PerStream<Buffer>,
+  { encoding = "utf8", stdout, stderr }: LogQuery,
+  ended: boolean,
+): LogPage {
+  const page: LogPage = { stdout: "", stderr: "", next: { stdout, stderr }, done: ended };
   for (const stream of STREAMS) {
-    const bytes = operation.logTree
-      ? await fromStore(context, operation, stream, offsets[stream])
-      : await fromLedger(context.ledger.db, operation.id, stream, offsets[stream]);
-    const last = !operation.open && bytes.length < PAGE_BYTES;
+    const bytes = found[stream];
+    const last = ended && bytes.length < PAGE_BYTES;
     const length = last || encoding === "base64" ? bytes.length : bytes.length - unfinishedBytes(bytes);
     page[stream] = bytes.toString(encoding, 0, length);
     page.next[stream] += length;

@@ -8,17 +8,16 @@ import type { Execution } from "../api/operation.js";
 import type { OperationRow, SandboxRow } from "../ledger/tables.js";
 import { exitFailure } from "../sandboxes/exit.js";
 import { isolationOf } from "../sandboxes/isolation.js";
+import { processIdOf } from "../sandboxes/processes/rows.js";
 import { actionKindOf } from "./kinds/index.js";
 import type { ActionKind, Kind } from "./kinds/kind.js";
 import { type FoundOutput, outputsFailure, paired } from "./outputs.js";
 
 /** What fails an action of any kind, whatever its outputs are. */
-function actionFailure(
-  { successExitCodes = [0], timeoutSeconds }: ActionKind,
-  { exit, skipped }: Seal,
-): Failure | null {
-  const exited = exitFailure(exit, successExitCodes, timeoutSeconds);
-  const leftOut = overLimitFailure(skipped);
+function actionFailure(kind: ActionKind, seal: Seal): Failure | null {
+  const { successExitCodes = [0], timeoutSeconds } = kind;
+  const exited = kind.exitFailure ? kind.exitFailure(seal) : exitFailure(seal.exit, successExitCodes, timeoutSeconds);
+  const leftOut = overLimitFailure(seal.skipped);
   return exited && leftOut ? { ...exited, message: `${exited.message}; ${leftOut.message}` } : (exited ?? leftOut);
 }
 
@@ -29,6 +28,7 @@ export function plainReceipt(
     tree: TreeRef;
     outputs: readonly FoundOutput[];
     skipped: Seal["skipped"];
+    alongside?: Seal["alongside"];
     startedAt: number;
     endedAt: number;
   },
@@ -56,6 +56,7 @@ export function plainReceipt(
     proof: null,
     killed: [],
     skipped: found.skipped,
+    ...(found.alongside && { alongside: found.alongside }),
   };
 }
 
@@ -86,5 +87,7 @@ export function receiptOf(operation: OperationRow, seal: Seal, sandbox: SandboxR
     logs: limit ? { stdout: streamOf(logs.stdout, limit), stderr: streamOf(logs.stderr, limit) } : null,
     proof,
     killed: seal.killed,
+    ...(seal.process && kind.starts && { process: { ...seal.process, id: processIdOf(operation.id) } }),
+    ...((seal.process || seal.alongside) && { onFailure: "keep" }),
   };
 }

@@ -13,5 +13,7 @@ export const operationRoots: RootSource = ({ tenant, isKept, pruned }) => {
     sql`select 'whole', "baseTree" ${unpruned} and ${needsBase}`,
     sql`select 'partial', "inputTree" ${unpruned}`,
     sql`select 'seal', seal ${unpruned}`,
+    // A process's log goes with the operation that started it.
+    sql`select 'whole', "logTree" from processes where tenant = ${tenant} and "operationId" in (select id ${unpruned})`,
   ];
 };

@@ -13,6 +13,7 @@ import { sandboxOfTask } from "../sandboxes/rows.js";
 import { lockOrCreateWorkspace } from "../workspaces/rows.js";
 import { announceState } from "./announce.js";
 import { environmentOf } from "./binding.js";
+import { storedExec } from "./kinds/exec.js";
 import { kindOf } from "./kinds/index.js";
 import { newOperation } from "./rows.js";
 import { assertSecretsAllowed } from "./secrets.js";
@@ -21,13 +22,16 @@ export async function submitOperation(
   context: Context,
   actor: Actor,
   workspaceName: string,
-  request: OperationRequest,
+  given: OperationRequest,
   idempotencyKey: string | undefined,
 ): Promise<{ operation: OperationRow; created: boolean }> {
+  const request = given.kind === "exec" ? storedExec(given) : given;
   const kind = kindOf({ request });
   const uploaded = kind.runs === "tree" ? await kind.upload?.(context.content(actor.tenant).reader) : undefined;
   // An upload is the same request when it brings the same content, whatever its files' times.
-  const requestDigest = sha256(canonicalize({ ...request, ...(uploaded && { tree: uploaded.digest }) }) as string);
+  const requestDigest = sha256(
+    canonicalize({ ...request, mustSalvage: undefined, ...(uploaded && { tree: uploaded.digest }) }) as string,
+  );
 
   return context.ledger.write("operation.submit", async (tx) => {
     const { frozen } = await tx.db.selectFrom("sequence").select("frozen").executeTakeFirstOrThrow();

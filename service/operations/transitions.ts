@@ -72,6 +72,12 @@ export const operationTransitions = {
     to: "queued",
     sets: (_, { approval }) => ({ waiting: null, ...parked(approval?.expiresAt ?? null) }),
   }),
+  /** The end of what was put ahead of it wakes it. */
+  requeueIfOvertaken: transition({
+    from: ADMITTING,
+    to: "queued",
+    sets: (_, { approval }) => ({ waiting: null, ...parked(approval?.expiresAt ?? null) }),
+  }),
   requeueIfNoSandboxIsFree: transition<{ cause: Failure; retryAfterMs: number }>({
     from: ADMITTING,
     to: "queued",

@@ -6,6 +6,7 @@ import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow, SandboxRow, WorkspaceRow } from "../ledger/tables.js";
 import { type NamedEnvironment, recipeOf } from "./environments.js";
 import { isExpiring } from "./expiry.js";
+import { sandboxesWithProcesses } from "./processes/rows.js";
 import { lockSandbox, newSandbox, sandboxOfTask } from "./rows.js";
 import { sandboxTransitions } from "./transitions.js";
 
@@ -30,6 +31,10 @@ export async function acquireSandbox(
   environment: NamedEnvironment | null,
 ): Promise<SandboxRow | SandboxBusy> {
   const current = await tx.dialect.locked(sandboxOfTask(tx.db, operation)).executeTakeFirst();
+  // A release may have put a checkpoint ahead of an operation that was already due.
+  if (current?.operationId && current.operationId !== operation.id) {
+    return waitFor("sandbox_busy", `${current.operationId} is using the task's sandbox`);
+  }
   if (!environment) {
     if (current?.phase !== "live" || !current.syncedTree) {
       throw new HandoffError("no_sandbox", `task ${operation.task} has no sandbox to checkpoint; attach one first`);
@@ -84,7 +89,10 @@ async function makeRoom(
   return undefined;
 }
 
-/** Returns whether there are `most` or more. If so, the one idle longest retires, unless one is retiring already. */
+/**
+ * Returns whether there are `most` or more. If so, the one idle longest retires, unless one is retiring already.
+ * One with a live process is not idle.
+ */
 export async function evictIfAtLimit(
   tx: Tx,
   column: "tenant" | "environment",
@@ -105,7 +113,10 @@ export async function evictIfAtLimit(
     ({ waiting }) => waiting?.code !== "sandbox_unreachable" || tx.now - waiting.since < LOST_TOUCH_MS,
   );
   if (sandboxes.length < most) return false;
-  const idle = sandboxes.filter(({ operationId, attempts }) => operationId === null && attempts === 0);
+  const serving = new Set((await sandboxesWithProcesses(tx.db).execute()).map(({ sandboxId }) => sandboxId));
+  const idle = sandboxes.filter(
+    ({ id, operationId, attempts, retire }) => operationId === null && attempts === 0 && (retire || !serving.has(id)),
+  );
   const evicted = idle.some(({ retire }) => retire) ? undefined : await lockSandbox(tx, idle[0]?.id ?? null);
   if (evicted?.open && evicted.operationId === null) await sandboxTransitions.retireIfOpen(tx, evicted);
   return true;

@@ -64,7 +64,8 @@ export class SandboxConnection {
       this.signal.throwIfAborted();
       if (error instanceof SandboxBusy || error instanceof SandboxRefused) throw error;
       // A runner that is still in memory can answer for a sandbox whose disk has been deleted.
-      if (error instanceof RunnerRefused && ["fenced", "claimed", "tree_changing"].includes(error.code)) throw error;
+      if (error instanceof RunnerRefused && ["fenced", "claimed", "tree_changing", "pause_ended"].includes(error.code))
+        throw error;
       const presence = await presenceOf(this.adapter, this.handle, this.signal);
       const { name: id } = this.handle;
       if (presence === "gone")
@@ -97,7 +98,7 @@ export interface SandboxView {
   watch(watching: Watching): Promise<RunnerReply<Report>>;
   /** Watches after spending the ticket, so that a launch still on its way does nothing. */
   withdraw(watching: Watching): Promise<RunnerReply<Report>>;
-  scan(scope: Scope): Promise<Calls["scan"]["reply"]>;
+  scan(scope: Scope, beside?: Omit<Calls["scan"]["request"], "scope">): Promise<Calls["scan"]["reply"]>;
   /** With `search`, bytes that have left their path are sought by digest. Throws `artifact_lost`. */
   source(options: { search: boolean; area?: Area }): ExportSource;
 }
@@ -106,7 +107,7 @@ export function viewOf(connection: SandboxConnection): SandboxView {
   return {
     watch: (watching) => connection.call("watch", watching),
     withdraw: (watching) => connection.call("cancel", { ...watching, kill: false }),
-    scan: async (scope) => (await connection.call("scan", { scope })).reply,
+    scan: async (scope, beside) => (await connection.call("scan", { scope, ...beside })).reply,
     source: ({ search, area }) => ({
       async nodes(wanted) {
         const found = new Map<Digest, Buffer>();

@@ -16,7 +16,7 @@ export function withInherited<Launch extends Partial<Calls["launch"]["request"]>
   service: Variables,
 ): Launch {
   const { action, secrets } = launch;
-  if (action?.kind !== "exec") return launch;
+  if (!action || !("command" in action)) return launch;
   const own = { ...action.env, ...secrets };
   const inherited = inheritEnv.flatMap((name): [string, string][] => {
     const value = service[name];

@@ -7,6 +7,7 @@ import type { Tx } from "../ledger/ledger.js";
 import { type SandboxRow, type Tables, UNLEASED, type WorkspaceRow, withoutLease } from "../ledger/tables.js";
 import { type TaskOf, wakeTask } from "../ledger/task-order.js";
 import type { NamedEnvironment } from "./environments.js";
+import { loseProcesses } from "./processes/rows.js";
 import { sandboxTransitions } from "./transitions.js";
 
 export function findSandbox(db: Db, id: string | null, tenant: string): Promise<SandboxRow> {
@@ -94,6 +95,7 @@ const CLOSINGS = {
 
 /** The sandbox no longer exists for Handoff, and its task may go on. Its workspace must be locked. */
 export async function closeSandbox(tx: Tx, sandbox: SandboxRow, phase: keyof typeof CLOSINGS): Promise<void> {
+  await loseProcesses(tx, sandbox, { code: "sandbox_gone", message: `sandbox ${sandbox.id} no longer exists` });
   await CLOSINGS[phase](tx, sandbox);
   recordSandbox(tx, sandbox);
   announceSandbox(tx, sandbox, `sandbox.${phase}`);

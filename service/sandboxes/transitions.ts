@@ -46,11 +46,13 @@ export const sandboxTransitions = {
     to: "live",
     sets: (made, { definition }) => ({ ...made, ready: definition.setup ? 0 : 1 }),
   }),
-  beginRestoreIfLive: transition<{ base: TreeRef }>({
+  /** With `hasProcesses` it can still be checkpointed, since they may write before the restore is finished. */
+  beginRestoreIfLive: transition<{ base: TreeRef; hasProcesses: boolean }>({
     from: ["live"],
-    sets({ base }, row) {
+    sets({ base, hasProcesses }, row) {
       const earlier = (row.restoringTo ?? []).filter(({ digest }) => digest !== base.digest);
-      return { restoringTo: [...earlier, base].slice(-REMEMBERED_RESTORES), syncedTree: null, syncedVersion: null };
+      const restoringTo = [...earlier, base].slice(-REMEMBERED_RESTORES);
+      return { restoringTo, ...(!hasProcesses && { syncedTree: null, syncedVersion: null }) };
     },
   }),
   endRestoreIfLive: transition<{ base: TreeRef; version: number | null; starting: boolean }>({
@@ -77,6 +79,7 @@ export const sandboxTransitions = {
     from: OPEN,
     sets: ({ tree, salvageId }) => ({ storedTree: tree, restoringTo: null, salvageId }),
   }),
+  noteUseIfOpen: transition({ from: OPEN, sets: (_, __, now) => ({ lastUsedAt: now }) }),
   freeIfOpen: transition({ from: OPEN, sets: (_, row, now) => freed(row, {}, now) }),
   /** With `discard`, it is destroyed even if what it holds cannot be stored. */
   freeAndRetireIfOpen: transition<{ discard: boolean }>({
@@ -105,12 +108,12 @@ export const sandboxTransitions = {
   /** From here on nothing can start in it (P4). */
   beginReleaseIfUnused: transition({ from: [...USABLE, "releasing"], to: "releasing" }),
   declineReleaseIfNotFree: transition({ from: [...OPEN, ...CLOSED], sets: () => UNLEASED }),
-  /** It is kept until it can be checked, but its task need not wait for that. */
-  postponeReleaseIfOpen: transition<Failure>({
+  /** It is kept until it can be checked, and with `movesOn` its task does not wait for that. */
+  postponeReleaseIfOpen: transition<{ failure: Failure; movesOn: boolean }>({
     from: OPEN,
-    sets: (failure, row, now) => ({
+    sets: ({ failure, movesOn }, row, now) => ({
       ...afterFault(row, failure, now, LONGEST_RELEASE_DELAY_MS),
-      ...(row.operationId === null && { current: 0 }),
+      ...(movesOn && { current: 0 }),
     }),
   }),
   /** The only way to its destruction, short of deleting its workspace (P4). */

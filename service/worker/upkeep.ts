@@ -5,6 +5,7 @@ import type { Context } from "../app/context.js";
 import { type LeasedTable, parked, THIS_MACHINE, unreturnedLeases } from "../ledger/leases.js";
 import { storeIdleCopies } from "../lifecycle/carried.js";
 import { reclaimOrphans, retireIdleSandboxes } from "../lifecycle/cleanup.js";
+import { watchProcesses } from "../lifecycle/processes.js";
 import type { Wakeup } from "../queue/queue.js";
 
 const KINDS: [LeasedTable, Wakeup["kind"]][] = [
@@ -94,6 +95,7 @@ export function startUpkeep(context: Context, daemon: boolean, abandon: AbortSig
     // Not at once: a command's own operation should find its sandbox before this retires it.
     repeat("idle sandboxes", IDLE_EVERY_MS, IDLE_EVERY_MS, () => retireIdleSandboxes(context)),
     repeat("carried paths", IDLE_EVERY_MS, IDLE_EVERY_MS, () => storeIdleCopies(context, stopped.signal)),
+    repeat("processes", IDLE_EVERY_MS, IDLE_EVERY_MS, () => watchProcesses(context, stopped.signal)),
     daemon && repeat("orphans", ORPHANS_EVERY_MS, IDLE_EVERY_MS, () => reclaimOrphans(context, abandon)),
   ];
   return () => {

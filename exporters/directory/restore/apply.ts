@@ -76,6 +76,9 @@ export function stagedPath(path: string): string {
   return joinPath(parentOf(path), `.handoff-${sha256(baseName(path)).slice(0, 16)}.part`);
 }
 
+/** Excludes what `stagedPath` names. */
+export const STAGED_PATTERN = `.handoff-${"[0-9a-f]".repeat(16)}.part`;
+
 export function isStagedName(name: string): boolean {
   return /^\.handoff-[0-9a-f]{16}\.part$/.test(name);
 }

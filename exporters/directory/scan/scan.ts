@@ -9,7 +9,7 @@ import { isAbsent, isDenied, unreadable } from "../disk.js";
 import { type Filter, PathFilter, type ScopeOptions } from "../ignore/path-filter.js";
 import { Pacer } from "../pacer.js";
 import { isFileMode, Reshaped, readEntry } from "./read-entry.js";
-import { STAMP_WIDTH, sameStamps, stampAt } from "./stamps.js";
+import { mappedStamp, STAMP_WIDTH, sameStamps, stampAt } from "./stamps.js";
 import { StatCache } from "./stat-cache.js";
 import { inFolder, type Scanning, type Skipped, type Surveyed, survey } from "./survey.js";
 
@@ -36,6 +36,8 @@ export interface ScanOptions extends ScopeOptions {
   filter?: Filter;
   /** Called for each folder that is listed, with the names in it that the scan keeps. */
   onFolder?: Scanning["onFolder"];
+  /** Files that a process has mapped for writing. They are read by this scan and the next, whatever their stamps. */
+  mapped?: ReadonlySet<string>;
   /** Lists an entry that is over a limit as skipped, instead of throwing. */
   partial?: boolean;
   /** Called once everything is listed, then for each file read and each chunk of a large one, and at the end. */
@@ -64,6 +66,7 @@ export async function scanDirectory(root: string, options: ScanOptions = {}): Pr
       found,
       done,
       onFolder: options.onFolder,
+      mapped: options.mapped,
     };
     const report = (partBytes = 0): void => {
       const bytes = Math.min(done.bytes + partBytes, found.bytes);
@@ -119,7 +122,10 @@ async function record(scanning: Scanning, folder: Surveyed, report: (partBytes?:
         if (!current) report();
       }
       if (!known) continue;
-      stamps.set(known.stamp, entries.length * STAMP_WIDTH);
+      stamps.set(
+        scanning.mapped?.has(joinPath(folder.path, name)) ? mappedStamp(stamp) : known.stamp,
+        entries.length * STAMP_WIDTH,
+      );
       entries.push(known.entry);
       subfolders += content?.node ?? "";
     }

@@ -18,6 +18,11 @@ export function stampOf(stats: Stats): Stamp {
   return [stats.mode, stats.size, stats.ino, stats.mtimeMs, stats.ctimeMs];
 }
 
+/** A write through a shared mapping need not move a file's times, so its stamp is made to equal no other. */
+export function mappedStamp([mode, size]: Stamp): Stamp {
+  return [mode, size, Number.NaN, 0, 0];
+}
+
 /** The same stamp from the slower, exact form of `stat`. */
 export function exactStampOf(stats: BigIntStats): Stamp {
   if (stats.isDirectory()) return [Number(stats.mode), 0, 0, milliseconds(stats.mtimeNs), 0];

@@ -7,7 +7,7 @@ import { borrow, giveBack, isAbsent, isDenied, listNames, lstatIfPresent, TO_LIS
 import type { Filter, View } from "../ignore/path-filter.js";
 import type { Pacer } from "../pacer.js";
 import { lengthLimit, type OverLimit } from "./over-limit.js";
-import { sameStamps, stampOf } from "./stamps.js";
+import { mappedStamp, sameStamps, stampOf } from "./stamps.js";
 import type { StatCache } from "./stat-cache.js";
 
 export interface Skipped {
@@ -36,6 +36,7 @@ export interface Scanning {
   nodes: Map<Digest, Buffer>;
   skipped: Skipped[];
   onFolder?: (path: string, names: readonly string[]) => void;
+  mapped?: ReadonlySet<string>;
   /** Present in a partial scan, which leaves out larger files and paths that are too long. */
   ceiling?: number;
   /** Everything that the survey found. */
@@ -104,7 +105,7 @@ export function survey(scanning: Scanning, path: string, mode: number, view: Vie
       }
       assertWithinLimits(found.bytes, ++found.entries);
       folder.names.push(name);
-      folder.stamps.push(...stampOf(stats));
+      folder.stamps.push(...(scanning.mapped?.has(child) ? mappedStamp(stampOf(stats)) : stampOf(stats)));
     }
     scanning.onFolder?.(path, folder.names);
     const settled = settle(scanning, folder);

@@ -2,6 +2,7 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { closeSync, mkdirSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
 import type { Readable, Writable } from "node:stream";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { HandoffError, hasCode, messageOf } from "../../../common/errors.js";
 import { parsePath } from "../../../exporters/format/names.js";
 import type { RunnerConfig } from "../config.js";
@@ -15,17 +16,46 @@ import {
   STATUS_DESCRIPTOR,
   viewOptions,
 } from "../isolation/bubblewrap.js";
+import type { Network } from "../isolation/network.js";
 import { findProgram, toolFolders } from "../isolation/programs.js";
-import type { Action, Ending, Exit, PerStream } from "../protocol.js";
+import type { ProcessName } from "../processes/protocol.js";
+import { onTerminal, TERMINAL_TYPE } from "../processes/terminal.js";
+import type { Action, Command, Ending, Exit, PerStream } from "../protocol.js";
 import { MARK_VARIABLE, markingPrefix } from "../system/process-family.js";
 import { Leftovers } from "./leftovers.js";
-import type { LogWriter } from "./log-writer.js";
 import type { OutputPipes } from "./output-pipes.js";
 import { normalised } from "./outputs.js";
 import { Redactor } from "./redactor.js";
 
 export type ExecAction = Extract<Action, { kind: "exec" }>;
-export type Outcome = Pick<Ending, "exit" | "killed">;
+export type Outcome = Pick<Ending, "exit" | "killed" | "process">;
+
+/** It keeps no reference to a chunk. */
+export interface Sink {
+  write(chunk: Buffer): void;
+}
+
+/** Makes a process of what a command leaves running. */
+export interface Adopter {
+  own(running: Running): unknown[];
+  adopt(running: Running, how: { leftovers: true }): Promise<ProcessName>;
+}
+
+/** A command that has been started. */
+export interface Running {
+  pid: number;
+  /** By `performance.now()`. */
+  startedAt: number;
+  /** How its first process ended. Under bubblewrap that is not yet the command's own exit. */
+  exited: Promise<Exit>;
+  /** Takes what has been printed so far. */
+  catchUp(): Promise<void>;
+  /** Takes the rest of its output, once all of it has ended. */
+  drain(): Promise<void>;
+  /** The start of its stderr. */
+  complaint(): string;
+  explain(exit: Exit): Exit;
+}
 
 /** Once every known process is dead the pipes close at once. This bounds the wait for one that escaped. */
 const DRAIN_MS = 1000;
@@ -37,7 +67,11 @@ export interface CommandContext {
   pipes: OutputPipes;
   mark: string;
   secrets: Record<string, string>;
-  logs: PerStream<LogWriter>;
+  logs: PerStream<Sink>;
+  /** The loopback of the sandbox's processes, where it is private. */
+  network?: Network;
+  /** Comes just before the effect, and lets paused processes go on. False if the action has been cancelled. */
+  begin(): Promise<boolean>;
   /** Settles if the action is cancelled. */
   cancelled: Promise<void>;
   onStart(pid: number): void;
@@ -73,8 +107,11 @@ function isFolder(path: string): boolean {
 }
 
 /** Decides how to start a command, changing nothing in the workspace. Throws if it cannot be started. */
-export function planCommand(action: ExecAction, { config, mark, secrets }: CommandContext): Invocation {
-  const env = { ...baseVariables(config), ...action.env, ...secrets, [MARK_VARIABLE]: mark };
+export function planCommand(action: Command & { tty?: boolean }, context: CommandContext): Invocation {
+  const { config, mark, secrets, network } = context;
+  const base = { ...baseVariables(config), ...(action.tty && { TERM: TERMINAL_TYPE }) };
+  const env: Invocation["env"] = { ...base, ...action.env, ...secrets, [MARK_VARIABLE]: mark };
+  const argv = action.tty ? onTerminal(action.command, env.SHELL) : action.command;
   const variables = Object.entries(env).filter((pair): pair is [string, string] => pair[1] !== undefined);
   if ([...action.command, ...variables.flat()].some((text) => text.includes("\0"))) {
     throw new HandoffError("invalid_request", "a command, variable or secret cannot hold a NUL character");
@@ -84,12 +121,12 @@ export function planCommand(action: ExecAction, { config, mark, secrets }: Comma
     const program = bubblewrapProgram();
     if (!program) throw new HandoffError("isolation_failed", "bwrap is no longer installed; install bubblewrap");
     return {
-      argv: [program, "--args", `${OPTIONS_DESCRIPTOR}`, "--", ...action.command],
+      argv: [...(network?.prefix ?? []), program, "--args", `${OPTIONS_DESCRIPTOR}`, "--", ...argv],
       cwd: "/",
       // The action's own variables stay out: LD_PRELOAD would act on bubblewrap, outside the sandbox.
       env: { [MARK_VARIABLE]: mark },
       options: [
-        ...viewOptions(config, config.bubblewrap),
+        ...viewOptions(config, network ? { ...config.bubblewrap, network: true } : config.bubblewrap),
         ...variables.flatMap(([name, value]) => ["--setenv", name, value]),
         ...["--chdir", join(INNER_WORKSPACE, relative), "--json-status-fd", `${STATUS_DESCRIPTOR}`],
       ],
@@ -108,7 +145,7 @@ export function planCommand(action: ExecAction, { config, mark, secrets }: Comma
   if (!findProgram(name, (new Map(variables).get("PATH") ?? "/usr/bin:/bin").split(":"), cwd)) {
     throw new HandoffError("program_not_found", `cannot run ${name}: no executable file has that name or is on PATH`);
   }
-  return { argv: action.command, cwd, env };
+  return { argv, cwd, env };
 }
 
 function cannotStart(error: unknown): HandoffError {
@@ -116,7 +153,12 @@ function cannotStart(error: unknown): HandoffError {
   return new HandoffError(code, `the command could not be started: ${messageOf(error)}`);
 }
 
-async function start(invocation: Invocation, context: CommandContext, sinks: ((chunk: Buffer) => void)[]) {
+async function start(
+  invocation: Invocation,
+  context: CommandContext,
+  sinks: ((chunk: Buffer) => void)[],
+  stdin?: number,
+) {
   const { argv, cwd, env, options } = invocation;
   const [program, ...rest] = [...markingPrefix(context.mark), ...argv];
   const pipes = context.pipes.open(sinks);
@@ -124,11 +166,17 @@ async function start(invocation: Invocation, context: CommandContext, sinks: ((c
   const extra = options ? (["pipe", "pipe"] as const) : [];
   let child: ChildProcess;
   try {
-    child = spawn(program as string, rest, { cwd, env, detached: true, stdio: ["ignore", ...output, ...extra] });
+    child = spawn(program as string, rest, {
+      cwd,
+      env,
+      detached: true,
+      stdio: [stdin ?? "ignore", ...output, ...extra],
+    });
   } catch (error) {
     throw cannotStart(error);
   } finally {
     for (const { writeEnd } of pipes ?? []) closeSync(writeEnd);
+    if (stdin !== undefined) closeSync(stdin);
   }
   if (child.pid === undefined) throw cannotStart(await new Promise((resolve) => child.once("error", resolve)));
   const readers: Readable[] =
@@ -136,24 +184,25 @@ async function start(invocation: Invocation, context: CommandContext, sinks: ((c
   return { child, pid: child.pid, readers };
 }
 
-/** Runs a command until every process of it has ended. It throws only if nothing was started. */
-export async function runCommand(
-  action: ExecAction,
-  invocation: Invocation,
-  context: CommandContext,
-): Promise<Outcome> {
-  const { logs, mark } = context;
+/** Takes over the descriptor `stdin`. It throws only if nothing was started. */
+export async function spawnCommand(invocation: Invocation, context: CommandContext, stdin?: number): Promise<Running> {
+  const { logs } = context;
   const secrets = Object.values(context.secrets);
   let stderrStart = "";
   let status = "";
   const startedAt = performance.now();
-  const { child, pid, readers } = await start(invocation, context, [
-    (chunk) => logs.stdout.write(chunk),
-    (chunk) => {
-      if (stderrStart.length < COMPLAINT_BYTES) stderrStart += chunk.toString("utf8", 0, COMPLAINT_BYTES);
-      logs.stderr.write(chunk);
-    },
-  ]);
+  const { child, pid, readers } = await start(
+    invocation,
+    context,
+    [
+      (chunk) => logs.stdout.write(chunk),
+      (chunk) => {
+        if (stderrStart.length < COMPLAINT_BYTES) stderrStart += chunk.toString("utf8", 0, COMPLAINT_BYTES);
+        logs.stderr.write(chunk);
+      },
+    ],
+    stdin,
+  );
   const exited = new Promise<Exit>((resolve) => {
     child.once("exit", (code, signal) => {
       resolve(code !== null ? { kind: "exited", code } : signal ? { kind: "signalled", signal } : { kind: "lost" });
@@ -168,7 +217,32 @@ export async function runCommand(
     readers.map((reader) => new Promise((resolve) => reader.on("error", resolve).on("close", resolve))),
   );
   context.onStart(pid);
+  const complaint = (): string => Redactor.text(secrets, stderrStart);
+  return {
+    pid,
+    startedAt,
+    exited,
+    complaint,
+    // One read takes all that a pipe holds, and the loop reads between two of its turns.
+    catchUp: () => nextTurn().then(nextTurn),
+    async drain() {
+      await within(DRAIN_MS, drained);
+      for (const reader of readers) reader.destroy();
+    },
+    explain: (own) => (!invocation.options || isInterrupted(own) ? own : exitUnderBubblewrap(own, status, complaint())),
+  };
+}
 
+/** Follows a command until every process of it has ended, or `keeper` has adopted those that it left. */
+export async function followCommand(
+  action: ExecAction,
+  running: Running,
+  context: CommandContext,
+  keeper?: Adopter,
+): Promise<Outcome> {
+  const { mark } = context;
+  const { pid, startedAt, exited } = running;
+  const secrets = Object.values(context.secrets);
   let isCancelled = false;
   const cancelled = context.cancelled.then((): Exit => {
     isCancelled = true;
@@ -180,12 +254,16 @@ export async function runCommand(
   const { workspace, bubblewrap } = context.config;
   const outputs = action.outputs.flatMap(({ path }) => normalised(path) ?? []);
   const leftovers = new Leftovers({ mark, leader: pid, startedAt }, { workspace, confined: !!bubblewrap, outputs });
-  if (!isInterrupted(own) && !(await leftovers.letFinish(() => isCancelled))) own = { kind: "cancelled" };
+  // What is to be kept is waited for only so that a declared output is whole.
+  const waits = !isInterrupted(own) && (!keeper || outputs.length > 0);
+  if (waits && !(await leftovers.letFinish(() => isCancelled))) own = { kind: "cancelled" };
+  if (keeper && !isInterrupted(own) && !leftovers.isWritingOutput && keeper.own(running).length > 0) {
+    await running.catchUp();
+    return { exit: running.explain(own), killed: [], process: await keeper.adopt(running, { leftovers: true }) };
+  }
   const killed = await leftovers.end((line) => Redactor.text(secrets, line));
-  await within(DRAIN_MS, drained);
-  for (const reader of readers) reader.destroy();
-  if (!invocation.options || isInterrupted(own)) return { exit: own, killed };
-  return { exit: exitUnderBubblewrap(own, status, Redactor.text(secrets, stderrStart)), killed };
+  await running.drain();
+  return { exit: running.explain(own), killed };
 }
 
 function isInterrupted({ kind }: Exit): boolean {

@@ -8,7 +8,7 @@ import { isWithin, parsePath } from "../../../exporters/format/names.js";
 import type { Action } from "../protocol.js";
 import { beside, inFolder, type Place, Places, removeAt } from "./places.js";
 
-export type FileAction = Exclude<Action, { kind: "exec" | "change" }>;
+export type FileAction = Extract<Action, { kind: "write" | "copy" | "move" | "delete" }>;
 /** Runs after an action's last look at the workspace and before its effect. */
 export type BeforeEffect = () => void | Promise<void>;
 

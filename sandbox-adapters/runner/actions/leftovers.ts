@@ -104,6 +104,11 @@ export class Leftovers {
     }
   }
 
+  /** Whether `letFinish` ran out of time while a declared output was changing. */
+  get isWritingOutput(): boolean {
+    return this.#unfinished.length > 0;
+  }
+
   /**
    * Ends and lists them. Whatever was writing an output comes first, so that no limit on the list can hide it.
    * `describe` turns a command line into what may be recorded; without it only programs' names are.

@@ -2,6 +2,7 @@ import { failureOf } from "../../../common/errors.js";
 import { readerOf } from "../../../exporters/directory/scan/scan.js";
 import { NO_BODY } from "../../../exporters/format/frame.js";
 import type { RunnerConfig } from "../config.js";
+import { copyAside, type InstantParts, scanPaused } from "../processes/instant.js";
 import type { Ending, Seal, Status } from "../protocol.js";
 import { type Claim, familyOf, type Records } from "../state/records.js";
 import { decodeNodes, listSkipped, type Trees } from "../state/trees.js";
@@ -19,11 +20,13 @@ export class Sealer {
   readonly #config: RunnerConfig;
   readonly #records: Records;
   readonly #trees: Trees;
+  readonly #parts: InstantParts;
 
-  constructor(config: RunnerConfig, records: Records, trees: Trees) {
+  constructor(config: RunnerConfig, parts: InstantParts) {
     this.#config = config;
-    this.#records = records;
-    this.#trees = trees;
+    this.#records = parts.records;
+    this.#trees = parts.trees;
+    this.#parts = parts;
   }
 
   /** The status where it can be told without the lock: sealed, or running under a live supervisor. */
@@ -52,6 +55,7 @@ export class Sealer {
       return { state: "sealed", seal: await this.#publish(key, claim, ending) };
     } catch (error) {
       const problem = failureOf(error, "seal_failed");
+      this.#parts.pause.end();
       this.#records.write(`${key}.unsealed`, { problem, final: false });
       return { state: "unsealed", ending, problem };
     }
@@ -62,14 +66,30 @@ export class Sealer {
     assertWorkspace(this.#config);
     // An excluded file that a refused action named stays out of the tree, or the next restore would remove it.
     const named = ending.exit.kind === "refused" ? [] : claim.named;
-    const scan = await this.#trees.scan({ ...claim.scope, include: [...claim.scope.include, ...named], partial: true });
+    const { pause, table } = this.#parts;
+    await pause.begin();
+    const scan = await scanPaused(this.#parts, {
+      ...claim.scope,
+      include: [...claim.scope.include, ...named],
+      partial: true,
+    });
     const before = records.read(`${key}.snapshot`);
     const reader = readerOf(scan).including(decodeNodes(records.readBytes(`${key}.before`) ?? NO_BODY));
     const outputs: Seal["outputs"] = [];
     for (const path of claim.outputs) outputs.push(await judgeOutput(reader, before, scan.tree, path));
     const baseNodes = this.#trees.nodesOf(claim.base.node);
     const preview = await previewOf(this.#config.workspace, claim.base, baseNodes, scan).catch(() => NO_BODY);
-    const seal: Seal = { ...ending, tree: scan.tree, isolation: claim.isolation, outputs, skipped: listSkipped(scan) };
+    if (await copyAside(this.#parts, "seal", scan, claim.base.digest)) pause.end();
+    const { isolation, alongside } = claim;
+    const seal: Seal = {
+      ...ending,
+      tree: scan.tree,
+      isolation,
+      outputs,
+      skipped: listSkipped(scan),
+      alongside,
+      ...table.report(),
+    };
     this.#trees.keep("seal", scan);
     if (preview.length > 0) records.writeBytes(`${key}.preview`, preview);
     records.write(`${key}.seal`, seal);

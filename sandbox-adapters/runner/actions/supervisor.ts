@@ -1,14 +1,28 @@
 import { EventEmitter } from "node:events";
+import { openSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { failureOf } from "../../../common/errors.js";
 import { parsePath } from "../../../exporters/format/names.js";
 import type { RunnerConfig } from "../config.js";
+import { runInput } from "../processes/input.js";
+import type { InstantParts } from "../processes/instant.js";
+import { Keeper } from "../processes/keeper.js";
+import { runStart } from "../processes/start.js";
 import type { Calls, Ending } from "../protocol.js";
-import type { Claim, Records, Ticket } from "../state/records.js";
-import { encodeNodes, type Trees } from "../state/trees.js";
+import type { Claim, Ticket } from "../state/records.js";
+import { encodeNodes } from "../state/trees.js";
+import { ensureVolatile } from "../state/volatile.js";
 import { newMark } from "../system/process-family.js";
 import { identityOf, ownIdentity } from "../system/processes.js";
 import { type ChangeAction, changeFiles } from "./change-files.js";
-import { type CommandContext, type ExecAction, type Outcome, planCommand, runCommand } from "./command.js";
+import {
+  type CommandContext,
+  type ExecAction,
+  followCommand,
+  type Outcome,
+  planCommand,
+  spawnCommand,
+} from "./command.js";
 import { type BeforeEffect, type FileAction, Incomplete, runFileAction } from "./file-actions.js";
 import { LogWriter } from "./log-writer.js";
 import { OutputPipes } from "./output-pipes.js";
@@ -24,10 +38,8 @@ const KEPT_OPERATIONS = 3;
 const CANCEL_POLL_MS = 100;
 const FILE_ACTION_LOG_BYTES = 64 * 1024;
 
-export interface SupervisorParts {
+export interface SupervisorParts extends InstantParts {
   config: RunnerConfig;
-  records: Records;
-  trees: Trees;
   sealer: Sealer;
   beforeEffect: BeforeEffect;
 }
@@ -57,11 +69,12 @@ export class Supervisor {
   /** Trades the ticket for a claim and starts the action. Needs the lock. */
   start(ticket: Ticket, received: Launch, body: Buffer): void {
     const launch = withShownAsVariables(received);
-    const { config, records } = this.#parts;
+    const { config, records, table, aside } = this.#parts;
     const { key } = ticket;
+    const alongside = table.live().map(({ id, name }) => ({ id, name }));
     const { action, scope } = launch;
     const outputs = action.kind === "exec" ? action.outputs.map(({ path }) => path) : [];
-    const named = action.kind === "exec" ? outputs : pathsOf(action);
+    const named = "maxOutputBytes" in action ? outputs : pathsOf(action);
     const claim: Claim = {
       supervisor: ownIdentity(),
       mark: newMark(),
@@ -71,8 +84,11 @@ export class Supervisor {
       named: named.flatMap((path) => normalised(path) ?? []),
       outputs,
       hasSecrets: Object.keys(launch.secrets ?? {}).length > 0,
-      ...(action.kind === "exec" && { isolation: config.bubblewrap ? "bubblewrap" : "none" }),
+      ...("command" in action && { isolation: config.bubblewrap ? "bubblewrap" : "none" }),
+      ...(alongside.length > 0 && { alongside }),
     };
+    // The base is stored, so no earlier scan is waited for.
+    aside.remove();
     const recent = [...(records.read("recent") ?? []).filter((old) => old !== key), key].slice(-KEPT_OPERATIONS);
     records.removeWhere((name) => name.startsWith("op-") && !recent.some((kept) => name.startsWith(kept)));
     records.write("recent", recent);
@@ -107,7 +123,7 @@ export class Supervisor {
   async #supervise(key: string, claim: Claim, launch: Launch, body: Buffer, cancelled: Promise<void>): Promise<void> {
     const { config, records, sealer } = this.#parts;
     const { action, secrets = {} } = launch;
-    const limit = action.kind === "exec" ? action.maxOutputBytes : FILE_ACTION_LOG_BYTES;
+    const limit = "maxOutputBytes" in action ? action.maxOutputBytes : FILE_ACTION_LOG_BYTES;
     const log = (stream: string): LogWriter =>
       new LogWriter(records.pathOf(`${key}.${stream}`), limit, Object.values(secrets), () =>
         this.events.emit("logged"),
@@ -120,13 +136,20 @@ export class Supervisor {
         // The command is running, so this must not pass for a refusal. Its mark still finds it.
       }
     };
-    const context = { config, pipes: this.pipes, mark: claim.mark, secrets, logs, cancelled, onStart };
+    const begin = async (): Promise<boolean> => {
+      await this.#parts.beforeEffect();
+      if (records.has(`${key}.cancel`)) return false;
+      if (claim.alongside) await records.lock.hold(() => this.#parts.pause.end());
+      return true;
+    };
+    const context = { config, pipes: this.pipes, mark: claim.mark, secrets, logs, cancelled, onStart, begin };
     let outcome: Outcome;
     try {
       records.ballast.reserve();
-      outcome = await (action.kind === "exec"
-        ? this.#exec(key, action, context)
-        : this.#edit(action, body, logs.stderr));
+      if (action.kind === "exec") outcome = await this.#exec(key, action, body, context);
+      else if (action.kind === "start") outcome = await runStart(action, this.#parts, context);
+      else if (action.kind === "input") outcome = await runInput(action, body, this.#parts, context);
+      else outcome = await this.#edit(action, body, logs.stderr);
     } catch (error) {
       const { code, message } = failureOf(error, "start_failed");
       const failure = { code, message: Redactor.text(Object.values(secrets), message) };
@@ -139,13 +162,31 @@ export class Supervisor {
     await records.lock.hold(() => sealer.seal(key, claim, ending));
   }
 
-  async #exec(key: string, action: ExecAction, context: CommandContext): Promise<Outcome> {
-    const { records } = this.#parts;
-    const invocation = planCommand(action, context);
-    if (action.outputs.length > 0) await records.lock.hold(() => this.#snapshotOutputs(key, action));
-    await this.#parts.beforeEffect();
-    if (records.has(`${key}.cancel`)) return { exit: { kind: "cancelled" }, killed: [] };
-    return runCommand(action, invocation, context);
+  async #exec(key: string, action: ExecAction, stdin: Buffer, given: CommandContext): Promise<Outcome> {
+    const { records, table } = this.#parts;
+    const keeper = action.keep && (await Keeper.open(this.#parts, action.keep, given));
+    const context = keeper?.context ?? { ...given, network: table.openNetwork() };
+    try {
+      const invocation = planCommand(action, context);
+      if (action.outputs.length > 0) await records.lock.hold(() => this.#snapshotOutputs(key, action));
+      if (!(await context.begin())) return { exit: { kind: "cancelled" }, killed: [] };
+      const running = await spawnCommand(invocation, context, stdin.length > 0 ? this.#asFile(stdin) : undefined);
+      return await followCommand(action, running, context, keeper);
+    } finally {
+      if (keeper) keeper.close();
+      else context.network?.close();
+    }
+  }
+
+  /** A file with no name, on the memory disk. Unlike Node's pipes it can be opened again as /dev/stdin. */
+  #asFile(bytes: Buffer): number {
+    const file = join(ensureVolatile(this.#parts.config), "pipe-stdin");
+    try {
+      writeFileSync(file, bytes, { mode: 0o600 });
+      return openSync(file, "r");
+    } finally {
+      rmSync(file, { force: true });
+    }
   }
 
   async #snapshotOutputs(key: string, { outputs }: ExecAction): Promise<void> {
@@ -155,6 +196,7 @@ export class Supervisor {
     const { tree, nodes } = await trees.scan({ exclude: [], omit: ["*"], include });
     records.writeBytes(`${key}.before`, encodeNodes(nodes));
     records.write(`${key}.snapshot`, tree);
+    this.#parts.pause.renew();
   }
 
   async #edit(action: FileAction | ChangeAction, body: Buffer, stderr: LogWriter): Promise<Outcome> {
@@ -182,7 +224,7 @@ function pathsOf(action: FileAction | ChangeAction): string[] {
 /** A secret that may be shown is an ordinary variable from here on. Neither kind is written to the disk. */
 function withShownAsVariables(launch: Launch): Launch {
   const { action, shown = [] } = launch;
-  if (action.kind !== "exec") return launch;
+  if (!("command" in action)) return launch;
   const [env, secrets]: [Record<string, string>, Record<string, string>] = [{ ...action.env }, {}];
   for (const [name, value] of Object.entries(launch.secrets ?? {}))
     (shown.includes(name) ? env : secrets)[name] = value;

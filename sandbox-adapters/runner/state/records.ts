@@ -4,6 +4,8 @@ import { type Failure, hasCode } from "../../../common/errors.js";
 import { type Digest, sha256 } from "../../../exporters/format/digest.js";
 import type { TreeRef } from "../../../exporters/format/tree.js";
 import type { RunnerConfig } from "../config.js";
+import type { NetworkPaths } from "../isolation/network.js";
+import type { ProcessEnd, ProcessName } from "../processes/protocol.js";
 import type { Ending, Fence, Isolation, Scope, Seal } from "../protocol.js";
 import type { Family } from "../system/process-family.js";
 import { isAlive, pidOf } from "../system/processes.js";
@@ -34,6 +36,17 @@ export interface Claim {
   hasSecrets: boolean;
   /** The supervisor's. The process that seals may have been started with another. */
   isolation?: Isolation;
+  alongside?: ProcessName[];
+}
+
+/** All that another runner needs to find, pause and end a process. */
+export interface ProcessRecord extends ProcessName {
+  supervisor: string;
+  mark: string;
+  leader?: string;
+  confined: boolean;
+  tty: boolean;
+  network?: NetworkPaths;
 }
 
 /** What is recorded of the whole sandbox. */
@@ -44,6 +57,23 @@ interface SandboxRecords {
   /** The root nodes of the trees whose nodes are kept. */
   trees: { scans: Digest[]; seal?: Digest };
   stopped: true;
+  processes: ProcessRecord[];
+  /** `spared` were stopped already, and stay so. With a `problem` there is no deadline. */
+  pause: { until: number; ms: number; spared: string[]; problem?: Failure };
+  /** The epoch in which the latest pause ended. */
+  resumed: number;
+  /** Where each chunk is in the copy. */
+  "seal.aside": Record<Digest, number>;
+  "scan.aside": Record<Digest, number>;
+}
+
+/** What is recorded of one process. */
+interface ProcessRecords {
+  end: ProcessEnd;
+  stop: Failure;
+  /** Its stdin is to be closed. */
+  closed: true;
+  writes: string[];
 }
 
 /** What is recorded of one operation. */
@@ -61,7 +91,8 @@ interface OperationRecords {
   seal: Seal;
 }
 
-type Shapes = SandboxRecords & { [K in keyof OperationRecords as `${string}.${K}`]: OperationRecords[K] };
+type Keyed<T> = { [K in keyof T & string as `${string}.${K}`]: T[K] };
+type Shapes = SandboxRecords & Keyed<OperationRecords> & Keyed<ProcessRecords>;
 
 /** An operation's id as a file name. */
 export function keyOf(operationId: string): string {

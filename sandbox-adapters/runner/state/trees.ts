@@ -1,9 +1,10 @@
 import { join } from "node:path";
 import { isOverLimit } from "../../../exporters/directory/scan/over-limit.js";
-import { type Scan, scanDirectory } from "../../../exporters/directory/scan/scan.js";
+import { type Scan, type ScanOptions, scanDirectory } from "../../../exporters/directory/scan/scan.js";
 import { StatCache } from "../../../exporters/directory/scan/stat-cache.js";
 import type { Digest } from "../../../exporters/format/digest.js";
 import { PackBuilder } from "../../../exporters/format/pack.js";
+import { EMPTY_TREE, encodeNode, type TreeRef } from "../../../exporters/format/tree.js";
 import type { RunnerConfig } from "../config.js";
 import { MAX_LISTED, type Scope, type Skipped } from "../protocol.js";
 import type { Records } from "./records.js";
@@ -73,13 +74,14 @@ export class Trees {
   }
 
   /** Needs the lock, as a scan may open up an unreadable folder for a moment. */
-  async scan({ exclude, omit, include, partial }: Scope & { omit?: string[] }): Promise<Scan> {
+  async scan({ exclude, omit, include, partial, mapped }: Scope & Pick<ScanOptions, "omit" | "mapped">): Promise<Scan> {
     return scanDirectory(this.#config.workspace, {
       cache: await this.cache(),
       exclude,
       omit,
       include,
       partial,
+      mapped,
       untouched: this.#config.attached,
     });
   }
@@ -102,6 +104,17 @@ export class Trees {
       if (root && !roots.includes(root)) records.remove(`${root}.nodes`);
     }
     for (const root of this.#held.keys()) if (!roots.includes(root)) this.#held.delete(root);
+  }
+
+  /** The kept tree that has this content, whatever its files' times. */
+  keptAs(digest: Digest): TreeRef | undefined {
+    const { scans = [], seal } = this.#records.read("trees") ?? {};
+    for (const root of seal ? [seal, ...scans] : scans) {
+      const bytes = this.nodesOf(root).get(root);
+      const ref = bytes ? encodeNode(JSON.parse(bytes.toString()).entries).ref : EMPTY_TREE;
+      if (ref.digest === digest) return ref;
+    }
+    return undefined;
   }
 
   /** Empty if that tree is no longer kept. */

@@ -29,7 +29,7 @@ function inWorkspace(root: string, bytes: Buffer): string | undefined {
 }
 
 /** A shared mapping goes on writing after its descriptor is closed. */
-function mappedFiles(pid: number, root: string): string[] {
+export function mappedFiles(pid: number, root: string): string[] {
   const maps = ifVisible(() => readFileSync(`/proc/${pid}/maps`, "latin1")) ?? "";
   return [...maps.matchAll(SHARED_MAPPING)]
     .map(([, path = ""]) => path.replaceAll("\\012", "\n"))

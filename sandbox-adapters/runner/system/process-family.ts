@@ -60,13 +60,15 @@ export function isBubblewrap({ line }: Member): boolean {
   return BUBBLEWRAP_ITSELF.test(line);
 }
 
-export function membersOf({ mark, leader, startedAt, seen }: Family): Member[] {
+/** `among` spares a look at the whole machine. */
+export function membersOf({ mark, leader, startedAt, seen }: Family, among?: ProcessRow[]): Member[] {
   const isQuick = startedAt !== undefined && performance.now() - startedAt < QUICK_MS;
   // Kernel threads are the children of pid 2, have no session, and are most of a quiet machine's processes.
-  const rows = liveProcesses(isQuick ? leader : undefined).filter(
+  const rows = (among ?? liveProcesses(isQuick ? leader : undefined)).filter(
     ({ pid, parent, session }) => pid !== process.pid && (session || parent !== 2),
   );
-  const members = new Set(withEnvironment(rows, `${MARK_VARIABLE}=${mark}`));
+  const strangers = rows.filter(({ pid, started }) => !seen?.has(`${pid} ${started}`));
+  const members = new Set(withEnvironment(strangers, `${MARK_VARIABLE}=${mark}`));
   const children = new Map<number, number[]>();
   for (const { pid, parent, session, started } of rows) {
     if (session === leader || seen?.has(`${pid} ${started}`)) members.add(pid);
@@ -77,6 +79,15 @@ export function membersOf({ mark, leader, startedAt, seen }: Family): Member[] {
   const found = rows.filter(({ pid }) => members.has(pid));
   for (const { pid, started } of found) seen?.add(`${pid} ${started}`);
   return found.map((row) => ({ ...row, line: commandLineOf(row.pid) }));
+}
+
+/** Kills without grace, and does not wait. It looks again for any that forked meanwhile. */
+export function killFamily(family: Family): void {
+  const followed = { ...family, seen: new Set<string>() };
+  for (let known = -1; followed.seen.size > known; ) {
+    known = followed.seen.size;
+    for (const { pid } of membersOf(followed)) signalProcess(pid, "SIGKILL");
+  }
 }
 
 /** Ends every process of an action, and lists those other than its first. */

@@ -61,6 +61,14 @@ export function activityOf(pid: number): { running: boolean; ticks: number } {
   return { running, ticks: Number(fields[11] ?? 0) + Number(fields[12] ?? 0) };
 }
 
+/** Whether no thread of a process can run until it is continued. One that has ended counts. */
+export function isStopped(pid: number): boolean {
+  const states = HAS_PROC
+    ? threadsOf(pid).map((thread) => fieldsOf(readProc(pid, `task/${thread}/stat`))[0] ?? "")
+    : [ps("-p", `${pid}`, "-o", "state=").trim()];
+  return states.every((state) => /^([TtZX]|$)/.test(state));
+}
+
 function threadsOf(pid: number): string[] {
   try {
     return readdirSync(`/proc/${pid}/task`);
@@ -82,9 +90,13 @@ function rowFromProc(pid: number): ProcessRow | undefined {
 /** It may leave out those older than `recentPid`, which must be too recent for pids to have come full circle. */
 export function liveProcesses(recentPid?: number): ProcessRow[] {
   if (!HAS_PROC) return rowsFromPs("-A");
-  const pids = readdirSync("/proc").map(Number);
   const lowest = recentPid && Number(readProc("sys", "kernel/ns_last_pid")) >= recentPid ? recentPid : 1;
-  return pids.flatMap((pid) => (pid >= lowest && rowFromProc(pid)) || []);
+  return processesAmong((pid) => pid >= lowest);
+}
+
+/** Needs /proc. */
+export function processesAmong(isWanted: (pid: number) => boolean): ProcessRow[] {
+  return readdirSync("/proc").flatMap((name) => (isWanted(Number(name)) && rowFromProc(Number(name))) || []);
 }
 
 export function commandLineOf(pid: number): string {

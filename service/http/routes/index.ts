@@ -9,6 +9,7 @@ import { maintenanceRoutes } from "./maintenance.js";
 import { mergeRoutes } from "./merges.js";
 import { objectRoutes } from "./objects.js";
 import { operationRoutes } from "./operations.js";
+import { processRoutes } from "./processes.js";
 import { sandboxRoutes } from "./sandboxes.js";
 import { treeRoutes } from "./trees.js";
 import { workspaceRoutes } from "./workspaces.js";
@@ -25,6 +26,7 @@ export const routes: readonly Route[] = [
   ...mergeRoutes,
   ...eventRoutes,
   ...sandboxRoutes,
+  ...processRoutes,
   ...accessRoutes,
   ...objectRoutes,
   ...maintenanceRoutes,

@@ -13,6 +13,7 @@ const CHECKPOINT_ATTEMPTS = 10;
 const CHECKPOINT_PAUSE_MS = 50;
 const OWNED_TABLES = [
   "operations",
+  "processes",
   "checks",
   "holds",
   "resolutions",

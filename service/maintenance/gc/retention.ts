@@ -2,7 +2,7 @@ import type { Context } from "../../app/context.js";
 import type { Db } from "../../ledger/database.js";
 import type { Tx } from "../../ledger/ledger.js";
 import type { Fact } from "../../ledger/records.js";
-import type { MergeBaseRow, WorkspaceRow } from "../../ledger/tables.js";
+import type { MergeBaseRow, ProcessRow, WorkspaceRow } from "../../ledger/tables.js";
 import { recordLink } from "../../workspaces/forks/links.js";
 import { openMergesFrom, planBases } from "../../workspaces/forks/retention.js";
 import { lockWorkspace } from "../../workspaces/rows.js";
@@ -89,7 +89,13 @@ async function planPruning(db: Db, workspace: WorkspaceRow, now: number): Promis
 
   // An operation that made no version, such as salvage, is counted with the version that was the head when it ended.
   const countedSince = firstCounted < 1 ? 0 : (versions.find(({ version }) => version >= firstCounted)?.createdAt ?? 0);
-  const ended = operations.filter(({ open, handoff, review, endedAt }) => {
+  // The operation that started a process keeps its log, and so counts as long as the process does.
+  const processes = await db.selectFrom("processes").selectAll().where("workspaceId", "=", workspaceId).execute();
+  const isRecent = ({ open, unstored, endedAt, storedVersion }: ProcessRow): boolean =>
+    Boolean(open || unstored) || (endedAt ?? now) >= recentSince || kept.has(storedVersion ?? -1);
+  const starts = new Set(processes.filter(isRecent).map(({ operationId }) => operationId));
+  const ended = operations.filter(({ id, open, handoff, review, endedAt }) => {
+    if (starts.has(id)) return false;
     if (open || review?.verdict === "accept" || (endedAt ?? now) >= recentSince) return false;
     if (handoff?.version) return !kept.has(handoff.version);
     return keepVersions === undefined || (endedAt ?? now) < countedSince;

@@ -59,6 +59,9 @@ export async function readOwnedTrees({ db }: Ledger, tenant: string): Promise<Ow
       where tenant = ${tenant} and pruned = 0 and "resultTree" is not null
     union all select "logTree", "workspaceId", workspace, null, id from operations
       where tenant = ${tenant} and pruned = 0 and "logTree" is not null
+    union all select p."logTree", p."workspaceId", p.workspace, null, o.id
+      from processes p join operations o on o.id = p."operationId"
+      where p.tenant = ${tenant} and o.pruned = 0 and p."logTree" is not null
     order by workspace, version nulls last, operation`.execute(db);
   const versioned = new Set<string>();
   return rows.filter(({ tree, workspaceId, version }) =>

@@ -26,6 +26,10 @@ export async function applyFact(tx: Tx, fact: Fact, complaints: Complaints): Pro
       return applyOperation(tx, fact.operation, complaints);
     case "sandbox":
       return applySandbox(tx, { ...fact.sandbox, ...UNLEASED });
+    case "process":
+      await db.deleteFrom("processes").where("id", "=", fact.process.id).execute();
+      await db.insertInto("processes").values(fact.process).execute();
+      return;
     case "hold": {
       const insert = db.insertInto("holds").values({ ...fact.hold, open: 1 });
       await insert.onConflict((conflict) => conflict.doNothing()).execute();

@@ -51,7 +51,7 @@ export async function settleWorkspaces(tx: Tx, complaints: Complaints): Promise<
   const newest = sql`from versions v where v."workspaceId" = workspaces.id order by v.version desc limit 1`;
   await sql`update workspaces set head = (select v.version ${newest}), tree = (select v.tree ${newest})
     where head < (select v.version ${newest})`.execute(db);
-  for (const table of ["operations", "sandboxes"]) {
+  for (const table of ["operations", "sandboxes", "processes"]) {
     const name = sql`(select name from workspaces w where w.id = "workspaceId")`;
     await sql`update ${sql.table(table)} set workspace = ${name} where workspace != ${name}`.execute(db);
   }

@@ -5,11 +5,13 @@ import { deleteKind } from "./delete.js";
 import { editKind } from "./edit.js";
 import { execKind } from "./exec.js";
 import { importKind } from "./import.js";
+import { inputKind } from "./input.js";
 import type { ActionKind, Kind } from "./kind.js";
 import { mergeKind } from "./merge.js";
 import { moveKind } from "./move.js";
 import { patchKind } from "./patch.js";
 import { revertKind } from "./revert.js";
+import { startKind } from "./start.js";
 import { writeKind } from "./write.js";
 
 type Name = OperationRequest["kind"];
@@ -17,6 +19,8 @@ type Name = OperationRequest["kind"];
 /** A kind that has a schema and no line here does not compile. */
 const KINDS: { [N in Name]: (request: RequestOf<N>) => Kind } = {
   exec: execKind,
+  start: startKind,
+  input: inputKind,
   write: writeKind,
   edit: editKind,
   patch: patchKind,

@@ -6,7 +6,7 @@ import type { Action, Seal } from "../../../sandbox-adapters/runner/protocol.js"
 import type { Execution } from "../../api/operation.js";
 import type { OperationRequest } from "../../api/requests.js";
 import type { Db } from "../../ledger/database.js";
-import type { OperationRow, SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
+import type { OperationRow, ProcessRow, SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
 import type { TreeEditor } from "../../workspaces/tree-editor.js";
 import type { Output } from "../outputs.js";
 
@@ -71,7 +71,20 @@ export interface ActionKind extends Common {
   maxOutputBytes?: number;
   /** Whether a failed run's files become the head rather than salvage. */
   keepsFailedRun?: boolean;
-  launch(sandbox: SandboxRow, stored: { reader: ContentReader; base: TreeRef }): Launch | Promise<Launch>;
+  /** Whether the caller insists on salvage, which cannot be had beside a process. */
+  mustSalvage?: boolean;
+  /** Describes the process that it may start. */
+  starts?: ProcessRow["spec"];
+  /** The name of the process that it acts through. It runs in that one's sandbox, and needs approval if that did. */
+  writesTo?: string;
+  /** Whether a runner from before processes would get it wrong. */
+  needsNewRunner?: boolean;
+  launch(
+    sandbox: SandboxRow,
+    stored: { reader: ContentReader; base: TreeRef; operationId: string },
+  ): Launch | Promise<Launch>;
+  /** Takes the place of `successExitCodes`. */
+  exitFailure?(seal: Seal): Failure | null;
   /** Judges an action that has exited well. By default that is enough. */
   judge?(seal: Seal): Pick<Execution, "error" | "proof">;
   /** The tree that it would leave, where that is known beforehand. An approver is shown it. */
@@ -81,6 +94,10 @@ export interface ActionKind extends Common {
 /** It stores what the task's sandbox holds, and changes nothing there. */
 export interface ScanKind extends Common {
   runs: "scan";
+  /** The service submitted it, to store what processes wrote. */
+  isOfProcesses: boolean;
+  /** An operation waits for it, so the processes stay paused. */
+  keepsPause: boolean;
 }
 
 /** It makes a tree from stored ones and needs no sandbox. Its only effect is its commit. */

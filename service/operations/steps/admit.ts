@@ -1,7 +1,7 @@
 import { failureOf } from "../../../common/errors.js";
 import { SandboxBusy } from "../../../sandbox-adapters/adapter.js";
 import type { Tx } from "../../ledger/ledger.js";
-import type { OperationRow, SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
+import type { OperationRow, ProcessRow, SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
 import { acquireSandbox } from "../../sandboxes/acquire.js";
 import { workspaceOf } from "../../workspaces/rows.js";
 import { approvalPolicyOf, type Bound, bind, staleness } from "../binding.js";
@@ -9,6 +9,7 @@ import { storeCopyForApproval } from "../carried.js";
 import { blockersOf, openHolds } from "../holds/holds.js";
 import { kindOf, namesItsBase } from "../kinds/index.js";
 import type { LeasedOperation } from "../leased.js";
+import { passesProcesses } from "../processes/admission.js";
 import { endOperation, letGoOfSandbox } from "../rows.js";
 import { operationTransitions } from "../transitions.js";
 
@@ -16,6 +17,8 @@ export interface Admitted {
   workspace: WorkspaceRow;
   /** None for a kind that needs no sandbox. */
   sandbox?: SandboxRow;
+  /** Those in the sandbox whose writes may not all be stored. */
+  processes: ProcessRow[];
 }
 
 /**
@@ -27,15 +30,19 @@ export async function admit(leased: LeasedOperation): Promise<Admitted | undefin
   const { context } = leased;
   while (leased.leased) {
     const seen = await workspaceOf(context.ledger.db, leased.operation);
-    if (!leased.operation.approval && approvalPolicyOf(context, seen, leased.operation.request).required) {
+    let bound = await bind(context, leased.operation, seen);
+    const asks =
+      !leased.operation.approval && approvalPolicyOf(context, seen, leased.operation.request, bound.target).required;
+    if (asks) {
       await storeCopyForApproval(leased, seen);
+      bound = await bind(context, leased.operation, seen);
     }
-    const bound = await bind(context, leased.operation, seen);
     const { reader } = context.content(seen.tenant);
     const refusal = (await kindOf(leased.operation).refusal?.(reader, seen.tree)) ?? bound.refusal;
     const admitted = await leased.write("operation.admit", async (tx, operation, workspace) => {
       if (workspace.head !== seen.head || JSON.stringify(workspace.settings) !== JSON.stringify(seen.settings)) return;
       if (!(await mayStart(tx, operation))) return;
+      if (!(await passesProcesses(tx, operation, bound.processes, asks || Boolean(refusal)))) return;
       // An approval that no longer fits has a state of its own, which is the better answer.
       if (refusal && !operation.approval)
         return void (await endOperation(tx, operation, operationTransitions.failIfUnstarted, refusal));
@@ -79,7 +86,7 @@ async function isApproved(
     if (stale) await endOperation(tx, operation, operationTransitions.staleIfUnstarted, stale);
     return !stale;
   }
-  const { required, ttlMs } = approvalPolicyOf(context, workspace, operation.request);
+  const { required, ttlMs } = approvalPolicyOf(context, workspace, operation.request, bound.target);
   if (!required) return true;
   await letGoOfSandbox(tx, operation);
   await operationTransitions.askForApprovalIfUnapproved(tx, operation, {
@@ -97,7 +104,7 @@ async function pin(
   tx: Tx,
   operation: OperationRow,
   workspace: WorkspaceRow,
-  { binding, operationDigest, environment }: Bound,
+  { binding, operationDigest, environment, processes }: Bound,
 ): Promise<Admitted | undefined> {
   const { runs } = kindOf(operation);
   const sandbox = runs === "tree" ? undefined : await acquireSandbox(context, tx, workspace, operation, environment);
@@ -116,5 +123,9 @@ async function pin(
     sandboxId: sandbox?.id ?? null,
     ...(!namesItsBase(operation) && base),
   });
-  return { workspace, sandbox };
+  return {
+    workspace,
+    sandbox,
+    processes: processes.filter(({ sandboxId, unstored }) => unstored && sandboxId === sandbox?.id),
+  };
 }

@@ -3,11 +3,13 @@ import type { Context } from "../../app/context.js";
 import { type Slot, withLease } from "../../ledger/leases.js";
 import type { OperationRow } from "../../ledger/tables.js";
 import { connect, type SandboxView, viewOf } from "../../sandboxes/connection.js";
+import { isLive } from "../../sandboxes/processes/rows.js";
 import { findSandbox } from "../../sandboxes/rows.js";
 import { filled } from "../filled.js";
 import { recover } from "../holds/recover.js";
 import { kindOf } from "../kinds/index.js";
 import { LeasedOperation } from "../leased.js";
+import { resumeUnlessNeeded, sandboxLeftPaused } from "../processes/pauses.js";
 import { admit } from "./admit.js";
 import { runCheckpoint } from "./checkpoint.js";
 import { finish } from "./commit.js";
@@ -67,13 +69,19 @@ async function advance(leased: LeasedOperation, slot: Slot): Promise<void> {
 }
 
 async function prepare(leased: LeasedOperation, slot: Slot): Promise<void> {
-  const admitted = await admit(leased);
-  if (!admitted) return;
-  const { workspace, sandbox } = admitted;
   const kind = kindOf(leased.operation);
-  if (kind.runs === "tree") return makeTree(leased, kind);
-  const taken = filled(sandbox, "sandbox");
-  return kind.runs === "scan"
-    ? runCheckpoint(leased, workspace, taken)
-    : prepareAndStart(leased, workspace, taken, slot);
+  // Read first, so that a resume cannot carry the epoch of the task's next operation.
+  let paused = kind.runs === "action" ? await sandboxLeftPaused(leased) : undefined;
+  try {
+    const admitted = await admit(leased);
+    if (!admitted) return;
+    if (kind.runs === "tree") return await makeTree(leased, kind);
+    const { workspace, processes } = admitted;
+    const sandbox = filled(admitted.sandbox, "sandbox");
+    if (processes.some(isLive) && (kind.runs === "action" || kind.keepsPause)) paused = sandbox;
+    if (kind.runs === "scan") await runCheckpoint(leased, workspace, sandbox, processes);
+    else await prepareAndStart(leased, workspace, sandbox, processes, slot);
+  } finally {
+    if (paused) await resumeUnlessNeeded(leased, paused);
+  }
 }

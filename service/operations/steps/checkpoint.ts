@@ -1,13 +1,17 @@
 import { HandoffError, hasCode, messageOf } from "../../../common/errors.js";
+import { STAGED_PATTERN } from "../../../exporters/directory/restore/apply.js";
 import { exportTree } from "../../../exporters/export.js";
 import { judgeOutput } from "../../../sandbox-adapters/runner/actions/outputs.js";
-import type { SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
+import type { ProcessRow, SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
 import { connect, viewOf } from "../../sandboxes/connection.js";
+import { hasNews, noteStatuses } from "../../sandboxes/processes/rows.js";
+import { stopWriters } from "../../sandboxes/processes/writers.js";
 import { settingsOf } from "../../workspaces/rows.js";
 import { scopeOf } from "../../workspaces/scope.js";
 import { filled } from "../filled.js";
 import { kindOf } from "../kinds/index.js";
 import type { LeasedOperation } from "../leased.js";
+import { pauseMsOf } from "../processes/pauses.js";
 import { plainReceipt } from "../receipt.js";
 import { commit } from "./commit.js";
 
@@ -18,6 +22,7 @@ export async function runCheckpoint(
   leased: LeasedOperation,
   workspace: WorkspaceRow,
   sandbox: SandboxRow,
+  processes: ProcessRow[],
 ): Promise<void> {
   const { context, operation, signal } = leased;
   const startedAt = context.now();
@@ -27,11 +32,28 @@ export async function runCheckpoint(
   const kind = kindOf(operation);
   const paths = (kind.outputs ?? []).map(({ path }) => path);
   const { exclude, include } = await scopeOf(content.reader, settingsOf(workspace), [base]);
-  const view = viewOf(await connect(context, sandbox, signal));
+  const connection = await connect(context, sandbox, signal);
+  const view = viewOf(connection);
+  // What a restore had begun to write is nobody's work.
+  const scope = {
+    exclude: sandbox.restoringTo ? [...exclude, STAGED_PATTERN] : exclude,
+    include: [...include, ...paths],
+    partial: true,
+  };
+  const pauseMs = kind.runs === "scan" && kind.keepsPause ? await pauseMsOf(leased) : undefined;
 
   for (let scans = 1; ; scans++) {
     try {
-      const scan = await view.scan({ exclude, include: [...include, ...paths], partial: true });
+      // After a miss the runner takes nothing for stored, and copies all of it aside.
+      const beside = { stored: scans === 1 ? base.digest : undefined, pauseMs };
+      let scan = await view.scan(scope, beside);
+      // What they write while they stop has to be in the tree that is merged.
+      if (scan.alongside && (await stopWriters(connection, content.reader, { from: base, to: workspace.tree }))) {
+        scan = await view.scan(scope, beside);
+      }
+      const statuses = scan.processes;
+      if (hasNews(processes, statuses))
+        await leased.write("operation.processes", (tx) => noteStatuses(tx, processes, statuses));
       const tree = scan.tree.digest === base.digest ? base : scan.tree;
       const result = await exportTree(content, {
         base,
@@ -42,7 +64,14 @@ export async function runCheckpoint(
       });
       // Freshness here is measured against the version last synced.
       const outputs = await Promise.all(paths.map((path) => judgeOutput(content.reader, base, tree, path)));
-      const found = { tree, outputs, skipped: scan.skipped, startedAt, endedAt: context.now() };
+      const found = {
+        tree,
+        outputs,
+        skipped: scan.skipped,
+        alongside: scan.alongside,
+        startedAt,
+        endedAt: context.now(),
+      };
       return await commit(context, leased, { result, execution: plainReceipt(kind, found, sandbox) });
     } catch (error) {
       if (!hasCode(error, "tree_changing", "artifact_lost")) throw error;

@@ -7,6 +7,7 @@ import { stampPacks } from "../../ledger/catalog.js";
 import type { Tx } from "../../ledger/ledger.js";
 import type { OperationRow, WorkspaceRow } from "../../ledger/tables.js";
 import { wakeTask } from "../../ledger/task-order.js";
+import { settleProcesses } from "../../sandboxes/processes/rows.js";
 import { lockSandbox, recordSandbox } from "../../sandboxes/rows.js";
 import { sandboxTransitions } from "../../sandboxes/transitions.js";
 import { recordMerge } from "../../workspaces/forks/links.js";
@@ -76,7 +77,10 @@ async function land(
   if (job.logs) await tx.db.deleteFrom("logs").where("operationId", "=", operation.id).execute();
 
   // A later checkpoint commits what changed after an action, and never what the action left as salvage.
-  const onDisk = { tree: resultTree, synced: kindOf(operation).runs === "action" };
+  // Nor is what processes wrote offered again, once it has been in conflict.
+  const kind = kindOf(operation);
+  const isContested = kind.runs === "scan" && kind.isOfProcesses && landing.as === "conflict";
+  const onDisk = { tree: resultTree, synced: kind.runs === "action" || isContested };
   if (landing.as === "conflict") {
     await operationTransitions.keepSideIfInConflict(tx, operation, { ...result, salvage: stored });
     if (sandbox) await sandboxTransitions.storeResultIfOpen(tx, sandbox, onDisk);
@@ -112,6 +116,8 @@ async function land(
   if (sandbox) {
     const synced = handoff && { synced: true, version: handoff.version };
     await sandboxTransitions.storeResultIfOpen(tx, sandbox, { ...onDisk, ...synced });
+    const writing = [...(execution.alongside ?? []), ...(execution.process ? [execution.process] : [])];
+    if (handoff || kind.runs === "action") await settleProcesses(tx, sandbox, writing);
     await sandboxTransitions.freeIfOpen(tx, sandbox);
     recordSandbox(tx, sandbox);
   }

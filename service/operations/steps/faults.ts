@@ -57,6 +57,8 @@ export function recordFault(leased: LeasedOperation, error: unknown): Promise<vo
       operationTransitions.retryIfOpen(tx, operation, { cause: failure, longestMs: LONGEST_DELAY_MS });
     const outOfPatience = operation.attempts > 0 && tx.now - (operation.waiting?.since ?? tx.now) >= patienceMs;
     if (operation.outcome || operation.state === "held" || hasCode(error, "store_ahead")) return tryAgain();
+    // Nobody could submit it again, and what the processes wrote would otherwise end as salvage.
+    if ("processes" in operation.request && failure.code === "store_unavailable") return tryAgain();
 
     const environment = operation.binding?.environment?.name;
     if (error instanceof SandboxQuota && typeof environment === "string") {
@@ -95,7 +97,7 @@ async function setSandboxAside(tx: Tx, operation: OperationRow, error: unknown, 
     await sandboxTransitions.freeAndRetireIfOpen(tx, sandbox, { discard: false });
     return false;
   }
-  const suspect = !/^(store|ledger)_/.test(failure.code) && (operation.attempts + 1) % SANDBOX_ATTEMPTS === 0;
+  const suspect = !/^(store|ledger|pause)_/.test(failure.code) && (operation.attempts + 1) % SANDBOX_ATTEMPTS === 0;
   if (gone) await closeSandbox(tx, sandbox, "gone");
   else if (!needsThisOne && (suspect || (failed && !sandbox.used))) {
     // One that never worked has nobody's work, so its release need not wait for it to answer.

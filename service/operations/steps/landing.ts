@@ -44,8 +44,9 @@ export async function landingOf(
 ): Promise<Landing> {
   const kind = kindOf(operation);
   const base = filled(operation.baseTree, "base");
-  const succeeded = filled(execution ?? operation.execution, "receipt").outcome === "succeeded";
-  if (!succeeded && !(kind.runs === "action" && kind.keepsFailedRun)) return { as: "salvage" };
+  const { outcome, onFailure } = filled(execution ?? operation.execution, "receipt");
+  const keeps = onFailure === "keep" || (kind.runs === "action" && kind.keepsFailedRun);
+  if (outcome !== "succeeded" && !keeps) return { as: "salvage" };
   // In the head, an entry that was left out would look deleted.
   if (operation.execution?.skipped.some(isOverLimit)) return { as: "salvage" };
   if (kind.runs === "action" && result.tree.digest === base.digest) return { as: "unchanged" };

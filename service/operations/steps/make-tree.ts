@@ -3,6 +3,7 @@ import { TreeEditor } from "../../workspaces/tree-editor.js";
 import { filled } from "../filled.js";
 import type { TreeKind } from "../kinds/kind.js";
 import type { LeasedOperation } from "../leased.js";
+import { waitsForWriters } from "../processes/preparation.js";
 import { plainReceipt } from "../receipt.js";
 import { commit } from "./commit.js";
 
@@ -24,6 +25,7 @@ export async function makeTree(leased: LeasedOperation, kind: TreeKind): Promise
   });
   const tree = made.digest === base.digest ? base : made;
   const result = await exportTree(content, { base, tree, held: editor.nodes, signal });
+  if (await waitsForWriters(leased, { from: base, to: tree })) return;
   const execution = plainReceipt(kind, {
     tree,
     outputs: [],

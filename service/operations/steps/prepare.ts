@@ -6,7 +6,7 @@ import type { Scope } from "../../../sandbox-adapters/runner/protocol.js";
 import { RunnerRefused } from "../../../sandbox-adapters/runner-client.js";
 import type { WorkspaceSettings } from "../../api/resources.js";
 import type { Slot } from "../../ledger/leases.js";
-import type { SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
+import type { ProcessRow, SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
 import { restoreCopy } from "../../sandboxes/carry/restore.js";
 import { connect, type SandboxConnection, viewOf } from "../../sandboxes/connection.js";
 import { announceSandbox, recordSandbox } from "../../sandboxes/rows.js";
@@ -22,6 +22,7 @@ import { filled } from "../filled.js";
 import { incomingOf } from "../incoming.js";
 import { actionKindOf } from "../kinds/index.js";
 import { type LeasedOperation, lockOwnSandbox } from "../leased.js";
+import { assertNewRunner, pauseForAction } from "../processes/preparation.js";
 import { recordOperation } from "../rows.js";
 import { saveDrift } from "../salvage.js";
 import { secretValues } from "../secrets.js";
@@ -38,6 +39,7 @@ export async function prepareAndStart(
   leased: LeasedOperation,
   workspace: WorkspaceRow,
   acquired: SandboxRow,
+  processes: ProcessRow[],
   slot: Slot,
 ): Promise<void> {
   const { context, operation } = leased;
@@ -56,7 +58,10 @@ export async function prepareAndStart(
   if (!(await copyIsAsApproved(leased, workspace, sandbox))) return;
   if (!sandbox.ready) await runSetup(connection, sandbox, scope, (id) => sync.toBase(id), slot);
   const incoming = await incomingOf(context, operation, base);
-  const ticket = await sync.toBase(operation.id);
+  if (actionKindOf(operation).needsNewRunner) await assertNewRunner(connection, sandbox);
+  const whilePaused = processes.length > 0 ? await sync.pause(processes) : undefined;
+  if (!leased.leased) return;
+  const ticket = whilePaused ?? (await sync.toBase(operation.id));
 
   await leased.write("operation.start", async (tx, locked) => {
     const own = await lockOwnSandbox(tx, locked);
@@ -87,6 +92,7 @@ async function create(
 
 class Sync {
   readonly #restorer: Restorer;
+  #hasProcesses = false;
 
   constructor(
     private readonly leased: LeasedOperation,
@@ -113,6 +119,12 @@ class Sync {
       await sandboxTransitions.receiveCopyIfLive(tx, locked, { given, base });
       if (copy && given.state === "lost") await discardIfCurrent(tx, copy);
     });
+  }
+
+  pause(processes: ProcessRow[]): Promise<string | undefined> {
+    const { leased, sandbox, connection, settings } = this;
+    this.#hasProcesses = true;
+    return pauseForAction(leased, { sandbox, connection, restorer: this.#restorer, settings, processes });
   }
 
   /** Returns the ticket that the runner issues once its own scan finds the base (P3). */
@@ -150,7 +162,7 @@ class Sync {
     }
     this.isNew = false;
     this.sandbox = await leased.writeSandbox("sandbox.overwrite", (tx, locked) =>
-      sandboxTransitions.beginRestoreIfLive(tx, locked, { base: this.base }),
+      sandboxTransitions.beginRestoreIfLive(tx, locked, { base: this.base, hasProcesses: this.#hasProcesses }),
     );
     return scanned.digest === storedTree?.digest ? storedTree : scanned;
   }
@@ -165,7 +177,11 @@ class Sync {
       await this.#restorer.restore(operationId, from, this.base, { keepTimes: !this.sandbox.used, verify, spare });
     } catch (error) {
       const plain = error instanceof SandboxBusy || error instanceof SandboxRefused;
-      if (plain || hasCode(error, "sandbox_gone", "disk_full", "claimed") || codeOf(error)?.startsWith("store_"))
+      if (
+        plain ||
+        hasCode(error, "sandbox_gone", "disk_full", "claimed", "pause_ended") ||
+        codeOf(error)?.startsWith("store_")
+      )
         throw error;
       // What the runner finds corrupt may have another copy; what the store itself reports has none.
       const final = hasCode(error, "content_missing", "content_corrupt") && !(error instanceof RunnerRefused);

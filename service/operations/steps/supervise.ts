@@ -10,6 +10,7 @@ import { openHold } from "../holds/holds.js";
 import { actionKindOf } from "../kinds/index.js";
 import type { LeasedOperation } from "../leased.js";
 import { appendLogs, hasLogs, logOffsets, previewOf } from "../logs.js";
+import { noteSeal } from "../processes/started.js";
 import { receiptOf } from "../receipt.js";
 import { endOperation } from "../rows.js";
 import { secretValues } from "../secrets.js";
@@ -107,6 +108,7 @@ export async function recordSeal(tx: Tx, operation: OperationRow, seal: Seal, sa
   const untouched = seal.exit.kind === "refused" && seal.tree.digest === operation.baseTree?.digest;
   const execution = receiptOf(operation, seal, sandbox);
   await operationTransitions.sealIfStarted(tx, operation, { seal, execution, effect: untouched ? "none" : "occurred" });
+  await noteSeal(tx, operation, seal, sandbox);
 }
 
 /** For an operation whose ticket was spent without a launch. */
@@ -135,7 +137,11 @@ async function launch(
   await context.journal.flush(operation.workspaceId);
   const { scope } = filled(operation.start, "ticket");
   const { reader } = context.content(operation.tenant);
-  const { action, body } = await kind.launch(sandbox, { reader, base: filled(operation.baseTree, "base") });
+  const { action, body } = await kind.launch(sandbox, {
+    reader,
+    base: filled(operation.baseTree, "base"),
+    operationId: operation.id,
+  });
   return connection.call("launch", { ...watching, waitMs: QUICK_MS, scope, action, ...(secrets && { secrets }) }, body);
 }
 
