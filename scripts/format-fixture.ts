@@ -94,6 +94,9 @@ async function play(service: Service): Promise<void> {
     kind: "exec",
     command: ["sh", "-ec", "mkdir node_modules; echo a > node_modules/a; echo b > ~/.gitconfig"],
   });
+  await run("served", { kind: "start", name: "echo", command: ["tee", "heard"], restart: true });
+  await run("served", { kind: "input", process: "echo", content: "hello\n" });
+  await run("served", { kind: "exec", command: ["cat"], stdin: { content: "piped\n" } });
   const other = { ...author, tenant: "acme" };
   await run("site", await importing("README", "first\n", other), "completed", undefined, other);
   for (const { id } of (await sandboxes.list(author, {})).items) await sandboxes.replace(author, id, PATIENTLY);

@@ -49,11 +49,15 @@ export interface Bound {
 }
 
 /** What the operation would do to the workspace as it is now. */
-export async function bind(context: Context, operation: OperationRow, workspace: WorkspaceRow): Promise<Bound> {
+export async function bind(
+  context: Context,
+  operation: OperationRow,
+  workspace: WorkspaceRow,
+  processes: ProcessRow[] = [],
+): Promise<Bound> {
   const { tenant, task, request } = operation;
   const { reader } = context.content(tenant);
   const kind = kindOf(operation);
-  const processes = await activeProcesses(context.ledger.db, operation);
   const target = processes.findLast(({ name }) => kind.runs === "action" && name === kind.writesTo);
   const environment = environmentOf(context, workspace, request, target);
   const { results, refusal } = (await kind.foresee?.(reader, workspace.tree)) ?? {};
@@ -109,7 +113,9 @@ export function staleness(operation: OperationRow, now: Bound): Failure | null {
 
 /** `staleness` against the head and the config as they are now. */
 export async function stalenessNow(context: Context, operation: OperationRow): Promise<Failure | null> {
-  return staleness(operation, await bind(context, operation, await workspaceOf(context.ledger.db, operation)));
+  const { db } = context.ledger;
+  const [workspace, processes] = [await workspaceOf(db, operation), await activeProcesses(db, operation)];
+  return staleness(operation, await bind(context, operation, workspace, processes));
 }
 
 function describeDifference(before: Binding, after: Binding): string {

@@ -3,6 +3,7 @@ import { SandboxBusy } from "../../../sandbox-adapters/adapter.js";
 import type { Tx } from "../../ledger/ledger.js";
 import type { OperationRow, ProcessRow, SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
 import { acquireSandbox } from "../../sandboxes/acquire.js";
+import { activeProcesses } from "../../sandboxes/processes/rows.js";
 import { workspaceOf } from "../../workspaces/rows.js";
 import { approvalPolicyOf, type Bound, bind, staleness } from "../binding.js";
 import { storeCopyForApproval } from "../carried.js";
@@ -30,19 +31,20 @@ export async function admit(leased: LeasedOperation): Promise<Admitted | undefin
   const { context } = leased;
   while (leased.leased) {
     const seen = await workspaceOf(context.ledger.db, leased.operation);
-    let bound = await bind(context, leased.operation, seen);
+    const processes = await activeProcesses(context.ledger.db, leased.operation);
+    let bound = await bind(context, leased.operation, seen, processes);
     const asks =
       !leased.operation.approval && approvalPolicyOf(context, seen, leased.operation.request, bound.target).required;
     if (asks) {
       await storeCopyForApproval(leased, seen);
-      bound = await bind(context, leased.operation, seen);
+      bound = await bind(context, leased.operation, seen, processes);
     }
     const { reader } = context.content(seen.tenant);
     const refusal = (await kindOf(leased.operation).refusal?.(reader, seen.tree)) ?? bound.refusal;
     const admitted = await leased.write("operation.admit", async (tx, operation, workspace) => {
       if (workspace.head !== seen.head || JSON.stringify(workspace.settings) !== JSON.stringify(seen.settings)) return;
       if (!(await mayStart(tx, operation))) return;
-      if (!(await passesProcesses(tx, operation, bound.processes, asks || Boolean(refusal)))) return;
+      if (!(await passesProcesses(tx, operation, processes, asks || Boolean(refusal)))) return;
       // An approval that no longer fits has a state of its own, which is the better answer.
       if (refusal && !operation.approval)
         return void (await endOperation(tx, operation, operationTransitions.failIfUnstarted, refusal));

@@ -52,6 +52,9 @@ async function table(owner, root: string): Promise<Record<string, (role: string)
     };
   const sandbox = async (task: string) =>
     (await owner.run({ kind: "exec", command: ["true"], task })).execution.sandbox;
+  const process = async (name: string) =>
+    (await owner.run({ kind: "start", name, command: ["sleep", "600"], task: "serving" })).execution.process.id;
+  const running = await process("running");
   const attaching = (name: string) => ({ root: scratch(root), workspace: "attached", task: name });
   const writes = "agent operator";
   return {
@@ -113,6 +116,10 @@ async function table(owner, root: string): Promise<Record<string, (role: string)
       const { id } = await owner.ok("POST", "/sandboxes", attaching(`detached-${role}`));
       return { may: writes, gets: 200, at: { id } };
     },
+    listProcesses: lists,
+    getProcess: row(EVERY, 200, { at: { id: running } }),
+    getProcessLogs: row(EVERY, 200, { at: { id: running } }),
+    stopProcess: row(writes, 200, { at: { id: await process("stopped") } }),
     listEnvironments: lists,
     drainEnvironment: row("operator", 200, { foreign: 200, body: { dryRun: true } }),
     whoami: lists,

@@ -44,7 +44,11 @@ export async function historyOf(service: Service, tenant = "default") {
       checks: (await service.operations.checks(actor, id, ALL)).items,
     });
   }
-  return { workspaces, operations };
+  const processes = [];
+  for (const process of (await service.processes.list(actor, { ...ALL, all: true })).items) {
+    processes.push({ process, logs: await service.processes.logs(actor, process.id, { stdout: 0, stderr: 0 }) });
+  }
+  return { workspaces, operations, processes };
 }
 
 export type History = Awaited<ReturnType<typeof historyOf>>;

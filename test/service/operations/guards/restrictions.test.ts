@@ -3,8 +3,9 @@ import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { labelled, sha256 } from "../../../../exporters/format/digest.js";
 import { operationKind, operationRequest } from "../../../../service/api/requests.js";
-import { stacks } from "../../../support/servers.js";
+import { hasPrograms, stacks } from "../../../support/servers.js";
 import { scratch, tarOf } from "../../http/api.js";
+import { freePort, server } from "../../processes/world.js";
 import { PLAIN, sh, startWorld } from "./world.js";
 
 const shapes = Object.fromEntries(operationRequest.options.map(({ shape }) => [shape.kind.value, shape]));
@@ -13,6 +14,8 @@ const fieldsOf = (kind: string) => Object.keys(shapes[kind]).filter((field) => f
 /** Fields that say what to do. The plain request of each kind exercises them. */
 const ACTION_FIELDS = [
   "command",
+  "name",
+  "process",
   "path",
   "content",
   "edits",
@@ -40,6 +43,15 @@ const SAMPLES = {
   maxOutputBytes: 1,
   tolerate: [],
   approvalPaths: [],
+  stdin: { content: "" },
+  background: "kill",
+  name: "p",
+  port: 1,
+  tty: false,
+  restart: false,
+  process: "p",
+  close: false,
+  waitMs: 0,
   path: "a",
   content: "",
   edits: [{ old: "b", new: "a" }],
@@ -71,8 +83,12 @@ async function benchOf(world, kind: string, workspace: string) {
     await agent.ok("POST", "/sandboxes", { workspace, task, root: folder, mode: "restore" });
     writeFileSync(join(folder, "b"), "a\n");
   }
+  if (kind === "input") await agent.submit({ kind: "start", name: "p", command: ["sh"] }, workspace);
+  const ports = kind === "start" ? await Promise.all(Array.from({ length: 8 }, freePort)) : [];
   const plain = {
     exec: sh("cp a b"),
+    start: command("cp a b"),
+    input: { process: "p", content: "cp a b\n", waitMs: 60_000 },
     write: { path: "b", content: "a\n", overwrite: true },
     edit: { path: "b", edits: [{ old: "b", new: "a" }] },
     patch: { patch: patchOfB("a") },
@@ -84,7 +100,14 @@ async function benchOf(world, kind: string, workspace: string) {
     import: { tree: upload, overwrite: true },
     merge: { from: { workspace: "changed" } },
   }[kind];
-  const request = (more) => ({ kind, task, ...plain, ...more });
+  const request = (more) => {
+    const asked = { kind, task, ...plain, ...more };
+    if (kind !== "start" || asked.command[0] !== "sh") return asked;
+    // It listens once its script has succeeded, so the start lasts as long as an exec of that would.
+    const port = ports.length > 1 ? ports.pop() : ports[0];
+    const line = `(${asked.command[2]}) && exec "$@"`;
+    return { name: `p${port}`, port, ...asked, command: ["sh", "-c", line, "sh", ...server(port)] };
+  };
   const read = async (path: string) => {
     const { status, bytes } = await agent.send("GET", `/workspaces/${workspace}/versions/head/files/${path}`);
     return status === 200 ? String(bytes) : undefined;
@@ -153,7 +176,8 @@ const PROOFS = {
     expect([await outcome({ path: "d", recursive: true }), await read("d/x")]).toEqual(["completed", undefined]);
   },
   async encoding({ outcome, read, kind }) {
-    const [field, text] = kind === "patch" ? ["patch", patchOfB("hi")] : ["content", "hi\n"];
+    const [field, text] =
+      kind === "patch" ? ["patch", patchOfB("hi")] : ["content", kind === "input" ? "echo hi > b\n" : "hi\n"];
     expect(await outcome({ encoding: "base64", [field]: "not base64" })).toBe("invalid_request");
     expect([await outcome({ encoding: "base64", [field]: btoa(text) }), await read("b")]).toEqual([
       "completed",
@@ -202,9 +226,10 @@ const PROOFS = {
     await submit(command('echo "$GIVEN,$SERVICE_TOKEN,$HANDOFF_HOME" > b', { env: { GIVEN: "$(id)" } }));
     expect(await read("b")).toBe("$(id),,\n");
   },
-  async secrets({ outcome }) {
+  async secrets({ outcome, kind }) {
+    const failure = kind === "start" ? "process_exited" : "exit_code";
     const needs = command('test -n "$TOKEN"');
-    expect([await outcome(needs), await outcome({ ...needs, secrets: ["TOKEN"] })]).toEqual(["exit_code", "completed"]);
+    expect([await outcome(needs), await outcome({ ...needs, secrets: ["TOKEN"] })]).toEqual([failure, "completed"]);
   },
   async timeoutSeconds({ outcome, unchanged }) {
     expect(await outcome(command("cp a b; sleep 600", { timeoutSeconds: 0.2 }))).toBe("timeout");
@@ -234,6 +259,43 @@ const PROOFS = {
       "completed",
     ]);
     await done();
+  },
+  async stdin({ outcome, read }) {
+    expect(await outcome({ stdin: { content: "not base64", encoding: "base64" } })).toBe("invalid_request");
+    expect([await outcome(command("cat > b", { stdin: { content: "$(id)" } })), await read("b")]).toEqual([
+      "completed",
+      "$(id)",
+    ]);
+  },
+  async background({ submit, outcome }) {
+    const leaves = command("sleep 600 &");
+    expect((await submit({ ...leaves, background: "kill" })).execution.killed).toHaveLength(1);
+    expect(await outcome({ ...leaves, background: "keep", onFailure: "salvage" })).toBe("processes_running");
+    expect((await submit({ ...leaves, background: "keep" })).execution).toMatchObject({ killed: [], process: {} });
+  },
+  async port({ outcome, unchanged }) {
+    expect(await outcome({ port: await freePort(), timeoutSeconds: 0.5 })).toBe("timeout");
+    await unchanged();
+  },
+  async tty({ outcome }) {
+    const needs = command("test -t 0 && test -t 1");
+    expect(await outcome(needs)).toBe("process_exited");
+    if (hasPrograms("script")) expect(await outcome({ ...needs, tty: true })).toBe("completed");
+  },
+  async restart({ submit, agent, admin, workspace }) {
+    const [, again] = [await submit(), await submit({ restart: true })];
+    await admin.ok("POST", `/sandboxes/${again.execution.sandbox}/replace`);
+    await agent.submit(sh("true"), workspace);
+    const { id, name } = again.execution.process;
+    expect((await agent.get(`/processes?workspace=${workspace}`)).items).toMatchObject([{ name, restarts: id }]);
+  },
+  async close({ outcome, done }) {
+    expect([await outcome({ close: true }), await outcome()]).toEqual(["completed", "process_ended"]);
+    await done();
+  },
+  async waitMs({ outcome, unchanged }) {
+    expect(await outcome({ content: "sleep 600; cp a b\n", waitMs: 50 })).toBe("completed");
+    await unchanged();
   },
   async approvalPaths({ submit, rival, approve, read }) {
     const waiting = await submit({ requireApproval: true, approvalPaths: ["a"] });
