@@ -23,6 +23,13 @@ events_logger = "file"
 runtime = "runc"
 `;
 
+// Docker speaks plain HTTP to a registry on loopback unasked.
+const PODMAN_REGISTRIES = `
+[[registry]]
+location = "127.0.0.1:5000"
+insecure = true
+`;
+
 export class ContainerEngine {
   readonly socket: string;
   /** The engine's API, for what its other users would do. */
@@ -45,6 +52,7 @@ export class ContainerEngine {
     if (problem) throw new Error(`${program} cannot be started: ${problem}`);
     const engine = new ContainerEngine(kind, await mkdtemp(join(tmpdir(), `handoff-${kind}-`)));
     await writeFile(join(engine.folder, "config"), kind === "docker" ? "{}" : PODMAN_CONFIG);
+    await writeFile(join(engine.folder, "registries"), PODMAN_REGISTRIES);
     await engine.#serve().catch(async (error: unknown) => {
       await engine.close();
       throw error;
@@ -107,7 +115,8 @@ export class ContainerEngine {
       docker: `dockerd -H "unix://$PWD/socket" --config-file config --data-root "$PWD/data" --exec-root /run/docker
         --pidfile /run/docker.pid --cgroup-parent ${basename(this.folder)} --exec-opt native.cgroupdriver=cgroupfs
         --iptables=false --ip6tables=false --ip-forward=false --ip-masq=false --log-level warn`,
-      podman: `CONTAINERS_CONF="$PWD/config" podman --root "$PWD/data" --runroot /run/containers --tmpdir /run/libpod
+      podman: `CONTAINERS_CONF="$PWD/config" CONTAINERS_REGISTRIES_CONF="$PWD/registries"
+        podman --root "$PWD/data" --runroot /run/containers --tmpdir /run/libpod
         --network-config-dir "$PWD/networks" system service --time 0 "unix://$PWD/socket"`,
     };
     this.#namespaces.output = "";

@@ -56,7 +56,10 @@ export async function uninstall(shell: Shell, layout: Layout): Promise<void> {
 export async function planCreated(shell: Shell, name: string): Promise<Layout> {
   const { home } = await survey(shell, []);
   if (!home) {
-    throw new SandboxRefused("environment_invalid", "the image's user has no home folder; set HOME in the image");
+    throw new SandboxRefused(
+      "environment_invalid",
+      "the image's user has no writable home folder; set HOME in the image",
+    );
   }
   const folder = posix.join(home, ".handoff", name);
   return { workspace: posix.join(home, "handoff/workspace"), folder, attached: false };
@@ -84,11 +87,14 @@ const MARK = "handoff-survey";
 const IS_FOLDER = `if [ -d "$1" ]; then echo ${MARK}; fi`;
 
 // Prints fields that end in NUL, the one byte that no path has: each folder with its links resolved.
-// A folder need not exist yet (BusyBox lacks -m). An empty field means "none".
+// A folder need not exist yet (BusyBox lacks -m). An empty field means "none", as for a home that cannot be written.
 const SURVEY = String.raw`
 printf '\000${MARK}\000'
-for path in "$HOME" "$@"; do
-  if [ -d "$path" ] || [ ! -e "$path" ]; then readlink -m -- "$path" || readlink -f -- "$path"; fi 2>/dev/null
+home=$HOME
+[ -w "$home" ] || { [ ! -e "$home" ] && [ -w "$(dirname "$home")" ]; } || home=
+for path in "$home" "$@"; do
+  if [ -z "$path" ]; then :
+  elif [ -d "$path" ] || [ ! -e "$path" ]; then readlink -m -- "$path" || readlink -f -- "$path"; fi 2>/dev/null
   printf '\000'
 done
 printf '${MARK}\000'`;

@@ -28,7 +28,7 @@ export const schema = z
     /** A name or `uid:gid`. Default: the image's user. */
     user: z.string().min(1).optional(),
     /** Linux capabilities to grant. Default: none. */
-    capabilities: z.array(z.string().regex(/^(?!ALL$)[A-Z_]+$/, "must name one capability, such as CHOWN")).optional(),
+    capabilities: z.array(z.string().regex(/^(?!(CAP_)?ALL$)[A-Z_]+$/, "must name one capability, such as CHOWN")).optional(),
     /** A runtime that the engine has, such as gVisor's `runsc`. */
     runtime: z.string().min(1).optional(),
     nodeBinary,
