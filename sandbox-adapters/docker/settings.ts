@@ -18,7 +18,7 @@ export const schema = z
         /** Cores. */
         cpu: z.number().min(0.01),
         /** GiB, with no swap. */
-        memory: z.number().min(0.125, "must be at least 0.125 GiB, to leave room for the runner"),
+        memory: z.number().min(0.25, "must be at least 0.25 GiB, to leave room for the runner"),
         /** Processes and threads. */
         processes: z.int().min(64, "must be at least 64, to leave room for the runner's threads"),
         disk: z.never("cannot be enforced on Docker; put the engine's data on a disk of its own"),
@@ -28,7 +28,9 @@ export const schema = z
     /** A name or `uid:gid`. Default: the image's user. */
     user: z.string().min(1).optional(),
     /** Linux capabilities to grant. Default: none. */
-    capabilities: z.array(z.string().regex(/^(?!(CAP_)?ALL$)[A-Z_]+$/, "must name one capability, such as CHOWN")).optional(),
+    capabilities: z
+      .array(z.string().regex(/^(?!(CAP_)?ALL$)[A-Z_]+$/, "must name one capability, such as CHOWN"))
+      .optional(),
     /** A runtime that the engine has, such as gVisor's `runsc`. */
     runtime: z.string().min(1).optional(),
     nodeBinary,

@@ -7,6 +7,7 @@ import { removeTree } from "../../exporters/directory/remove.js";
 import { condaProgram, serverPrograms } from "../../infra/programs.js";
 import { startMinio } from "../../infra/servers.js";
 import { carried, search } from "./agents.js";
+import { docker } from "./containers.js";
 import { Figures } from "./figures.js";
 import { Inputs } from "./inputs.js";
 import { ledger } from "./ledger.js";
@@ -16,10 +17,11 @@ import { file, huge, scale, tree } from "./transfers.js";
 import { aged, daytona, empty, production } from "./turns.js";
 
 /** In this order, so that no suite makes many files just after another has deleted as many. */
-const SUITES = { empty, daytona, production, ledger, search, carried, tree, aged, file, huge, scale };
+const SUITES = { empty, daytona, docker, production, ledger, search, carried, tree, aged, file, huge, scale };
 /** These take long, or already repeat their own work. */
 const MOST_ROUNDS: Record<string, number> = {
   daytona: 1,
+  docker: 1,
   production: 1,
   ledger: 1,
   aged: 1,

@@ -11,6 +11,13 @@ type Ratio = [work: string, against: string, most: number];
 const against = (input: string, works: string[], peer: string, most: number): Ratio[] =>
   works.map((work) => [`${input}: ${work}`, `${input}: ${peer}`, most]);
 
+const besideLocal = (name: string): Ratio[] =>
+  ["one-file turn", "one-file turn by the client"].map((work) => [
+    `${name}: ${work}`,
+    `local beside ${name}: ${work}`,
+    1.5,
+  ]);
+
 const RATIOS: Ratio[] = [
   ...against("node_modules", EXPORTS, "restic backup + check", 0.7),
   ...against("node_modules", RESTORES, "restic restore", 0.7),
@@ -22,6 +29,7 @@ const RATIOS: Ratio[] = [
   ),
   ["carried node_modules: one-file turn", "no node_modules: one-file turn", 1.3],
   ["empty turn", "node -e 0", 6],
+  ...besideLocal("Docker"),
   ...[...EXPORTS, ...RESTORES, "one-file turn"].map(
     (work): Ratio => [`200,000 files: ${work}`, `20,000 files: ${work}`, 12],
   ),
