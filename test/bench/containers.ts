@@ -1,5 +1,5 @@
 import { ContainerEngine } from "../../infra/container-engine.js";
-import { engineProblem } from "../../infra/engine-namespaces.js";
+import { namespacesProblem } from "../../infra/namespaces.js";
 import { findProgram } from "../../infra/programs.js";
 import { clocked } from "./figures.js";
 import { install, Served } from "./installation.js";
@@ -35,7 +35,7 @@ export async function measureBesideLocal(round: Round, name: string, environment
 }
 
 export async function docker(round: Round): Promise<void> {
-  const problem = findProgram("dockerd") ? engineProblem() : "dockerd is not installed";
+  const problem = findProgram("dockerd") ? namespacesProblem() : "dockerd is not installed";
   if (problem) return console.error(`Docker is left out: ${problem}`);
   const engine = await ContainerEngine.start("docker");
   round.atEnd(() => engine.close());
