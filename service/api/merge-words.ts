@@ -2,7 +2,8 @@ import type { Incoming, MergeNote } from "./operation.js";
 
 const SHOWN_PATHS = 20;
 
-export function describeNote({ rule, kept }: MergeNote): string {
+export function describeNote({ rule, kept, detail }: MergeNote): string {
+  if (detail) return detail;
   if (kept === "given") return "replaced with given content";
   if (kept === "both") return rule === "lines" ? "merged by line" : `kept both sides (${rule})`;
   return `kept the ${kept}'s (${rule})`;

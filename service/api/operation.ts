@@ -74,6 +74,7 @@ export const mergeNote = z.object({
   kept: z
     .enum(["operation", "head", "both", "given"])
     .describe("One side; `both`, where they were merged; or `given`, for content that a resolution brought"),
+  detail: z.string().optional().describe("What became of a repository's branch or commits, as a sentence"),
 });
 
 const stored = { treeDigest: digest, verifiedAt: time, bytesUploaded: z.int() };

@@ -91,19 +91,36 @@ export function stagedDigest(bytes: Buffer): string | undefined {
   return index?.link ? undefined : index?.staged?.digest("hex");
 }
 
+/** Each path, with the bytes that precede it: file times, mode, object and flags. Undefined if the index is damaged. */
+export function indexRecords(bytes: Buffer, hashWidth: number) {
+  const records: [path: string, record: Buffer][] = [];
+  const index = decodeAs(bytes, hashWidth, (path, record) => records.push([path, record]));
+  return index && { records, isSplit: index.link !== undefined };
+}
+
+type Visit = (path: string, record: Buffer) => void;
+
 function decode(bytes: Buffer, newHash?: () => Hash): (Index & { staged?: Hash }) | undefined {
-  if (bytes.length < HEADER_BYTES || bytes.toString("latin1", 0, 4) !== "DIRC") return undefined;
   for (const hashWidth of HASH_WIDTHS) {
-    const body = bytes.subarray(0, -hashWidth);
     const staged = newHash?.();
-    const entries = body.length >= HEADER_BYTES ? entriesOf(body, hashWidth, staged) : undefined;
-    const index = entries && withExtensions(entries.paths, body.subarray(entries.end), hashWidth);
+    const digest: Visit = (path, record) => {
+      staged?.update(record.subarray(MODE_AT, MODE_AT + 4)).update(record.subarray(STAT_BYTES));
+      staged?.update(`${path}\0`, "latin1");
+    };
+    const index = decodeAs(bytes, hashWidth, staged && digest);
     if (index) return { ...index, staged };
   }
   return undefined;
 }
 
-function entriesOf(body: Buffer, hashWidth: number, staged?: Hash): { paths: string[]; end: number } | undefined {
+function decodeAs(bytes: Buffer, hashWidth: number, visit?: Visit): Index | undefined {
+  const body = bytes.subarray(0, -hashWidth);
+  if (body.length < HEADER_BYTES || body.toString("latin1", 0, 4) !== "DIRC") return undefined;
+  const entries = entriesOf(body, hashWidth, visit);
+  return entries && withExtensions(entries.paths, body.subarray(entries.end), hashWidth);
+}
+
+function entriesOf(body: Buffer, hashWidth: number, visit?: Visit): { paths: string[]; end: number } | undefined {
   const version = body.readUInt32BE(4);
   if (version < 2 || version > 4) return undefined;
   const paths: string[] = [];
@@ -132,8 +149,7 @@ function entriesOf(body: Buffer, hashWidth: number, staged?: Hash): { paths: str
     if (spelledOut > MAX_INDEX_BYTES) return undefined;
     path = prefix + body.toString("latin1", nameAt, nameEnd);
     paths.push(body.readUInt32BE(at + MODE_AT) === GITLINK ? `${path}\0` : path);
-    staged?.update(body.subarray(at + MODE_AT, at + MODE_AT + 4)).update(body.subarray(at + STAT_BYTES, flagsEnd));
-    staged?.update(`${path}\0`, "latin1");
+    visit?.(path, body.subarray(at, flagsEnd));
     // Before version 4, an entry is padded with NULs to a multiple of eight bytes.
     at = version === 4 ? nameEnd + 1 : at + ((nameEnd - at + 8) & ~7);
   }

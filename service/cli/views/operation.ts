@@ -39,6 +39,7 @@ export function outcomeLines(operation: Operation): string[] {
   if (operation.hold && operation.state === "held") return [...news, ...holdLines(operation.hold)];
   const byLine = operation.handoff?.merge?.notes.filter(({ rule }) => rule === "lines") ?? [];
   if (byLine.length > 0) news.push(`Merged by line: ${some(byLine.map(({ path }) => path))}`);
+  for (const { path, detail } of operation.handoff?.merge?.notes ?? []) if (detail) news.push(`${path}: ${detail}`);
   return [...news, headline(operation), ...fields({ "Next:": nextCommands(operation) })];
 }
 

@@ -2,23 +2,20 @@ import { type Family, familiesIn, folderFamily, REPOSITORY } from "../../../expo
 import type { Contents } from "../../../exporters/directory/families/family-data.js";
 import { byMember, FamilyFinder, sameData, type Unit } from "../../../exporters/directory/families/family-finder.js";
 import { exclusionsSparingGit } from "../../../exporters/directory/ignore/exclusions.js";
-import { isWithin, joinPath } from "../../../exporters/format/names.js";
+import { isWithin, joinPath, splitPath } from "../../../exporters/format/names.js";
 import { type Entry, type FolderEntry, refOf, sameContent, type TreeRef } from "../../../exporters/format/tree.js";
 import { contentOf, diffTrees, pairByName } from "../../../exporters/format/tree-diff.js";
 import { findEntry, rootEntry } from "../../../exporters/format/tree-reader.js";
 import type { Conflict, MergeNote } from "../../api/operation.js";
 import type { TreeEditor } from "../tree-editor.js";
+import type { LoadChunks } from "./git/files.js";
+import { Repositories } from "./git/repositories.js";
 import { LineMerger } from "./lines.js";
+import type { Side, Sides } from "./sides.js";
 
-export type Side = "operation" | "head";
+export type { Side, Sides };
 /** Only a file can merge by line or be given other bytes. */
 export type Choice = Side | "lines" | { bytes: Buffer };
-
-export interface Sides<T> {
-  base: T;
-  operation: T;
-  head: T;
-}
 
 export interface MergeRules {
   /** Gitignore patterns for paths that go to the last writer. */
@@ -32,6 +29,8 @@ export interface MergeRules {
   /** Settles a conflict, or leaves it open. */
   choose?(path: string): Choice | undefined;
   read: Contents["read"];
+  /** For repositories, which are read in ranges and many small files at a time. */
+  load: LoadChunks;
 }
 
 export interface Merged {
@@ -52,7 +51,8 @@ export async function mergeTrees(editor: TreeEditor, trees: Sides<TreeRef>, rule
   const roots = { base: rootEntry(trees.base), operation: rootEntry(trees.operation), head: rootEntry(trees.head) };
   let tree = refOf(contentOf(await merge.entry("", roots)));
   for (const path of new Set(rules.guarded.toSorted())) tree = await merge.guard(tree, path);
-  const byPath = (a: { path: string }, b: { path: string }): number => (a.path < b.path ? -1 : 1);
+  tree = await merge.repositories(tree);
+  const byPath = (a: { path: string }, b: { path: string }): number => (a.path < b.path ? -1 : Number(a.path > b.path));
   return { tree, conflicts: merge.conflicts.sort(byPath), notes: merge.notes.sort(byPath) };
 }
 
@@ -60,6 +60,10 @@ class Merge {
   readonly conflicts: Conflict[] = [];
   readonly notes: MergeNote[] = [];
   readonly #decided = new Set<string>();
+  /** Repositories to merge once the files are merged. */
+  #deferred: string[] = [];
+  /** Folders that both sides have and of which one side was chosen whole. */
+  readonly #chosenFolders = new Map<string, Side>();
   readonly #isCache: (path: string, isFolder: boolean) => boolean;
   readonly #contents: Contents;
   readonly #finder: FamilyFinder;
@@ -87,11 +91,30 @@ class Merge {
     const given = !unit.kind && this.#given(path, await at("operation", path), await at("head", path));
     if (given) return editor.put(merged, path, given);
     const side = this.#decide(unit.path, `the head changed a ${unit.kind ?? "path"} that this operation relied on`);
+    // This decision replaces any that was made inside the path.
+    this.#deferred = this.#deferred.filter((inner) => !isWithin(inner, unit.path));
+    for (const inner of this.#chosenFolders.keys()) if (isWithin(inner, unit.path)) this.#chosenFolders.delete(inner);
     if (!side) return merged;
+    if ((await at(side, unit.path))?.type === "folder") this.#chosenFolders.set(unit.path, side);
     let tree = merged;
     for (const member of unit.paths) {
       tree = await editor.put(tree, member, await this.#take(side, await at("head", member), await at(side, member)));
     }
+    return tree;
+  }
+
+  /** Merges the repositories that waited for their files, and keeps the commits of those that a choice dropped. */
+  async repositories(merged: TreeRef): Promise<TreeRef> {
+    const { editor, trees } = this;
+    const repositories = new Repositories(editor, trees, this.rules.load);
+    let tree = merged;
+    for (const path of this.#deferred.sort((a, b) => splitPath(b).length - splitPath(a).length)) {
+      const result = await repositories.merge(tree, path);
+      if ("tree" in result) tree = result.tree;
+      else this.#decide(path, result.conflict);
+    }
+    for (const [path, side] of this.#chosenFolders) tree = await repositories.keep(tree, path, side);
+    for (const note of repositories.notes) this.notes.push(note);
     return tree;
   }
 
@@ -115,9 +138,23 @@ class Merge {
       (kind ? await this.#byReadRule({ path, paths: [path], kind }) : undefined) ??
       (name === ".git" ? undefined : await this.#byCacheRule(path, sides));
     if (side) return this.#take(side, head, operation);
+    const areFolders = operation?.type === "folder" && head?.type === "folder";
+    if (kind === REPOSITORY && areFolders && this.#mergesRepository(path, base)) {
+      this.#deferred.push(path);
+      return head;
+    }
     const made = kind ? undefined : (this.#given(path, operation, head) ?? (await this.#byLine(path, sides)));
     if (typeof made === "object") return made;
-    return this.#take(this.#decide(path, made ?? reasonFor(sides, kind)), head, operation);
+    const chosen = this.#decide(path, made ?? reasonFor(sides, kind));
+    if (chosen && areFolders) this.#chosenFolders.set(path, chosen);
+    return this.#take(chosen, head, operation);
+  }
+
+  #mergesRepository(path: string, base: Entry | undefined): boolean {
+    const { lines, outputs = [], choose } = this.rules;
+    const choice = choose?.(path || ".");
+    const isOutput = outputs.some((output) => isWithin(path, output) || isWithin(output, path));
+    return base?.type === "folder" && !isOutput && (choice === undefined ? Boolean(lines) : choice === "lines");
   }
 
   /** The file that a choice brought, unless it would replace a folder. */

@@ -12,6 +12,7 @@ export function rulesOf(workspace: WorkspaceRow, content: Content, editor: TreeE
     cache,
     lines: merge === "lines",
     guarded: [],
+    load: (digests) => content.read(digests),
     read(file) {
       // A base that was itself merged from several has files that are not stored.
       const made = editor.madeChunks(file);

@@ -53,7 +53,13 @@ async function merge(edits: { base: Edit[]; operation: Edit[]; head: Edit[] }, r
   const trees = { base, operation: await apply(base, edits.operation), head: await apply(base, edits.head) };
   const read = (file) => Readable.from([bytesByDigest.get(file.digest)]);
   const { cache } = settingsOf({ settings: {} });
-  const merged = await mergeTrees(editor, trees, { cache, guarded: [], read, ...rules });
+  const merged = await mergeTrees(editor, trees, {
+    cache,
+    guarded: [],
+    read,
+    load: async () => bytesByDigest,
+    ...rules,
+  });
   return {
     ...merged,
     lookup: (path: string) => editor.reader.lookup(merged.tree, path),
