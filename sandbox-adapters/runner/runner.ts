@@ -232,14 +232,24 @@ export class Runner {
   async #scanCarried(request: Request<"scanCarried">): Promise<Frame> {
     assertWorkspace(this.#config);
     const atRest = <T>(work: () => Promise<T>): Promise<T> =>
-      this.#locked(() => {
+      this.#locked(async () => {
         const latest = this.#records.read("recent")?.at(-1);
         if (latest && this.#sealer.peek(latest)?.state === "running") {
           throw new HandoffError("claimed", "an action is running in this sandbox");
         }
-        return work();
+        const { pause } = this.#parts;
+        // A pause that another call began is that caller's to end.
+        const wasPaused = this.#records.has("pause");
+        try {
+          await pause.begin();
+          return await work();
+        } finally {
+          if (wasPaused) pause.renew();
+          else pause.end();
+        }
       });
-    return reply<"scanCarried">(await this.#carried.scan(request, { atRest, isClosing: () => this.#closing }));
+    const isClosing = (): boolean => this.#closing;
+    return reply<"scanCarried">(await this.#carried.scan(request, { atRest, isClosing }));
   }
 
   async #settleCarried(request: Request<"settleCarried">): Promise<Frame> {

@@ -10,6 +10,7 @@ import { pageOf } from "../ledger/paging.js";
 import type { CarriedRow, SandboxRow } from "../ledger/tables.js";
 import type { TaskOf } from "../ledger/task-order.js";
 import { latestSandbox, storeCopy } from "../sandboxes/carry/store.js";
+import { processesIn } from "../sandboxes/processes/rows.js";
 import { lockSandbox, recordSandbox } from "../sandboxes/rows.js";
 import { sandboxTransitions } from "../sandboxes/transitions.js";
 import { digestOfCopy, findCopy, recordCopy } from "../workspaces/carried.js";
@@ -54,8 +55,10 @@ export async function storeIdleCopies(context: Context, signal: AbortSignal): Pr
     const sandbox = !signal.aborted && (await moveIfUnchanged("carried.claim", seen, context.now() + RETRY_MS));
     if (!sandbox) return;
     try {
+      // A process can go on changing them with no turn, so its sandbox stays due.
+      const isStill = (await processesIn(ledger.db, sandbox)).length === 0;
       await storeCopy(context, sandbox, { signal });
-      await moveIfUnchanged("carried.done", sandbox, null);
+      if (isStill) await moveIfUnchanged("carried.done", sandbox, null);
     } catch (error) {
       if (signal.aborted) await moveIfUnchanged("carried.return", sandbox, context.now());
       else if (!hasCode(error, "claimed")) log.warn({ sandbox: sandbox.id, error }, "carried paths were not stored");

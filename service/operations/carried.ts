@@ -2,12 +2,15 @@ import { labelled } from "../../exporters/format/digest.js";
 import type { Binding } from "../api/operation.js";
 import type { Context } from "../app/context.js";
 import type { OperationRow, SandboxRow, WorkspaceRow } from "../ledger/tables.js";
-import { storeCopy } from "../sandboxes/carry/store.js";
+import { scanCarried, storeCopy } from "../sandboxes/carry/store.js";
+import type { SandboxConnection } from "../sandboxes/connection.js";
 import { sandboxOfTask } from "../sandboxes/rows.js";
 import { digestOfCopy, findCopy } from "../workspaces/carried.js";
 import { settingsOf } from "../workspaces/rows.js";
 import { kindOf } from "./kinds/index.js";
 import type { LeasedOperation } from "./leased.js";
+import { endOperation } from "./rows.js";
+import { operationTransitions } from "./transitions.js";
 
 // What a command does depends on `node_modules` as much as on the version, so an approval binds the copy too (P5).
 
@@ -39,14 +42,28 @@ export async function storeCopyForApproval(leased: LeasedOperation, workspace: W
   });
 }
 
-/** Looks at the sandbox itself. If this is false, admitting the operation again finds its approval stale. */
+/** Ends an approved operation as stale unless its sandbox has the carried paths that were bound. */
 export async function copyIsAsApproved(
-  { context, operation, signal }: LeasedOperation,
+  leased: LeasedOperation,
   workspace: WorkspaceRow,
   sandbox: SandboxRow,
+  connection: SandboxConnection,
 ): Promise<boolean> {
+  const { context, operation } = leased;
   const approved = operation.approval && operation.binding?.carried;
   if (!approved) return true;
-  await storeCopy(context, sandbox, { signal });
-  return (await boundCopy(context, operation, workspace)).carried?.digest === approved.digest;
+  let found: string | null;
+  if (sandbox.used) {
+    const scanned = await scanCarried(context.content(sandbox.tenant), connection, sandbox, settingsOf(workspace));
+    const { workspace: tree, home: homeTree } = scanned;
+    found = tree.count + homeTree.count > 0 ? labelled(digestOfCopy({ tree, homeTree })) : null;
+  } else {
+    found = sandbox.carried?.state === "lost" ? null : (sandbox.carried?.digest ?? null);
+  }
+  if (found === approved.digest) return true;
+  const message = "the task's carried paths changed after it was put up for approval";
+  await leased.write("operation.stale", (tx, locked) =>
+    endOperation(tx, locked, operationTransitions.staleIfUnstarted, { code: "approval_stale", message }),
+  );
+  return false;
 }

@@ -1,4 +1,4 @@
-import { mkdirSync, readFileSync, renameSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, renameSync, statSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, relative } from "node:path";
 import { HandoffError } from "../../../common/errors.js";
@@ -42,7 +42,8 @@ export class CarriedFiles {
   }
 
   async scan(request: ScanRequest, { atRest, isClosing }: ScanTiming): Promise<Calls["scanCarried"]["reply"]> {
-    mkdirSync(this.#folder, { recursive: true });
+    // A sandbox can be removed during a scan, and nothing here may bring its folders back.
+    if (!existsSync(this.#folder)) mkdirSync(this.#folder);
     const caches = { workspace: await this.#cache("workspace"), home: await this.#cache("home") };
     const scan = (area: Area, untouched: boolean): Promise<Pick<Scan, "tree" | "nodes">> => {
       const paths = new CarriedPaths(request.carry, area);
@@ -76,7 +77,7 @@ export class CarriedFiles {
       }
       return { workspace: found.workspace.tree, home: found.home.tree };
     } finally {
-      for (const area of AREAS) await caches[area].save(this.#cacheFile(area));
+      for (const area of AREAS) if (existsSync(this.#folder)) await caches[area].save(this.#cacheFile(area));
     }
   }
 

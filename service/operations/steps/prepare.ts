@@ -54,8 +54,7 @@ export async function prepareAndStart(
   const connection = await connect(context, sandbox, leased.signal);
   const sync = new Sync(leased, sandbox, connection, base, settings, !acquired.handle);
   const scope = await scopeOf(context.content(tenant).reader, settings, [base]);
-  await sync.giveCarried();
-  if (!(await copyIsAsApproved(leased, workspace, sandbox))) return;
+  if (!(await copyIsAsApproved(leased, workspace, await sync.giveCarried(), connection))) return;
   if (!sandbox.ready) await runSetup(connection, sandbox, scope, (id) => sync.toBase(id), slot);
   const incoming = await incomingOf(context, operation, base);
   if (actionKindOf(operation).needsNewRunner) await assertNewRunner(connection, sandbox);
@@ -107,9 +106,9 @@ class Sync {
   }
 
   /** Comes before the base, whose restore then overwrites whatever a copy has that belongs to a version. */
-  async giveCarried(): Promise<void> {
+  async giveCarried(): Promise<SandboxRow> {
     const { leased, sandbox, settings, base } = this;
-    if (settings.carry.length === 0 || sandbox.carried || sandbox.storedTree || sandbox.restoringTo) return;
+    if (settings.carry.length === 0 || sandbox.carried || sandbox.storedTree || sandbox.restoringTo) return sandbox;
     const { context, operation } = leased;
     const copy = await findCopy(context.ledger.db, sandbox);
     const job = { content: context.content(sandbox.tenant), restorer: this.#restorer, sandbox, settings };
@@ -119,6 +118,7 @@ class Sync {
       await sandboxTransitions.receiveCopyIfLive(tx, locked, { given, base });
       if (copy && given.state === "lost") await discardIfCurrent(tx, copy);
     });
+    return this.sandbox;
   }
 
   pause(processes: ProcessRow[]): Promise<string | undefined> {

@@ -12,8 +12,8 @@ import type { CarriedRow, SandboxRow } from "../../ledger/tables.js";
 import type { TaskOf } from "../../ledger/task-order.js";
 import { digestOfCopy, findCopy, recordCopy } from "../../workspaces/carried.js";
 import { lockWorkspace, settingsOf, workspaceOf } from "../../workspaces/rows.js";
-import { scopeOf } from "../../workspaces/scope.js";
-import { connect, viewOf } from "../connection.js";
+import { type ScopeSettings, scopeOf } from "../../workspaces/scope.js";
+import { connect, type SandboxConnection, viewOf } from "../connection.js";
 import { announceSandbox, lockSandbox } from "../rows.js";
 import { originOf } from "./portable.js";
 
@@ -34,6 +34,17 @@ export function latestSandbox(db: Db, { workspaceId, task }: TaskOf): Promise<{ 
   return made.orderBy("current", "desc").orderBy("createdAt", "desc").limit(1).executeTakeFirst();
 }
 
+/** What is carried in each area, apart from what the sandbox's stored tree has there. */
+export async function scanCarried(
+  { reader }: Content,
+  connection: SandboxConnection,
+  { storedTree }: SandboxRow,
+  settings: ScopeSettings,
+): Promise<Record<Area, TreeRef>> {
+  const { include: stored } = await scopeOf(reader, settings, [storedTree]);
+  return (await connection.call("scanCarried", { carry: settings.carry, stored })).reply;
+}
+
 /**
  * Stores and verifies what a sandbox carries, as its task's copy. It takes no lease, so no turn waits for it.
  * With `last`, the sandbox is about to go, so it also puts back what the store has lost of the previous copy.
@@ -49,9 +60,8 @@ export async function storeCopy(
   const content = context.content(sandbox.tenant);
   // Read before the scan, so that a copy can replace only an older one.
   const previous = await findCopy(ledger.db, sandbox);
-  const { include: stored } = await scopeOf(content.reader, settings, [sandbox.storedTree]);
   const connection = await connect(context, sandbox, signal);
-  const { reply: scanned } = await connection.call("scanCarried", { carry: settings.carry, stored });
+  const scanned = await scanCarried(content, connection, sandbox, settings);
 
   const found = { tree: scanned.workspace, homeTree: scanned.home, origin: originOf(sandbox) };
   const sound = previous && (!last || (await isStored(content, previous))) ? previous : undefined;

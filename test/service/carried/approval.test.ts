@@ -13,9 +13,9 @@ async function asking() {
   const installed = await helpers.turn(INSTALL);
   const { tick, runs } = world.counted("approved");
   const asked = await world.sh("w", `${tick}; (${SHOW}) > seen`, { requireApproval: true });
-  const approve = async () => {
-    await service.operations.approve(reviewer, asked.id, { digest: asked.operationDigest });
-    return service.operations.get(operator, asked.id, { ...PATIENTLY, untilEnded: true });
+  const approve = async ({ id, operationDigest } = asked) => {
+    await service.operations.approve(reviewer, id, { digest: operationDigest });
+    return service.operations.get(operator, id, { ...PATIENTLY, untilEnded: true });
   };
   return { ...world, ...helpers, installed, asked, approve, runs };
 }
@@ -41,11 +41,13 @@ test("a carried file that changes in the sandbox meanwhile makes it stale", asyn
   ]);
 });
 
-test("so does a copy that cannot be restored", async () => {
-  const { replace, installed, rot, approve, runs } = await asking();
+test("so does a copy that cannot be restored, and the next approval binds none", async () => {
+  const { replace, installed, rot, approve, runs, sh } = await asking();
   await replace(installed);
   await rot("package\n");
   expect([(await approve()).state, await runs()]).toEqual(["stale", 0]);
+  const again = await sh("w", "true", { requireApproval: true });
+  expect([again.binding.carried.digest, (await approve(again)).state]).toEqual([null, "completed"]);
 });
 
 test("so does a discard", async () => {
