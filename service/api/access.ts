@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { errorCode, time } from "./operation.js";
-import { name, path, role, versionNumber } from "./requests.js";
+import { name, path, role, versionRef } from "./requests.js";
 import { apiKey } from "./resources.js";
 
 export const identity = z.object({ tenant: z.string(), name: z.string(), role }).meta({ id: "Identity" });
@@ -24,10 +24,7 @@ export const createdKey = apiKey.extend({ key: z.string().describe("Shown only h
 
 export const linkRequest = z.strictObject({
   workspace: name,
-  version: z
-    .union([versionNumber, z.literal("head")])
-    .default("head")
-    .describe("The link stays on the version that is the head when it is made"),
+  version: versionRef.default("head").describe("The link stays on the version that this names when it is made"),
   path,
   ttlSeconds: z
     .number()

@@ -31,6 +31,12 @@ export const event = z
       task: z.string(),
     }),
     events(["version.created"], { version: z.int() }),
+    events(["tag.created", "tag.moved", "tag.deleted"], {
+      tag: z.string(),
+      version: z.int(),
+      movedFrom: z.int().nullable(),
+      by,
+    }),
     events(["workspace.created", "workspace.updated", "workspace.deleted"], {}),
     events(
       [

@@ -29,6 +29,20 @@ export const operationState = z.enum([
 const processName = z.object({ id: z.string(), name: z.string() });
 const stream = z.object({ bytes: z.int(), truncated: z.boolean() });
 
+/** What an import's `from` named at its submission. */
+const importSource = z
+  .object({
+    workspace: z.string(),
+    workspaceId: z.string(),
+    version: z.int().nullable().describe("Null for what an operation left"),
+    tag: z.string().nullable(),
+    operation: z.string().nullable().describe("The one that was named, or that made the version"),
+    path: z.string(),
+    type: z.enum(["file", "folder", "link"]),
+    digest,
+  })
+  .meta({ id: "ImportSource" });
+
 /** The receipt. Written once. */
 export const execution = z
   .object({
@@ -65,6 +79,7 @@ export const execution = z
     process: processName.optional().describe("The process that it started, or left running"),
     alongside: z.array(processName).optional().describe("Processes that were live, and may have written to its tree"),
     onFailure: z.literal("keep").optional().describe("Because of those processes, a failure rolls nothing back"),
+    source: importSource.optional(),
   })
   .meta({ id: "Execution" });
 
@@ -195,6 +210,7 @@ export const operation = z
       .optional()
       .describe("The version that a merge takes"),
     incoming: incoming.optional().describe("What changed in the workspace between its task's last turn and its start"),
+    source: importSource.optional(),
     error: failure.nullable(),
     blockedBy: z.array(z.string()).describe("Held operations that stop this one from starting"),
     waiting: failure.nullable().describe("A passing fault or limit that it is waiting out"),
@@ -244,6 +260,7 @@ export const logPage = z.object({
 export type Operation = Omit<z.output<typeof operation>, "request"> & { request: OperationRequest };
 export type OperationState = z.output<typeof operationState>;
 export type Execution = z.output<typeof execution>;
+export type ImportSource = z.output<typeof importSource>;
 export type Handoff = z.output<typeof handoff>;
 export type Salvage = z.output<typeof salvage>;
 export type Availability = z.output<typeof availability>;

@@ -51,6 +51,16 @@ export const versionNumber = z
   .int()
   .min(0)
   .max(2 ** 31 - 1);
+export const tagName = name.regex(/^(?!(head|\d+)$)/, 'must be neither "head" nor all digits');
+/** A version's number, `head`, or a tag. */
+export type VersionRef = number | "head" | (string & {});
+export const versionRef: z.ZodType<VersionRef, VersionRef> = z
+  .union([versionNumber, z.literal("head"), tagName], 'must be a version number, "head" or a tag')
+  .meta({ id: "VersionRef" });
+
+export function isTag(ref: VersionRef): ref is string {
+  return typeof ref === "string" && ref !== "head";
+}
 
 const encoding = z.enum(["utf8", "base64"]).default("utf8");
 
@@ -193,30 +203,42 @@ const checkpoint = z.strictObject({
 const revert = z.strictObject({
   kind: z.literal("revert"),
   ...every,
-  version: versionNumber,
-  baseVersion: versionNumber.optional(),
+  version: versionRef,
+  baseVersion: versionRef.optional(),
 });
+const importFrom = z.union(
+  [
+    z.strictObject({ workspace: name, version: versionRef.default("head"), path: path.default(".") }),
+    z.strictObject({ operation: text.min(1).max(100), path: path.default(".") }),
+  ],
+  "must be { workspace, version?, path? } or { operation, path? }",
+);
 const importTree = z
   .strictObject({
     kind: z.literal("import"),
     ...every,
-    tree: digest.describe("The root node of an uploaded tree"),
+    tree: digest.optional().describe("The root node of an uploaded tree"),
+    from: importFrom.optional().describe("Instead of `tree`: a folder's content or a file that the tenant has stored"),
     mode: z.enum(["overlay", "replace"]).default("overlay"),
     prefix: path.default("."),
     overwrite,
-    baseVersion: versionNumber.optional(),
+    baseVersion: versionRef.optional(),
     baseOperation: text.optional().describe("Merge from what this earlier operation left, before it was itself merged"),
   })
   .refine((request) => request.baseVersion === undefined || request.baseOperation === undefined, {
     path: ["baseOperation"],
     message: "cannot be combined with baseVersion",
+  })
+  .refine((request) => (request.tree === undefined) !== (request.from === undefined), {
+    path: ["tree"],
+    message: "give either tree or from",
   });
 
 const merge = z.strictObject({
   kind: z.literal("merge"),
   ...every,
   from: z
-    .strictObject({ workspace: name, version: versionNumber.optional().describe("Default: its head at submission") })
+    .strictObject({ workspace: name, version: versionRef.optional().describe("Default: its head at submission") })
     .describe("A fork of this workspace, the workspace that it is a fork of, or another relative"),
 });
 
@@ -281,7 +303,11 @@ export const settingsRequest = z.strictObject({
     .nullish(),
 });
 
-export const forkRequest = z.strictObject({ name, version: versionNumber.optional() });
+export const forkRequest = z.strictObject({ name, version: versionRef.optional() });
+export const tagRequest = z.strictObject({
+  version: versionRef.default("head"),
+  move: z.boolean().default(false).describe("Needed if the tag names another version"),
+});
 export const approveRequest = z.strictObject({ digest });
 export const rejectRequest = z.strictObject({ reason: note });
 export const reviewRequest = z.strictObject({
@@ -341,3 +367,4 @@ export type RequestOf<Kind extends OperationRequest["kind"]> = Extract<Operation
 export type Choice = z.input<typeof choice>;
 export type Role = z.output<typeof role>;
 export type SettingsRequest = z.output<typeof settingsRequest>;
+export type ImportFrom = z.output<typeof importFrom>;

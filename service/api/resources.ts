@@ -48,6 +48,17 @@ export const version = z
   })
   .meta({ id: "Version" });
 
+export const tag = z
+  .object({
+    workspace: z.string(),
+    name: z.string(),
+    version: z.int(),
+    movedFrom: z.int().nullable().describe("The version that it named before its last move"),
+    by: z.string(),
+    at: time,
+  })
+  .meta({ id: "Tag" });
+
 export const sandbox = z
   .object({
     id: z.string(),
@@ -101,6 +112,7 @@ export const deletion = z.object({
   survivingForks: z
     .array(z.string())
     .describe("Forks, and workspaces that merged it, that still hold some of its content"),
+  importedBy: z.array(z.string()).optional().describe("Workspaces that imported some of it, and keep their copies"),
   sandboxes: z.array(z.string()),
 });
 
@@ -165,6 +177,7 @@ export const doctorReport = z.object({
 export type Workspace = z.output<typeof workspace>;
 export type WorkspaceSettings = z.output<typeof workspaceSettings>;
 export type Version = z.output<typeof version>;
+export type Tag = z.output<typeof tag>;
 export type Sandbox = z.output<typeof sandbox>;
 export type DrainReport = z.output<typeof drainReport>;
 export type ApiKey = z.output<typeof apiKey>;

@@ -4,6 +4,7 @@ import { sandboxesOf } from "../lifecycle/sandboxes.js";
 import { eventsOf } from "../operations/events.js";
 import { holdsOf, operationsOf } from "../operations/operations.js";
 import { startWorker } from "../worker/worker.js";
+import { tagsOf } from "../workspaces/tags.js";
 import { workspacesOf } from "../workspaces/workspaces.js";
 import { openContext, type Seams } from "./assembly.js";
 import type { Service } from "./service.js";
@@ -37,6 +38,7 @@ export async function openService(
     context,
     workspaces: workspacesOf(context, (sourceId) => storeBeforeFork(context, sourceId)),
     carried: carriedOf(context),
+    tags: tagsOf(context),
     operations: operationsOf(context),
     holds: holdsOf(context),
     sandboxes: sandboxesOf(context),

@@ -33,7 +33,7 @@ export interface Waiting {
   signal?: AbortSignal;
 }
 
-export type VersionRef = number | "head";
+export type VersionRef = requests.VersionRef;
 
 export interface OperationFilter extends Paging {
   workspace?: string;
@@ -98,6 +98,12 @@ export interface Service {
     list(actor: Actor, workspace: string, paging: Paging): Promise<Page<CarriedCopy>>;
     /** Also retires the task's sandbox, which would otherwise store the same again. */
     discard(actor: Actor, workspace: string, task: string): Promise<Discarded>;
+  };
+
+  tags: {
+    list(actor: Actor, workspace: string, paging: Paging): Promise<Page<resources.Tag>>;
+    put(actor: Actor, workspace: string, name: string, request: Body<"tagRequest">): Promise<resources.Tag>;
+    delete(actor: Actor, workspace: string, name: string): Promise<resources.Tag>;
   };
 
   operations: {

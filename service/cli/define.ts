@@ -1,4 +1,5 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
+import type { VersionRef } from "../api/requests.js";
 import type { Page } from "../api/resources.js";
 import type { Listing, Paging } from "../client/connection.js";
 import type { Source } from "../client/files.js";
@@ -95,17 +96,22 @@ export function decimal(text: string): number {
   return Number(text);
 }
 
-export function versionRef(text: string): number | "head" {
-  return text === "head" ? text : wholeNumber(text);
+export function versionRef(text: string): VersionRef {
+  if (/^\d+$/.test(text)) return wholeNumber(text);
+  if (/^[A-Za-z0-9][\w.-]*$/.test(text)) return text;
+  throw new InvalidArgumentError(`${JSON.stringify(text)} is not a version's number, head or a tag.`);
 }
 
+export const versionOption = (): Option =>
+  option("--version <n>", "this version or tag instead of the head", versionRef);
+
 export interface SourceOptions {
-  version?: number | "head";
+  version?: VersionRef;
   operation?: string;
 }
 
 export const sourceOptions = (): Option[] => [
-  option("--version <n>", "this version instead of the head", versionRef),
+  versionOption(),
   option("--operation <op>", "what this operation left, which may be salvage").conflicts("version"),
 ];
 

@@ -13,6 +13,7 @@ import { addRun } from "./commands/run.js";
 import { addSandboxes } from "./commands/sandboxes.js";
 import { addServing } from "./commands/serving.js";
 import { addSync } from "./commands/sync.js";
+import { addTags } from "./commands/tags.js";
 import { addWorkspaces } from "./commands/workspaces.js";
 import { Commands, describe } from "./define.js";
 import { Session } from "./session.js";
@@ -53,6 +54,7 @@ export async function runProgram(argv: string[]): Promise<number> {
   addOperations(commands.heading("Follow"));
   addDecisions(commands.heading("Decide"));
   addWorkspaces(commands.heading("Manage"));
+  addTags(commands);
   addSandboxes(commands);
   addCarried(commands);
   addServing(commands.heading("Operate"));

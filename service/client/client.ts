@@ -9,6 +9,7 @@ import { Environments, Events, Keys, Maintenance, Sandboxes, Workspaces } from "
 import type { PullOptions, PullResult } from "./sync/pull.js";
 import type { PushOptions, PushPreview, PushResult } from "./sync/push.js";
 import type { Peer } from "./sync/remote.js";
+import { Tags } from "./tags.js";
 
 export interface RunOptions extends SubmitOptions, Pick<WaitOptions, "until"> {
   onLog?: (chunk: LogChunk) => void;
@@ -27,6 +28,7 @@ export interface ExecResult {
 
 export class HandoffClient {
   readonly workspaces: Workspaces;
+  readonly tags: Tags;
   readonly operations: Operations;
   readonly holds: Holds;
   readonly files: Files;
@@ -40,6 +42,7 @@ export class HandoffClient {
   constructor(options: ClientOptions = {}) {
     const api = new ApiConnection(options);
     this.workspaces = new Workspaces(api);
+    this.tags = new Tags(api);
     this.operations = new Operations(api);
     this.holds = new Holds(api);
     this.files = new Files(api);

@@ -3,6 +3,7 @@ import { parsePath, splitPath } from "../../exporters/format/names.js";
 import type { Link, LinkRequest } from "../api/access.js";
 import type { DiffEntry, Match, TreeEntry } from "../api/files.js";
 import type { Operation } from "../api/operation.js";
+import type { VersionRef } from "../api/requests.js";
 import {
   type Abortable,
   type ApiConnection,
@@ -16,11 +17,11 @@ import { idempotencyHeader, type SubmitOptions } from "./operations.js";
 import type { RequestBody } from "./transport.js";
 
 /** A version (default: the head), or what an operation left, which includes salvage. */
-export type Source = { workspace: string; version?: number | "head" } | { operation: string };
+export type Source = { workspace: string; version?: VersionRef } | { operation: string };
 
 export interface UploadOptions extends SubmitOptions {
   overwrite?: boolean;
-  baseVersion?: number;
+  baseVersion?: VersionRef;
   task?: string;
   requireApproval?: boolean;
 }
@@ -55,7 +56,10 @@ export class Files {
   }
 
   /** A version against `from` (default: the one before), or an operation against its base. */
-  diff(source: Source, options: Paging & { from?: number; path?: string; patch?: boolean } = {}): Listing<DiffEntry> {
+  diff(
+    source: Source,
+    options: Paging & { from?: VersionRef; path?: string; patch?: boolean } = {},
+  ): Listing<DiffEntry> {
     return this.#api.list(`${routeOf(source)}/diff`, options);
   }
 

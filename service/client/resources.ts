@@ -3,7 +3,7 @@ import type { CarriedCopy, Discarded } from "../api/carried.js";
 import type { Event } from "../api/events.js";
 import type { DiffEntry, ListedVersion } from "../api/files.js";
 import type { MergePreview } from "../api/merges.js";
-import type { RequestOf, SettingsRequest } from "../api/requests.js";
+import type { RequestOf, SettingsRequest, VersionRef } from "../api/requests.js";
 import type {
   ApiKey,
   Deletion,
@@ -46,7 +46,7 @@ export class Workspaces {
     return this.#api.json("DELETE", route`/workspaces/${name}`);
   }
 
-  fork(name: string, request: { name: string; version?: number }): Promise<Workspace> {
+  fork(name: string, request: { name: string; version?: VersionRef }): Promise<Workspace> {
     return this.#api.post(route`/workspaces/${name}/forks`, request);
   }
 
@@ -79,7 +79,7 @@ export class Workspaces {
     return this.#api.list(route`/workspaces/${name}/versions`, filter);
   }
 
-  version(name: string, version: number | "head" = "head"): Promise<Version> {
+  version(name: string, version: VersionRef = "head"): Promise<Version> {
     return this.#api.get(route`/workspaces/${name}/versions/${version}`);
   }
 }

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { name, path, treePath, versionNumber as version } from "../api/requests.js";
+import { name, path, tagName, treePath, versionRef as version } from "../api/requests.js";
 import { MAX_PAGE_ITEMS } from "../ledger/paging.js";
 
 const MAX_WAIT_SECONDS = 300;
@@ -20,8 +20,8 @@ export const flag = z.preprocess(
 
 export const offset = decimal(z.int().min(0));
 
-export const versionNumber = decimal(version);
-export const versionRef = decimal(z.union([version, z.literal("head")], 'must be a version number or "head"'));
+/** Only digits make a number here, since "1.2" is a tag. */
+export const versionRef = z.preprocess((text) => (/^\d+$/.test(String(text)) ? Number(text) : text), version);
 
 export function wait(defaultSeconds = 0): z.ZodType<number> {
   return decimal(z.number().min(0))
@@ -75,6 +75,7 @@ export const pathParameters = {
   environment: name,
   id: z.string().regex(/^[!-~]{1,100}$/, "is not an id"),
   version: versionRef,
+  tag: tagName,
   path: pathInTree.describe("May contain slashes"),
   token: z.string(),
 };

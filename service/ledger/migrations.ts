@@ -112,6 +112,13 @@ const MIGRATIONS: ((dialect: Database["dialect"]) => string[])[] = [
     "create index processes_by_tenant on processes (tenant, id)",
     `create index processes_by_task on processes ("workspaceId", task, id)`,
     `create index processes_open on processes (open, "checkedAt")`,
+
+    "alter table operations add column source text",
+    `create index operations_with_source on operations (tenant, "workspaceId") where source is not null`,
+    `create table tags ("workspaceId" text not null, name text not null, version integer not null,
+      "movedFrom" integer, by text not null, at bigint not null, primary key ("workspaceId", name))`,
+    `create table "linkedVersions" ("workspaceId" text not null, version integer not null,
+      "keptUntil" bigint not null, primary key ("workspaceId", version))`,
   ],
 ];
 

@@ -10,6 +10,7 @@ import type {
   ProcessRow,
   ResolutionRow,
   SandboxRow,
+  TagRow,
   TombstoneRow,
   VersionRow,
   WorkspaceRow,
@@ -24,11 +25,13 @@ export const NO_WORKSPACE = "";
 export type OperationFact = Omit<OperationRow, keyof Leasable | "request" | "recovery" | "recorded"> &
   Partial<Pick<OperationRow, "request">>;
 
-/** A later fact about a workspace, merge base, operation, sandbox or process replaces the earlier. No other changes. */
+/** A later fact about a workspace, merge base, tag, operation, sandbox or process replaces the earlier one. */
 export type Fact =
   | { type: "workspace"; workspace: WorkspaceRow }
   | { type: "version"; version: VersionRow }
   | { type: "mergeBase"; mergeBase: MergeBaseRow }
+  | { type: "tag"; tag: TagRow }
+  | { type: "untagged"; workspaceId: string; name: string; by: string }
   | { type: "operation"; operation: OperationFact }
   | { type: "sandbox"; sandbox: Omit<SandboxRow, keyof Leasable> }
   | { type: "process"; process: ProcessRow }

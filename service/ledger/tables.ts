@@ -13,6 +13,7 @@ import type {
   Execution,
   Handoff,
   Incoming,
+  ImportSource,
   Operation,
   OperationState,
   Review,
@@ -59,6 +60,15 @@ export interface MergeBaseRow extends VersionId {
   tree: TreeRef | null;
 }
 
+export interface TagRow {
+  workspaceId: string;
+  name: string;
+  version: number;
+  movedFrom: number | null;
+  by: string;
+  at: number;
+}
+
 /** Work that a worker may take once `dueAt` has passed. While it is leased, `dueAt` is when the lease ends. */
 export interface Leasable {
   dueAt: number | null;
@@ -98,6 +108,8 @@ export interface OperationRow extends Leasable {
   inputTree: TreeRef | null;
   /** The version whose tree a merge has as its input. */
   mergedFrom: (VersionId & { workspace: string }) | null;
+  /** Where an import took that from, unless it was uploaded. */
+  source: ImportSource | null;
   sandboxId: string | null;
   start: { ticket: string; scope: Scope; fresh: boolean; at: number; incoming?: Incoming } | null;
   seal: Seal | null;
@@ -328,6 +340,9 @@ export interface Tables {
   workspaces: WorkspaceRow;
   versions: VersionRow;
   mergeBases: MergeBaseRow;
+  tags: TagRow;
+  /** When the last link to a version expires. */
+  linkedVersions: { workspaceId: string; version: number; keptUntil: number };
   operations: OperationRow;
   checks: CheckRow;
   holds: HoldRow;
@@ -373,6 +388,7 @@ export const JSON_COLUMNS: ReadonlySet<string> = new Set([
   "salvage",
   "seal",
   "settings",
+  "source",
   "spec",
   "start",
   "storedTree",

@@ -22,6 +22,8 @@ export async function rejournal(tx: Tx, workspaceId: string): Promise<void> {
   if (pruned.size > 0) tx.record(workspaceId, { type: "pruned", workspaceId, versions: [...pruned], operations: [] });
   const mergeBases = db.selectFrom("mergeBases").selectAll().where("workspaceId", "=", workspaceId);
   for (const mergeBase of await mergeBases.execute()) tx.record(workspaceId, { type: "mergeBase", mergeBase });
+  const tags = db.selectFrom("tags").selectAll().where("workspaceId", "=", workspaceId);
+  for (const tag of await tags.orderBy("name").execute()) tx.record(workspaceId, { type: "tag", tag });
 
   const sandboxes = db.selectFrom("sandboxes").selectAll().where("workspaceId", "=", workspaceId);
   for (const sandbox of await sandboxes.orderBy("id").execute()) recordSandbox(tx, sandbox);

@@ -74,6 +74,7 @@ export function newOperation(
     baseTree: null,
     inputTree: null,
     mergedFrom: null,
+    source: null,
     sandboxId: null,
     start: null,
     seal: null,

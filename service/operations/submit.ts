@@ -32,6 +32,9 @@ export async function submitOperation(
   const requestDigest = sha256(
     canonicalize({ ...request, mustSalvage: undefined, ...(uploaded && { tree: uploaded.digest }) }) as string,
   );
+  // A fault here waits for the key to be looked up, so that a repeat gets its operation even once the source has gone.
+  const locating = kind.runs === "tree" ? kind.locate?.(context.ledger.db, context.content(actor.tenant)) : undefined;
+  await locating?.catch(() => {});
 
   return context.ledger.write("operation.submit", async (tx) => {
     const { frozen } = await tx.db.selectFrom("sequence").select("frozen").executeTakeFirstOrThrow();
@@ -59,6 +62,7 @@ export async function submitOperation(
       requestDigest,
       idempotencyKey: idempotencyKey ?? null,
       inputTree: uploaded ?? null,
+      ...(await locating),
       ...(kind.runs === "tree" && (await kind.pin(tx.db, workspace))),
     });
     await enqueue(tx, operation, position === 0);

@@ -49,6 +49,7 @@ export async function viewOperations(context: Context, rows: OperationRow[]): Pr
       baseVersion: row.baseVersion,
       ...(mergedFrom && { mergedFrom: { workspace: mergedFrom.workspace, version: mergedFrom.version } }),
       ...(row.start?.incoming && { incoming: row.start.incoming }),
+      ...(row.source && { source: row.source }),
       error: row.open ? null : row.error,
       blockedBy: mayBeBlocked(row) ? blockersOf(blockers, row) : [],
       waiting: waiting ? { code: waiting.code, message: waiting.message } : null,

@@ -1,12 +1,12 @@
 import { HandoffError } from "../../common/errors.js";
 import { EMPTY_TREE, refOf } from "../../exporters/format/tree.js";
-import type { SettingsRequest } from "../api/requests.js";
+import { isTag, type SettingsRequest, type VersionRef } from "../api/requests.js";
 import type { WorkspaceSettings } from "../api/resources.js";
 import { SERVICE_IDENTITY } from "../app/service.js";
 import type { Db } from "../ledger/database.js";
 import { newId } from "../ledger/ids.js";
 import type { Tx } from "../ledger/ledger.js";
-import type { VersionRow, WorkspaceRow } from "../ledger/tables.js";
+import type { TagRow, VersionRow, WorkspaceRow } from "../ledger/tables.js";
 
 const DEFAULT_SETTINGS: WorkspaceSettings = {
   environment: null,
@@ -72,6 +72,10 @@ export function lockWorkspace(tx: Tx, id: string): Promise<WorkspaceRow | undefi
   return tx.dialect.locked(tx.db.selectFrom("workspaces").selectAll().where("id", "=", id)).executeTakeFirst();
 }
 
+export function lockNamedWorkspace(tx: Tx, tenant: string, name: string): Promise<WorkspaceRow> {
+  return tx.dialect.locked(named(tx.db, tenant, name)).executeTakeFirstOrThrow(() => workspaceNotFound(name));
+}
+
 /** Undefined if the name is taken. */
 export async function insertWorkspace(
   tx: Tx,
@@ -114,7 +118,11 @@ function announce(tx: Tx, workspace: WorkspaceRow, type: "workspace.created" | "
   tx.emit({ ...subjectOf(workspace), operationId: null, type, data: {} });
 }
 
-function subjectOf({ tenant, id, name }: WorkspaceRow): { tenant: string; workspaceId: string; workspace: string } {
+export function subjectOf({ tenant, id, name }: WorkspaceRow): {
+  tenant: string;
+  workspaceId: string;
+  workspace: string;
+} {
   return { tenant, workspaceId: id, workspace: name };
 }
 
@@ -134,9 +142,21 @@ export async function appendVersion(
   tx.emit({ ...subjectOf(workspace), operationId, type: "version.created", data: { version: version.version } });
 }
 
+export function tagNamed(db: Db, { id }: WorkspaceRow, name: string) {
+  return db.selectFrom("tags").selectAll().where("workspaceId", "=", id).where("name", "=", name);
+}
+
+export function findTag(db: Db, workspace: WorkspaceRow, name: string): Promise<TagRow> {
+  return tagNamed(db, workspace, name).executeTakeFirstOrThrow(
+    () => new HandoffError("tag_not_found", `workspace ${workspace.name} has no tag ${JSON.stringify(name)}`),
+  );
+}
+
 /** Version 0 is the empty tree that every workspace starts from. */
-export async function findVersion(db: Db, workspace: WorkspaceRow, version: number): Promise<VersionRow> {
+export async function findVersion(db: Db, workspace: WorkspaceRow, ref: VersionRef): Promise<VersionRow> {
   const { id: workspaceId, createdAt, head, name } = workspace;
+  if (isTag(ref)) return findVersion(db, workspace, (await findTag(db, workspace, ref)).version);
+  const version = typeof ref === "number" ? ref : head;
   if (version === 0) {
     return {
       workspaceId,

@@ -15,11 +15,10 @@ import {
   findVersion,
   findWorkspace,
   insertWorkspace,
+  lockNamedWorkspace,
   lockOrCreateWorkspace,
-  lockWorkspace,
   saveSettings,
   settingsOf,
-  workspaceNotFound,
 } from "./rows.js";
 
 export function workspacesOf(context: Context, beforeFork: (sourceId: string) => Promise<void>): Service["workspaces"] {
@@ -57,8 +56,7 @@ export function workspacesOf(context: Context, beforeFork: (sourceId: string) =>
       await beforeFork((await findWorkspace(db, actor.tenant, name)).id);
       const fork = await ledger.write("workspace.fork", async (tx) => {
         // Locked, so that retention cannot let the version go before the fork holds it.
-        const source = await lockWorkspace(tx, (await findWorkspace(tx.db, actor.tenant, name)).id);
-        if (!source) throw workspaceNotFound(name);
+        const source = await lockNamedWorkspace(tx, actor.tenant, name);
         const { version, tree } = await findVersion(tx.db, source, request.version ?? source.head);
         // The settings come along, or an agent could shed an approval policy by forking.
         const made = await insertWorkspace(tx, {
@@ -93,7 +91,7 @@ export function workspacesOf(context: Context, beforeFork: (sourceId: string) =>
 
     async version({ tenant }, name, ref) {
       const workspace = await findWorkspace(db, tenant, name);
-      const row = await findVersion(db, workspace, ref === "head" ? workspace.head : ref);
+      const row = await findVersion(db, workspace, ref);
       return { version: viewVersion(name, row), tree: row.tree };
     },
   };

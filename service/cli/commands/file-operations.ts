@@ -1,9 +1,11 @@
 import { isUtf8 } from "node:buffer";
 import { HandoffError } from "../../../common/errors.js";
 import { MIB } from "../../../exporters/format/limits.js";
+import type { ImportFrom, VersionRef } from "../../api/requests.js";
 import type { UploadOptions } from "../../client/files.js";
-import { type Commands, option, wholeNumber } from "../define.js";
+import { type Commands, option, versionRef } from "../define.js";
 import { carryOut, conclude, environmentOption, type SubmitFlags, settle, submitOptions } from "../follow.js";
+import { usageError } from "../status.js";
 import { note } from "../terminal.js";
 import { type OutputFlags, outputOptions, outputsOf } from "./run.js";
 
@@ -12,13 +14,20 @@ interface FileFlags extends SubmitFlags {
   overwrite?: boolean;
 }
 
+interface ImportFlags extends UploadOptions {
+  from?: ImportFrom;
+  fromOperation?: ImportFrom;
+  replace?: boolean;
+  prefix?: string;
+}
+
 /** The most that fits a request as base64. */
 const MAX_WRITE_BYTES = 9 * MIB;
 /** Text is easier for an approver to read, but JSON can swell it sixfold. */
 const MAX_TEXT_WRITE_BYTES = MIB;
 
 const overwriteOption = () => option("--overwrite", "replace what is already there");
-const baseOption = () => option("--base-version <n>", "merge from this version instead of the head", wholeNumber);
+const baseOption = () => option("--base-version <n>", "merge from this version instead of the head", versionRef);
 
 export function addFileOperations(commands: Commands): void {
   commands.add<[string], FileFlags & { ifDigest?: string }>({
@@ -107,14 +116,14 @@ export function addFileOperations(commands: Commands): void {
     action: (session, _, flags) => carryOut(session, { kind: "checkpoint", outputs: outputsOf(flags) }, flags),
   });
 
-  commands.add<[string], SubmitFlags & { baseVersion?: number }>({
+  commands.add<[string], SubmitFlags & { baseVersion?: VersionRef }>({
     usage: "revert <version>",
     summary: "make a new version with an earlier one's content",
     examples: ["revert 3 -w site"],
     workspace: true,
     options: [baseOption(), ...submitOptions()],
     action: (session, [version], { baseVersion, ...flags }) =>
-      carryOut(session, { kind: "revert", version: wholeNumber(version), baseVersion }, flags),
+      carryOut(session, { kind: "revert", version: versionRef(version), baseVersion }, flags),
   });
 
   commands.add<[string, string], UploadOptions & { executable?: boolean }>({
@@ -133,28 +142,61 @@ export function addFileOperations(commands: Commands): void {
     },
   });
 
-  commands.add<[string], UploadOptions & { replace?: boolean; prefix?: string }>({
-    usage: "import <archive>",
-    summary: "import a zip or a tar: plain, gz, zst, xz or bz2 (- for stdin)",
-    examples: ["import release.tar.gz -w site --prefix vendor"],
+  commands.add<[string?], ImportFlags>({
+    usage: "import [archive]",
+    summary: "import a zip or a tar: plain, gz, zst, xz or bz2 (- for stdin); or files from another workspace",
+    examples: [
+      "import release.tar.gz -w site --prefix vendor",
+      "import --from lib@stable:dist -w site --prefix vendor/lib",
+    ],
     workspace: true,
     options: [
-      option("--prefix <path>", "unpack it under this folder"),
-      option("--replace", "also remove what the archive lacks"),
+      option("--from <source>", "WORKSPACE[@VERSION][:PATH], instead of an archive", workspaceSource),
+      option("--from-operation <source>", "OP[:PATH]: what an operation left", operationSource),
+      option("--prefix <path>", "put it under this folder"),
+      option("--replace", "also remove what the import lacks"),
       overwriteOption(),
       baseOption(),
       ...submitOptions(),
     ],
-    async action(session, [file], { replace, ...options }) {
+    async action(session, [file], { replace, from, fromOperation, ...options }) {
+      if ([file, from, fromOperation].filter((given) => given !== undefined).length !== 1) {
+        throw usageError("give one of an archive, --from and --from-operation");
+      }
+      const mode = replace ? "replace" : "overlay";
+      if (file === undefined) {
+        const { prefix, overwrite, baseVersion } = options;
+        return carryOut(
+          session,
+          { kind: "import", from: from ?? fromOperation, mode, prefix, overwrite, baseVersion },
+          options,
+        );
+      }
       const { workspace } = session;
       const client = await session.workingClient();
-      const mode = replace ? "replace" : "overlay";
       const submitted = await session.creating(workspace, async () =>
         client.files.importTar(workspace, await contentOf(file), { ...options, mode }),
       );
       return conclude(session, await settle(client, submitted));
     },
   });
+}
+
+/** Only the first colon divides, since a path may have more. */
+function withPath(text: string): [tree: string, path: string] {
+  const [tree = "", ...rest] = text.split(":");
+  return [tree, rest.join(":") || "."];
+}
+
+function workspaceSource(text: string): ImportFrom {
+  const [tree, path] = withPath(text);
+  const [workspace = "", ...version] = tree.split("@");
+  return { workspace, version: version.length > 0 ? versionRef(version.join("@")) : "head", path };
+}
+
+function operationSource(text: string): ImportFrom {
+  const [operation, path] = withPath(text);
+  return { operation, path };
 }
 
 async function contentOf(file: string): Promise<AsyncIterable<Uint8Array>> {

@@ -2,6 +2,7 @@ import type { Option } from "commander";
 import { HandoffError } from "../../../common/errors.js";
 import { parsePath } from "../../../exporters/format/names.js";
 import type { ListedVersion } from "../../api/files.js";
+import type { VersionRef } from "../../api/requests.js";
 import type { Paging } from "../../client/connection.js";
 import type { SearchOptions } from "../../client/files.js";
 import type { MergeSource } from "../../client/resources.js";
@@ -14,6 +15,7 @@ import {
   type SourceOptions,
   sourceOf,
   sourceOptions,
+  versionOption,
   versionRef,
 } from "../define.js";
 import { usageError } from "../status.js";
@@ -151,9 +153,8 @@ export function addReading(commands: Commands): void {
         }
         if (operation !== undefined && older !== undefined) throw usageError("give either versions or --operation");
         const source = sourceOf(session, { operation, version: versionRef(newer) });
-        const ref = older === undefined ? undefined : versionRef(older);
-        const { files, workspaces } = await session.client();
-        const from = ref === "head" ? (await workspaces.get(session.workspace)).head : ref;
+        const from = older === undefined ? undefined : versionRef(older);
+        const { files } = await session.client();
         await printList(session, paging, (page) => files.diff(source, { from, path, patch, ...page }), diffLines);
       },
     },
@@ -201,15 +202,12 @@ export function addReading(commands: Commands): void {
     },
   });
 
-  commands.add<[string], { version?: number | "head"; ttl?: number }>({
+  commands.add<[string], { version?: VersionRef; ttl?: number }>({
     usage: "link <path>",
     summary: "make an expiring link to one file, which a browser can open without a key",
     examples: ["link report.pdf -w site --ttl 600"],
     workspace: true,
-    options: [
-      option("--version <n>", "this version instead of the head", versionRef),
-      option("--ttl <seconds>", "how long it works (default: 3600)", positiveInteger),
-    ],
+    options: [versionOption(), option("--ttl <seconds>", "how long it works (default: 3600)", positiveInteger)],
     async action(session, [path], { version, ttl }) {
       const { workspace } = session;
       const link = await (await session.client()).files.link({ workspace, version, path, ttlSeconds: ttl });

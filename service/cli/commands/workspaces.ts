@@ -1,5 +1,5 @@
 import { InvalidArgumentError, type Option } from "commander";
-import type { SettingsRequest } from "../../api/requests.js";
+import type { SettingsRequest, VersionRef } from "../../api/requests.js";
 import type { Deletion, Workspace, WorkspaceSettings } from "../../api/resources.js";
 import type { Paging } from "../../client/connection.js";
 import { ifFound } from "../../client/errors.js";
@@ -11,7 +11,7 @@ import {
   positiveInteger,
   printList,
   repeatable,
-  wholeNumber,
+  versionOption,
 } from "../define.js";
 import { confirmDeletion } from "../terminal.js";
 import { age, count, fields, size, table } from "../views/format.js";
@@ -54,12 +54,12 @@ function settingName(text: string): string {
 export const yesOption = (): Option => option("-y, --yes", "do not ask first, as it does on a terminal");
 
 export function addWorkspaces(commands: Commands): void {
-  commands.add<[string], { version?: number }>({
+  commands.add<[string], { version?: VersionRef }>({
     usage: "fork <name>",
     summary: "start a new workspace from a version, copying no bytes",
     examples: ["fork site-experiment -w site"],
     workspace: true,
-    options: [option("--version <n>", "this version instead of the head", wholeNumber)],
+    options: [versionOption()],
     async action(session, [name], { version }) {
       const { workspace } = session;
       const fork = await (await session.client()).workspaces.fork(workspace, { name, version });
@@ -180,7 +180,12 @@ function workspaceLines({ name, head, treeDigest, files, bytes, forkedFrom, sett
   });
 }
 
-export function deletionLines({ workspaces, sandboxes, survivingForks }: Deletion): string[] {
-  const facts = fields({ Deleted: workspaces, Sandboxes: sandboxes, "Forks that keep some of it": survivingForks });
+export function deletionLines({ workspaces, sandboxes, survivingForks, importedBy }: Deletion): string[] {
+  const facts = fields({
+    Deleted: workspaces,
+    Sandboxes: sandboxes,
+    "Forks that keep some of it": survivingForks,
+    "Imports that keep some of it": importedBy,
+  });
   return [...facts, "`handoff gc` frees the bytes."];
 }

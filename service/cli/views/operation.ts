@@ -2,7 +2,7 @@ import { join as shellWords } from "shlex";
 import { carriedInWords } from "../../api/carried-words.js";
 import { writersFirst } from "../../api/killed.js";
 import { describeIncoming, describeNote } from "../../api/merge-words.js";
-import type { Binding, Execution, Operation } from "../../api/operation.js";
+import type { Binding, Execution, ImportSource, Operation } from "../../api/operation.js";
 import { hasEnded } from "../../api/states.js";
 import { age, clipped, columns, count, fields, indented, size, some, table } from "./format.js";
 import { holdLines } from "./holds.js";
@@ -115,6 +115,7 @@ export function operationDetails(operation: Operation, proposal: string[]): stri
     Base: operation.baseVersion !== null && `version ${operation.baseVersion}`,
     From: operation.mergedFrom && `version ${operation.mergedFrom.version} of ${operation.mergedFrom.workspace}`,
     Incoming: operation.incoming && describeIncoming(operation.incoming),
+    Source: operation.source && sourceLines(operation.source),
     Digest: operation.operationDigest,
     Approval: approval && (approval.by ? `${approval.at} by ${approval.by}` : `expires ${approval.expiresAt}`),
     Stale: approval?.stale && `${approval.staleReason}, so it can no longer be approved`,
@@ -141,6 +142,11 @@ export function operationDetails(operation: Operation, proposal: string[]): stri
     : [`handoff approve ${id} --digest ${operation.operationDigest}`, `handoff reject ${id}`];
   const covered = indented([...bindingLines(binding), ...proposal]);
   return [...summary, "", "The digest covers:", ...covered, "", ...fields({ "Next:": next })];
+}
+
+function sourceLines({ workspace, version, tag, operation, path, digest }: ImportSource): string[] {
+  const tree = version === null ? `what ${operation} left` : `version ${version}${tag ? ` (${tag})` : ""}`;
+  return [`${path === "." ? "all" : path} of ${workspace}, ${tree}`, digest];
 }
 
 function executionLines(execution: Execution): string[] {

@@ -1,7 +1,7 @@
 import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
 import { describeIncoming } from "../../api/merge-words.js";
-import type { Operation } from "../../api/operation.js";
+import type { ImportSource, Operation } from "../../api/operation.js";
 import { hasEnded } from "../../api/states.js";
 import { AGENTS } from "../../http/route.js";
 import { attachment } from "../attachment.js";
@@ -14,7 +14,7 @@ import { HoldPanel } from "../parts/hold.js";
 import { Heading, page } from "../parts/layout.js";
 import { Log, tailOf, UNREAD } from "../parts/log.js";
 import { Cause, Notice, Refused, StateBadge, toneOf } from "../parts/status.js";
-import { Request, Text, Time } from "../parts/text.js";
+import { Code, Request, Text, Time } from "../parts/text.js";
 import { Timeline } from "../parts/timeline.js";
 import { attempt, type Call, feedCursor, query, type Routes, useMay } from "../visit.js";
 
@@ -114,6 +114,7 @@ function Summary({ operation }: { operation: Operation }): JSX.Element {
     Workspace: <Place workspace={workspace} task={operation.task} />,
     Base: baseVersion !== null && <VersionLink workspace={workspace} version={baseVersion} />,
     Merges: mergedFrom && [<Place workspace={mergedFrom.workspace} />, " ", <VersionLink {...mergedFrom} />],
+    Source: operation.source && <Source of={operation.source} />,
     Submitted: [<Time at={operation.createdAt} />, " by ", <Text value={operation.submittedBy} />],
     "Approved by": approval?.by && <Text value={approval.by} />,
     "Re-executes": supersedes && <OperationLink id={supersedes} />,
@@ -127,6 +128,21 @@ function Summary({ operation }: { operation: Operation }): JSX.Element {
     >
       <Facts of={facts} layout="line" />
     </Heading>
+  );
+}
+
+function Source({ of: { workspace, version, tag, operation, path } }: { of: ImportSource }): JSX.Element {
+  return (
+    <>
+      <Place workspace={workspace} />{" "}
+      {version === null ? (
+        operation && <OperationLink id={operation} />
+      ) : (
+        <VersionLink workspace={workspace} version={version} />
+      )}
+      {tag && ` (${tag})`}
+      {path !== "." && [", ", <Code value={path} />]}
+    </>
   );
 }
 

@@ -54,7 +54,7 @@ export async function spotOf(c: Call): Promise<Spot> {
     return { source: { operation: id }, name: id, trail, area: "Operations", path };
   }
   // `head` becomes a number, so that every link on the page stays in the tree that it shows.
-  const { version } = await c.var.client.workspaces.version(workspace, named === "head" ? named : Number(named));
+  const { version } = await c.var.client.workspaces.version(workspace, named);
   const trail = [<a href={href(["workspaces"])}>Workspaces</a>, <Place workspace={workspace} />];
   return { source: { workspace, version }, name: `${workspace} v${version}`, trail, area: "Workspaces", path };
 }

@@ -1,5 +1,5 @@
 import type { JSX } from "hono/jsx/jsx-runtime";
-import type { Workspace } from "../../api/resources.js";
+import type { Page, Tag, Workspace } from "../../api/resources.js";
 import { href, operationHref, treeHref } from "../links.js";
 import {
   Button,
@@ -61,8 +61,9 @@ export function addWorkspaces(routes: Routes): void {
     const cursor = await feedCursor(c);
     const workspace = await client.workspaces.get(c.req.param("workspace"));
     const { name } = workspace;
-    const [versions, holds] = await Promise.all([
+    const [versions, tags, holds] = await Promise.all([
       client.workspaces.versions(name, { cursor: query(c, "cursor"), limit: ROWS_PER_PAGE }),
+      client.tags.list(name, { cursor: query(c, "tags"), limit: ROWS_PER_PAGE }),
       client.holds.list({ workspace: name }),
     ]);
     const rows = versions.items.map(({ version, kind, operation, by, files, bytes: size, treeDigest, createdAt }) => ({
@@ -89,6 +90,7 @@ export function addWorkspaces(routes: Routes): void {
             {listOf(holds.items, (hold) => [<OperationLink id={hold.operation} />, ` ${label(hold.kind)}`], 10)}
           </Notice>
         )}
+        {tags.items.length > 0 && <Tags workspace={name} page={tags} />}
         <Section id="history" title="History">
           <Table
             columns={["Version", "Made by", "Content", "Tree", "When", ""]}
@@ -101,6 +103,24 @@ export function addWorkspaces(routes: Routes): void {
       </>,
     );
   });
+}
+
+function Tags({ workspace, page: { items, nextCursor } }: { workspace: string; page: Page<Tag> }): JSX.Element {
+  const rows = items.map(({ name, version, movedFrom, by, at }) => ({
+    id: `tag-${name}`,
+    cells: [
+      <Code value={name} />,
+      [<VersionLink workspace={workspace} version={version} />, movedFrom !== null && `, moved from v${movedFrom}`],
+      <Text value={by} />,
+      <Time at={at} />,
+    ],
+  }));
+  const more = nextCursor && <a href={href(["workspaces", workspace], { tags: nextCursor })}>More tags</a>;
+  return (
+    <Section id="tags" title="Tags" aside={more}>
+      <Table columns={["Tag", "Version", "Set by", "When"]} wide={1} rows={rows} empty="No tags." />
+    </Section>
+  );
 }
 
 function Patterns({ of }: { of: string[] }): JSX.Element {

@@ -8,6 +8,7 @@ import type { Actor } from "../../app/service.js";
 import { fileAt } from "../../files/listing.js";
 import { createKey, isLive, listKeys, revokeKey } from "../../keys/keys.js";
 import { grantOf, tokenFor } from "../../keys/links.js";
+import { keepForLink } from "../../workspaces/kept-versions.js";
 import { pageOf, paging } from "../parameters.js";
 import { OPERATORS, READERS, type Route, route } from "../route.js";
 
@@ -67,14 +68,15 @@ export const accessRoutes: Route[] = [
     async handle({ service, actor, body, exchange }) {
       const { context, workspaces } = service;
       const path = parsePath(body.path);
-      const { id } = await workspaces.get(actor, body.workspace);
       const { version, tree } = await workspaces.version(actor, body.workspace, body.version);
       await fileAt(service.content(actor).reader, tree, path);
       const expiresAtMs = context.now() + Math.ceil(body.ttlSeconds * 1000);
+      const kept = { workspace: body.workspace, version: version.version, keptUntil: expiresAtMs };
+      const { workspaceId } = await keepForLink(context, actor.tenant, kept);
       const token = await tokenFor(context, {
         tenant: actor.tenant,
         workspace: body.workspace,
-        workspaceId: id,
+        workspaceId,
         version: version.version,
         path,
         keyId: exchange.pass?.keyId ?? null,

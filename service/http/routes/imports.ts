@@ -8,7 +8,7 @@ import { operation } from "../../api/operation.js";
 import { name, path, type RequestOf } from "../../api/requests.js";
 import { NEW_FILE_MODE } from "../../workspaces/tree-editor.js";
 import type { Exchange } from "../exchange.js";
-import { flag, versionNumber, wait } from "../parameters.js";
+import { flag, versionRef, wait } from "../parameters.js";
 import { AGENTS, type Call, type Route, route } from "../route.js";
 import { idempotencyKeyOf, submitted } from "./submission.js";
 
@@ -16,7 +16,7 @@ const importQuery = {
   task: name.default("main"),
   requireApproval: flag.default(false),
   overwrite: flag.default(false),
-  baseVersion: versionNumber.optional(),
+  baseVersion: versionRef.optional(),
   wait: wait(),
 };
 

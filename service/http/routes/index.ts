@@ -11,6 +11,7 @@ import { objectRoutes } from "./objects.js";
 import { operationRoutes } from "./operations.js";
 import { processRoutes } from "./processes.js";
 import { sandboxRoutes } from "./sandboxes.js";
+import { tagRoutes } from "./tags.js";
 import { treeRoutes } from "./trees.js";
 import { workspaceRoutes } from "./workspaces.js";
 
@@ -19,6 +20,7 @@ let description: Promise<object> | undefined;
 /** The whole API. */
 export const routes: readonly Route[] = [
   ...workspaceRoutes,
+  ...tagRoutes,
   ...importRoutes,
   ...operationRoutes,
   ...treeRoutes,

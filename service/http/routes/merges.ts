@@ -3,14 +3,14 @@ import { conflictPage, mergePreview } from "../../api/merges.js";
 import { name } from "../../api/requests.js";
 import { pageOfChanges } from "../../files/changes.js";
 import { conflictsPage } from "../../files/conflicts.js";
-import { flag, pageOf, treePaging, versionNumber } from "../parameters.js";
+import { flag, pageOf, treePaging, versionRef } from "../parameters.js";
 import { READERS, type Route, route } from "../route.js";
 
 const PREVIEWED_CHANGES = 1000;
 
 const source = {
   from: name.describe("The workspace to merge from"),
-  version: versionNumber.optional().describe("Its version. Default: its head"),
+  version: versionRef.optional().describe("Its version. Default: its head"),
 };
 
 export const mergeRoutes: Route[] = [

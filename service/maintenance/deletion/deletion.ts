@@ -10,6 +10,7 @@ import type { SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
 import { removeRunner } from "../../lifecycle/attach.js";
 import { releaseSandbox } from "../../lifecycle/release.js";
 import { handDownLinks } from "../../workspaces/forks/links.js";
+import { importersOf } from "../../operations/source.js";
 import { findWorkspace, lockWorkspace, workspaceNotFound } from "../../workspaces/rows.js";
 import { addPendingWork } from "../pending-work.js";
 import { emptyWriteAheadLog, eraseRecords, eraseWorkspaces, type Tombstone } from "./erase.js";
@@ -19,9 +20,7 @@ const SANDBOXES_AT_ONCE = 8;
 /** How long a deletion stays to see its sandboxes destroyed. Workers finish the rest. */
 const DESTROY_WAIT_SECONDS = 30;
 
-interface Removed {
-  workspaces: string[];
-  survivingForks: string[];
+interface Removed extends Omit<Deletion, "sandboxes"> {
   sandboxes: SandboxRow[];
   /** The workspaces that were given its merge bases. */
   heirs?: string[];
@@ -35,9 +34,10 @@ export function deleteWorkspace(context: Context, actor: Actor, name: string): P
     if (actor.role !== "operator") await assertOwnFork(tx, actor, workspace);
     const survivingForks = await forksOf(tx.db, workspace);
     const heirs = await handDownLinks(tx, workspace);
+    const importedBy = await importersOf(tx.db, workspace);
     const sandboxes = await remove(tx, tenant, [workspace], []);
     tx.emit({ tenant, workspaceId: null, workspace: name, operationId: null, type: "workspace.deleted", data: {} });
-    return { workspaces: [name], survivingForks, sandboxes, heirs };
+    return { workspaces: [name], survivingForks, ...(importedBy.length > 0 && { importedBy }), sandboxes, heirs };
   });
 }
 

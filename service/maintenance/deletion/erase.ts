@@ -21,6 +21,8 @@ const OWNED_TABLES = [
   "versions",
   "mergeBases",
   "carried",
+  "tags",
+  "linkedVersions",
 ] as const;
 
 export type Tombstone = Extract<Fact, { type: "tombstone" }>;

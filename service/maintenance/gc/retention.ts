@@ -5,6 +5,7 @@ import type { Fact } from "../../ledger/records.js";
 import type { MergeBaseRow, ProcessRow, WorkspaceRow } from "../../ledger/tables.js";
 import { recordLink } from "../../workspaces/forks/links.js";
 import { openMergesFrom, planBases } from "../../workspaces/forks/retention.js";
+import { namedVersions } from "../../workspaces/kept-versions.js";
 import { lockWorkspace } from "../../workspaces/rows.js";
 
 const DAY_MS = 86_400_000;
@@ -25,7 +26,7 @@ export async function applyRetention({ ledger, now }: Context, dryRun: boolean):
     await new Promise(setImmediate);
     let plan = await planPruning(ledger.db, seen, now());
     if (plan && !dryRun) {
-      // Planned again under the lock, which every fork, review and new operation takes to pin something.
+      // Planned again under the lock, which every fork, tag, link, review and new operation takes to pin something.
       plan = await ledger.write("gc.prune", async (tx) => {
         const workspace = await lockWorkspace(tx, seen.id);
         const planned = workspace && (await planPruning(tx.db, workspace, tx.now));
@@ -71,7 +72,7 @@ async function planPruning(db: Db, workspace: WorkspaceRow, now: number): Promis
   const recentSince = keepDays === undefined ? Infinity : now - keepDays * DAY_MS;
   const firstCounted = head - (keepVersions ?? 1) + 1;
   let firstKept = firstCounted;
-  const pinned = new Set<number | null | undefined>();
+  const pinned = new Set<number | null | undefined>(await namedVersions(db, workspaceId, now));
   for (const { open, state, baseVersion, handoff, review } of operations) {
     if (open || review?.verdict === "accept") pinned.add(handoff?.version);
     if (open) pinned.add(baseVersion);

@@ -4,6 +4,7 @@ import type { Fact, OperationFact } from "../../ledger/records.js";
 import { type SandboxRow, UNLEASED, type VersionRow, type WorkspaceRow } from "../../ledger/tables.js";
 import { writeCopy } from "../../workspaces/carried.js";
 import { saveLink } from "../../workspaces/forks/links.js";
+import { removeTag, saveTag } from "../../workspaces/tags.js";
 import { eraseWorkspaces } from "../deletion/erase.js";
 import { prune } from "../gc/retention.js";
 import { addPendingWork } from "../pending-work.js";
@@ -22,6 +23,10 @@ export async function applyFact(tx: Tx, fact: Fact, complaints: Complaints): Pro
       return applyVersion(tx, fact.version, complaints);
     case "mergeBase":
       return saveLink(db, fact.mergeBase);
+    case "tag":
+      return saveTag(db, fact.tag);
+    case "untagged":
+      return removeTag(db, fact);
     case "operation":
       return applyOperation(tx, fact.operation, complaints);
     case "sandbox":

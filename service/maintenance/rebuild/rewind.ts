@@ -16,6 +16,8 @@ export async function rewind(tx: Tx, workspaceId: string): Promise<void> {
   for (const { body } of rows) {
     for (const fact of (body && decodeRecord(Buffer.from(body))?.facts) || []) await takeBack(tx, fact);
   }
+  // The numbers that they name may mean other versions in the store's history, which has its own tags.
+  await db.deleteFrom("tags").where("workspaceId", "=", workspaceId).execute();
   await db.updateTable("workspaces").set({ head: 0, tree: EMPTY_TREE }).where("id", "=", workspaceId).execute();
   await addPendingWork(db, "rejournal", workspaceId);
 }

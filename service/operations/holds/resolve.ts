@@ -114,6 +114,7 @@ export async function reExecute(context: Context, actor: Actor, id: string, name
       requestDigest: old.requestDigest,
       inputTree: old.inputTree,
       mergedFrom: old.mergedFrom,
+      source: old.source,
       lineage: { supersedes: old.id, submitters: [old.submittedBy, ...(old.lineage?.submitters ?? [])] },
       ...(namesItsBase(old) && { baseVersion: old.baseVersion, baseTree: old.baseTree }),
     });

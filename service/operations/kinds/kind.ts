@@ -22,7 +22,7 @@ export interface Draft {
 }
 
 /** The trees that a request names, fixed at submission so that retention cannot remove them while it waits. */
-export type Pinned = Partial<Pick<OperationRow, "inputTree" | "mergedFrom" | "baseVersion" | "baseTree">>;
+export type Pinned = Partial<Pick<OperationRow, "inputTree" | "mergedFrom" | "source" | "baseVersion" | "baseTree">>;
 
 /** What an action would make of one particular head: each changed path's digest (null if it goes), or nothing. */
 export interface Foreseen {
@@ -107,6 +107,8 @@ export interface TreeKind extends Common {
   namesBase: boolean;
   /** Finds a tree that the caller has uploaded. Its content then stands for the request's `tree`. */
   upload?(reader: TreeReader): Promise<TreeRef>;
+  /** Finds its input in another workspace. That reads the store, so it comes before the transaction of `pin`. */
+  locate?(db: Db, content: Content): Promise<Pinned>;
   pin(db: Db, workspace: WorkspaceRow): Promise<Pinned>;
   /** The tree that it makes of its base. */
   propose(draft: Draft): Promise<TreeRef>;

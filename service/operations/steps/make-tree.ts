@@ -33,5 +33,6 @@ export async function makeTree(leased: LeasedOperation, kind: TreeKind): Promise
     startedAt,
     endedAt: context.now(),
   });
-  await commit(context, leased, { result, execution });
+  const { source } = operation;
+  await commit(context, leased, { result, execution: { ...execution, ...(source && { source }) } });
 }
