@@ -1,10 +1,16 @@
 import { z } from "zod";
-import { availability, errorCode, operationState, resolutionAction, review, time } from "./operation.js";
+import { availability, errorCode, execution, operationState, resolutionAction, review, time } from "./operation.js";
 import { digest } from "./requests.js";
 
 const ofOperation = { task: z.string(), kind: z.string(), state: operationState, code: errorCode.optional() };
 const ofHold = { kind: z.string(), digest };
 const by = z.string();
+/** Events that a release before format 2 wrote lack these. */
+const result = z.object({
+  version: z.int(),
+  treeDigest: digest,
+  outputs: z.array(execution.shape.outputs.element.omit({ fresh: true })),
+});
 
 /** A later release may add to any event's data. */
 function events<const Type extends string, Data extends z.ZodRawShape>(types: readonly Type[], data: Data) {
@@ -16,9 +22,10 @@ function events<const Type extends string, Data extends z.ZodRawShape>(types: re
 export const event = z
   .discriminatedUnion("type", [
     events(
-      operationState.options.map((state) => `operation.${state}` as const),
+      operationState.exclude(["completed"]).options.map((state) => `operation.${state}` as const),
       ofOperation,
     ),
+    events(["operation.completed"], { ...ofOperation, ...result.partial().shape }),
     events(["operation.approved"], { ...ofOperation, by, digest }),
     events(["operation.cancelling"], { ...ofOperation, by }),
     events(["operation.checked"], { ...ofOperation, status: availability.shape.status }),
@@ -52,6 +59,8 @@ export const event = z
     ),
   ])
   .meta({ id: "Event" });
+
+export const eventType = z.enum(event.options.flatMap(({ shape }) => shape.type.options));
 
 export type Event = z.output<typeof event>;
 export type EventType = Event["type"];

@@ -31,6 +31,18 @@ const configSchema = z
       .prefault({}),
     /** The settings that a new workspace starts with. A fork has its source's instead. */
     workspaceDefaults: settingsRequest.default({}),
+    webhooks: z
+      .strictObject({
+        /** Host names and addresses that a webhook may reach although they are not public. */
+        allowHosts: z
+          .array(z.union([z.hostname(), z.ipv6()], "must be a host name or an address, with no scheme or port"))
+          .default([]),
+        /** For one attempt, from resolving the name to the end of the answer. */
+        timeoutSeconds: seconds.max(300).default(15),
+        /** The delay after a first failure. It doubles with each further one. */
+        retrySeconds: seconds.default(1),
+      })
+      .prefault({}),
     limits: z
       .strictObject({
         /** For each API key, in each API process. */

@@ -3,6 +3,7 @@ import type { Operation } from "../api/operation.js";
 import type { OperationInput } from "../api/requests.js";
 import { isSettled } from "../api/states.js";
 import { ApiConnection, type ClientOptions } from "./connection.js";
+import { Attestations, Webhooks } from "./downstream.js";
 import { Files, type Source } from "./files.js";
 import { Holds, type LogChunk, Operations, type SubmitOptions, type WaitOptions } from "./operations.js";
 import { Environments, Events, Keys, Maintenance, Sandboxes, Workspaces } from "./resources.js";
@@ -35,6 +36,8 @@ export class HandoffClient {
   readonly sandboxes: Sandboxes;
   readonly environments: Environments;
   readonly events: Events;
+  readonly webhooks: Webhooks;
+  readonly attestations: Attestations;
   readonly keys: Keys;
   readonly maintenance: Maintenance;
   readonly #peer: Peer;
@@ -49,6 +52,8 @@ export class HandoffClient {
     this.sandboxes = new Sandboxes(api);
     this.environments = new Environments(api);
     this.events = new Events(api);
+    this.webhooks = new Webhooks(api);
+    this.attestations = new Attestations(api);
     this.keys = new Keys(api);
     this.maintenance = new Maintenance(api);
     this.#peer = { api, workspaces: this.workspaces, operations: this.operations, home: options.home };

@@ -5,7 +5,7 @@ import { type Failure, HandoffError, hasCode } from "../../common/errors.js";
 import type { Context } from "../app/context.js";
 import type { Leasable, Tables } from "./tables.js";
 
-export type LeasedTable = "operations" | "sandboxes";
+export type LeasedTable = "operations" | "sandboxes" | "webhooks";
 
 export interface Lease {
   token: string;

@@ -119,6 +119,14 @@ const MIGRATIONS: ((dialect: Database["dialect"]) => string[])[] = [
       "movedFrom" integer, by text not null, at bigint not null, primary key ("workspaceId", name))`,
     `create table "linkedVersions" ("workspaceId" text not null, version integer not null,
       "keptUntil" bigint not null, primary key ("workspaceId", version))`,
+    `create table webhooks (id text primary key, tenant text not null, url text not null, secret text not null,
+      types text, workspace text, cursor bigint not null, sent bigint not null, ${LEASE}, "createdBy" text not null,
+      "createdAt" bigint not null)`,
+    `create table deliveries ("webhookId" text not null, number bigint not null, event bigint not null,
+      type text not null, attempt integer not null, at bigint not null, status integer, error text,
+      primary key ("webhookId", number))`,
+    `create table "signingKeys" (id text primary key, "publicKey" text not null, "privateKey" text,
+      "createdAt" bigint not null)`,
   ],
 ];
 

@@ -8,6 +8,7 @@ import type {
   MergeBaseRow,
   OperationRow,
   ProcessRow,
+  PublicKeyRow,
   ResolutionRow,
   SandboxRow,
   TagRow,
@@ -41,7 +42,8 @@ export type Fact =
   /** Replaces the task's copy. Null discards it. */
   | { type: "carried"; workspaceId: string; task: string; carried: CarriedRow | null }
   | { type: "pruned"; workspaceId: string; versions: number[]; operations: string[] }
-  | { type: "tombstone"; workspaces: TombstoneRow[]; keyIds: string[] }
+  | { type: "tombstone"; workspaces: TombstoneRow[]; keyIds: string[]; webhookIds?: string[] }
+  | { type: "signingKey"; signingKey: PublicKeyRow }
   /** These numbers were left empty on purpose. */
   | { type: "void"; records: number[] }
   /** Content moved to other packs, so a backup of the ledger from before this looks for it in the wrong place. */

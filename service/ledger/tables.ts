@@ -333,6 +333,44 @@ export interface ApiKeyRow {
   revokedAt: number | null;
 }
 
+/** A cursor on the feed. `dueAt` is when it may next be sent to, and `attempts` counts failures of its next event. */
+export interface WebhookRow extends Leasable {
+  id: string;
+  tenant: string;
+  url: string;
+  secret: string;
+  types: EventType[] | null;
+  workspace: string | null;
+  /** Every event up to this one has been delivered, or is not for it. */
+  cursor: number;
+  /** How many attempts it has made in all. */
+  sent: number;
+  createdBy: string;
+  createdAt: number;
+}
+
+export interface DeliveryRow {
+  webhookId: string;
+  number: number;
+  event: number;
+  type: EventType;
+  attempt: number;
+  at: number;
+  status: number | null;
+  error: Failure | null;
+}
+
+export interface PublicKeyRow {
+  id: string;
+  publicKey: string;
+  createdAt: number;
+}
+
+export interface SigningKeyRow extends PublicKeyRow {
+  /** Only the current key has one. */
+  privateKey: string | null;
+}
+
 export interface Tables {
   meta: { key: string; value: string };
   /** One row. Locking it last makes events and records commit in the order of their numbers. */
@@ -358,6 +396,9 @@ export interface Tables {
   journal: JournalRow;
   tombstones: TombstoneRow;
   apiKeys: ApiKeyRow;
+  webhooks: WebhookRow;
+  deliveries: DeliveryRow;
+  signingKeys: SigningKeyRow;
 }
 
 export const JSON_COLUMNS: ReadonlySet<string> = new Set([
@@ -394,6 +435,7 @@ export const JSON_COLUMNS: ReadonlySet<string> = new Set([
   "storedTree",
   "syncedTree",
   "tree",
+  "types",
   "waiting",
 ]);
 

@@ -8,7 +8,7 @@ import { lockWorkspace } from "../workspaces/rows.js";
 /** Journals all that the ledger knows of a workspace, so that a rebuild needs none of its earlier records. */
 export async function rejournal(tx: Tx, workspaceId: string): Promise<void> {
   const { db } = tx;
-  if (workspaceId === NO_WORKSPACE) return rejournalDeletions(tx);
+  if (workspaceId === NO_WORKSPACE) return rejournalInstallation(tx);
   const workspace = await lockWorkspace(tx, workspaceId);
   if (!workspace) return;
   tx.record(workspaceId, { type: "workspace", workspace });
@@ -45,10 +45,12 @@ export async function rejournal(tx: Tx, workspaceId: string): Promise<void> {
   for (const check of await checks.orderBy("id").execute()) tx.record(workspaceId, { type: "check", check });
 }
 
-async function rejournalDeletions(tx: Tx): Promise<void> {
+async function rejournalInstallation(tx: Tx): Promise<void> {
   const { db } = tx;
   const workspaces = await db.selectFrom("tombstones").selectAll().orderBy("id").execute();
   tx.record(NO_WORKSPACE, { type: "tombstone", workspaces, keyIds: [] });
+  const keys = db.selectFrom("signingKeys").select(["id", "publicKey", "createdAt"]).orderBy("createdAt");
+  for (const signingKey of await keys.execute()) tx.record(NO_WORKSPACE, { type: "signingKey", signingKey });
   const used = db.selectFrom("journal").select("seq").where("erasedAt", "is", null).where("seq", ">", 0);
   const records: number[] = [];
   let next = 1;

@@ -9,7 +9,10 @@ export function eventAbout<const More extends object>(operation: OperationRow, m
 }
 
 export function announceState(tx: Tx, operation: OperationRow): void {
-  tx.emit({ ...eventAbout(operation, {}), type: `operation.${operation.state}` });
+  const { state, handoff, execution } = operation;
+  const outputs = execution?.outputs.map(({ path, digest, size }) => ({ path, digest, size }));
+  const result = state === "completed" && { version: handoff?.version, treeDigest: handoff?.treeDigest, outputs };
+  tx.emit({ ...eventAbout(operation, result || {}), type: `operation.${state}` });
 }
 
 export function subjectOf({

@@ -4,6 +4,7 @@ import type { Context } from "../app/context.js";
 import type { Service } from "../app/service.js";
 import { tenantTopic } from "../ledger/changes.js";
 import { limitOf, numericCursor } from "../ledger/paging.js";
+import type { EventRow } from "../ledger/tables.js";
 import { findOperation } from "./rows.js";
 
 /** Events commit in the order of their numbers, so a cursor never skips one. */
@@ -22,17 +23,11 @@ export function eventsOf({ ledger: { db, changes } }: Context): Service["events"
       () => query.execute(),
       (found) => found.length > 0,
     );
-    return {
-      // `emit` has checked that the data fits the type.
-      items: rows.map(({ seq, type, at, workspace, operationId, data }) => ({
-        cursor: String(seq),
-        type,
-        at: isoTime(at),
-        workspace,
-        operation: operationId,
-        data,
-      })) as Event[],
-      nextCursor: String(rows.at(-1)?.seq ?? after),
-    };
+    return { items: rows.map(viewEvent), nextCursor: String(rows.at(-1)?.seq ?? after) };
   };
+}
+
+export function viewEvent({ seq, type, at, workspace, operationId, data }: EventRow): Event {
+  // `emit` has checked that the data fits the type.
+  return { cursor: String(seq), type, at: isoTime(at), workspace, operation: operationId, data } as Event;
 }

@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { LRUCache } from "lru-cache";
 import { hasCode } from "../../common/errors.js";
@@ -7,6 +8,7 @@ import { storeIdleCopies } from "../lifecycle/carried.js";
 import { reclaimOrphans, retireIdleSandboxes } from "../lifecycle/cleanup.js";
 import { watchProcesses } from "../lifecycle/processes.js";
 import type { Wakeup } from "../queue/queue.js";
+import { Dispatcher } from "../webhooks/dispatcher.js";
 
 const KINDS: [LeasedTable, Wakeup["kind"]][] = [
   ["operations", "operation"],
@@ -35,7 +37,7 @@ export async function findDue(context: Context): Promise<(Wakeup & { dueAt: numb
 async function freeUnusedLeases({ ledger }: Context): Promise<void> {
   const unreturned = unreturnedLeases({ ledger });
   const tokens = new Set(unreturned);
-  for (const [table] of KINDS) {
+  for (const table of [...KINDS.map(([table]) => table), "webhooks" as const]) {
     const leased = await ledger.db
       .selectFrom(table)
       .select(["id", "leaseToken", "leaseHolder"])
@@ -64,6 +66,7 @@ function isAlive(pid: number): boolean {
 /** Each job has its own loop, so a store that hangs cannot keep due work from being announced. */
 export function startUpkeep(context: Context, daemon: boolean, abandon: AbortSignal): () => Promise<unknown> {
   const stopped = new AbortController();
+  setMaxListeners(0, stopped.signal);
   const repeat = async (name: string, everyMs: number, firstMs: number, job: () => Promise<void>): Promise<void> => {
     let failing = false;
     for (
@@ -88,9 +91,11 @@ export function startUpkeep(context: Context, daemon: boolean, abandon: AbortSig
       announced.set(`${id} ${dueAt}`, true);
     }
   };
+  const webhooks = new Dispatcher(context, stopped.signal);
   const loops = [
     repeat("unused leases", UNUSED_LEASES_EVERY_MS, 0, () => freeUnusedLeases(context)),
     repeat("due work", DUE_EVERY_MS, 0, announceDue),
+    repeat("webhooks", DUE_EVERY_MS, DUE_EVERY_MS, () => webhooks.startDue()).then(() => webhooks.idle()),
     repeat("records", RECORDS_EVERY_MS, RECORDS_EVERY_MS, () => context.journal.flushAll()),
     // Not at once: a command's own operation should find its sandbox before this retires it.
     repeat("idle sandboxes", IDLE_EVERY_MS, IDLE_EVERY_MS, () => retireIdleSandboxes(context)),

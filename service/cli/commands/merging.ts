@@ -6,7 +6,7 @@ import { parsePath } from "../../../exporters/format/names.js";
 import type { ConflictPage } from "../../api/merges.js";
 import type { Choice } from "../../api/requests.js";
 import type { MergeSource } from "../../client/resources.js";
-import { type Commands, option, repeatable, wholeNumber } from "../define.js";
+import { type Commands, option, repeatable, versionRef, wholeNumber } from "../define.js";
 import { carryOut, conclude, type SubmitFlags, settle, submitOptions } from "../follow.js";
 import type { Session } from "../session.js";
 import { EXIT, usageError } from "../status.js";
@@ -47,7 +47,7 @@ function content(text: string): [string, string] {
 /** `FORK` or `FORK@VERSION`. */
 export function mergeSource(text: string): MergeSource {
   const [workspace = "", version] = text.split(/@(.*)/s);
-  return version === undefined || version === "head" ? { workspace } : { workspace, version: wholeNumber(version) };
+  return version === undefined || version === "head" ? { workspace } : { workspace, version: versionRef(version) };
 }
 
 export function addMerging(commands: Commands): void {

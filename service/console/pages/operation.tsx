@@ -1,3 +1,4 @@
+import { Readable } from "node:stream";
 import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
 import { describeIncoming } from "../../api/merge-words.js";
@@ -24,6 +25,12 @@ const EFFECTS = { none: "None", possible: "Possible", occurred: "Occurred" };
 
 export function addOperation(routes: Routes): void {
   routes.get("/operations/:id", (c) => operationPage(c, c.req.param("id")));
+
+  routes.get("/operations/:id/attestation", async (c) => {
+    const id = c.req.param("id");
+    const envelope = JSON.stringify(await c.var.client.attestations.get(id));
+    return attachment(c, `${id}.intoto.json`, Readable.from([Buffer.from(`${envelope}\n`)]));
+  });
 
   routes.get("/operations/:id/log", async (c) => {
     const id = c.req.param("id");
@@ -120,11 +127,15 @@ function Summary({ operation }: { operation: Operation }): JSX.Element {
     "Re-executes": supersedes && <OperationLink id={supersedes} />,
     "Re-executed as": supersededBy && <OperationLink id={supersededBy} />,
   };
+  const cancel = useMay(AGENTS) && cancellable && <Button to={operationHref(id, "cancel")}>Cancel…</Button>;
+  const attestation = state === "completed" && (
+    <Button to={operationHref(id, "attestation")}>Download attestation</Button>
+  );
   return (
     <Heading
       trail={[<a href={href(["operations"])}>Operations</a>, <span class="id">{id}</span>]}
       title={<Request of={operation} brief />}
-      actions={useMay(AGENTS) && cancellable && <Button to={operationHref(id, "cancel")}>Cancel…</Button>}
+      actions={cancel || attestation}
     >
       <Facts of={facts} layout="line" />
     </Heading>

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { type Route, route } from "../route.js";
 import { accessRoutes } from "./access.js";
+import { attestationRoutes } from "./attestations.js";
 import { eventRoutes } from "./events.js";
 import { healthRoutes } from "./health.js";
 import { holdRoutes } from "./holds.js";
@@ -13,6 +14,7 @@ import { processRoutes } from "./processes.js";
 import { sandboxRoutes } from "./sandboxes.js";
 import { tagRoutes } from "./tags.js";
 import { treeRoutes } from "./trees.js";
+import { webhookRoutes } from "./webhooks.js";
 import { workspaceRoutes } from "./workspaces.js";
 
 let description: Promise<object> | undefined;
@@ -27,6 +29,8 @@ export const routes: readonly Route[] = [
   ...holdRoutes,
   ...mergeRoutes,
   ...eventRoutes,
+  ...webhookRoutes,
+  ...attestationRoutes,
   ...sandboxRoutes,
   ...processRoutes,
   ...accessRoutes,

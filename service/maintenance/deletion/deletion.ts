@@ -35,7 +35,7 @@ export function deleteWorkspace(context: Context, actor: Actor, name: string): P
     const survivingForks = await forksOf(tx.db, workspace);
     const heirs = await handDownLinks(tx, workspace);
     const importedBy = await importersOf(tx.db, workspace);
-    const sandboxes = await remove(tx, tenant, [workspace], []);
+    const sandboxes = await remove(tx, tenant, [workspace], { keyIds: [] });
     tx.emit({ tenant, workspaceId: null, workspace: name, operationId: null, type: "workspace.deleted", data: {} });
     return { workspaces: [name], survivingForks, ...(importedBy.length > 0 && { importedBy }), sandboxes, heirs };
   });
@@ -49,6 +49,7 @@ export function deleteTenant(context: Context, tenant: string): Promise<Deletion
     await owned.execute();
     const workspaces = await owned.execute();
     const keys = await db.selectFrom("apiKeys").selectAll().where("tenant", "=", tenant).execute();
+    const webhooks = await db.selectFrom("webhooks").select("id").where("tenant", "=", tenant).execute();
     const pack = await db.selectFrom("packs").select("id").where("tenant", "=", tenant).limit(1).executeTakeFirst();
     const events = await db.deleteFrom("events").where("tenant", "=", tenant).executeTakeFirstOrThrow();
     if (workspaces.length + keys.length + Number(events.numDeletedRows) === 0 && !pack && tenant !== DEFAULT_TENANT) {
@@ -56,14 +57,19 @@ export function deleteTenant(context: Context, tenant: string): Promise<Deletion
     }
     const doomed = keys.filter((key) => !(tenant === DEFAULT_TENANT && key.role === "operator" && !key.revokedAt));
     const keyIds = doomed.map(({ id }) => id);
-    const sandboxes = await remove(tx, tenant, workspaces, keyIds);
+    const sandboxes = await remove(tx, tenant, workspaces, { keyIds, webhookIds: webhooks.map(({ id }) => id) });
     return { workspaces: workspaces.map(({ name }) => name).sort(), survivingForks: [], sandboxes };
   });
 }
 
-async function remove(tx: Tx, tenant: string, workspaces: WorkspaceRow[], keyIds: string[]): Promise<SandboxRow[]> {
+async function remove(
+  tx: Tx,
+  tenant: string,
+  workspaces: WorkspaceRow[],
+  more: Pick<Tombstone, "keyIds" | "webhookIds">,
+): Promise<SandboxRow[]> {
   const deleted = workspaces.map(({ id, forkedFrom }) => ({ id, parentId: forkedFrom?.id ?? null }));
-  const tombstone: Tombstone = { type: "tombstone", workspaces: deleted, keyIds };
+  const tombstone: Tombstone = { type: "tombstone", workspaces: deleted, ...more };
   const { sandboxes, records } = await eraseWorkspaces(tx, tombstone);
   await addPendingWork(tx.db, "purge", tenant);
   tx.record(NO_WORKSPACE, tombstone);

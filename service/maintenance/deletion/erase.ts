@@ -6,6 +6,7 @@ import type { Ledger, Tx } from "../../ledger/ledger.js";
 import { type Fact, NO_WORKSPACE, recordKey } from "../../ledger/records.js";
 import type { SandboxRow } from "../../ledger/tables.js";
 import { sandboxTransitions } from "../../sandboxes/transitions.js";
+import { eraseWebhooks } from "../../webhooks/webhooks.js";
 import { DELETES_AT_ONCE } from "../bounds.js";
 
 const RECORDS_AT_ONCE = 1000;
@@ -35,7 +36,7 @@ export interface Erased {
 }
 
 /** Takes from the ledger all that a tombstone names. The workspaces must be locked. */
-export async function eraseWorkspaces(tx: Tx, { workspaces, keyIds }: Tombstone): Promise<Erased> {
+export async function eraseWorkspaces(tx: Tx, { workspaces, keyIds, webhookIds = [] }: Tombstone): Promise<Erased> {
   const { db, dialect, now } = tx;
   const ids = dialect.among(workspaces.map(({ id }) => id));
   for (const tombstone of workspaces) {
@@ -49,6 +50,7 @@ export async function eraseWorkspaces(tx: Tx, { workspaces, keyIds }: Tombstone)
   for (const table of OWNED_TABLES) await db.deleteFrom(table).where("workspaceId", "in", ids).execute();
   await db.deleteFrom("workspaces").where("id", "in", ids).execute();
   await db.deleteFrom("apiKeys").where("id", "in", dialect.among(keyIds)).execute();
+  await eraseWebhooks(tx, webhookIds);
 
   const sandboxes = await dialect
     .locked(db.selectFrom("sandboxes").selectAll().where("workspaceId", "in", ids).where("open", "=", 1))

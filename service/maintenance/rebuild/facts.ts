@@ -1,4 +1,5 @@
 import { operationRequest } from "../../api/requests.js";
+import { addSigningKey } from "../../attestations/signing-keys.js";
 import type { Tx } from "../../ledger/ledger.js";
 import type { Fact, OperationFact } from "../../ledger/records.js";
 import { type SandboxRow, UNLEASED, type VersionRow, type WorkspaceRow } from "../../ledger/tables.js";
@@ -59,6 +60,8 @@ export async function applyFact(tx: Tx, fact: Fact, complaints: Complaints): Pro
     case "tombstone":
       await eraseWorkspaces(tx, fact);
       return;
+    case "signingKey":
+      return addSigningKey(db, fact.signingKey, null);
     case "void":
     case "repacked":
       return;

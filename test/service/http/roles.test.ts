@@ -56,6 +56,9 @@ async function table(owner, root: string): Promise<Record<string, (role: string)
     (await owner.run({ kind: "start", name, command: ["sleep", "600"], task: "serving" })).execution.process.id;
   const running = await process("running");
   const attaching = (name: string) => ({ root: scratch(root), workspace: "attached", task: name });
+  // No event is about this workspace, so nothing is sent.
+  const silent = { url: owner.url, workspace: "silent" };
+  const webhook = async () => (await owner.operator.ok("POST", "/webhooks", silent)).id;
   const writes = "agent operator";
   return {
     listWorkspaces: lists,
@@ -69,6 +72,12 @@ async function table(owner, root: string): Promise<Record<string, (role: string)
     previewMerge: row(EVERY, 200, { query: "?from=merged" }),
     diffMerge: row(EVERY, 200, { query: "?from=merged" }),
     listConflicts: row(EVERY, "not_held"),
+    listTags: reads,
+    setTag: row(writes, 200, { at: { tag: "set" }, body: {} }),
+    deleteTag: async (role) => {
+      await owner.ok("PUT", `/workspaces/w/tags/${role}`, {});
+      return { may: writes, gets: 200, at: { tag: role } };
+    },
     listVersions: reads,
     listCarried: reads,
     discardCarried: async (role) => {
@@ -108,6 +117,13 @@ async function table(owner, root: string): Promise<Record<string, (role: string)
     abandonOperation: row("operator", "not_held"),
     mergeOperation: row("operator", "hold_changed", { body: { hold: DIGEST } }),
     listEvents: lists,
+    listWebhooks: row("operator", 200, { foreign: 200 }),
+    createWebhook: row("operator", 201, { foreign: 201, body: silent }),
+    deleteWebhook: row("operator", 200, { at: { id: await webhook() } }),
+    listDeliveries: row("operator", 200, { at: { id: await webhook() } }),
+    getAttestation: reads,
+    listSigningKeys: lists,
+    rotateSigningKey: row("administrator", 201, { foreign: 403 }),
     listSandboxes: lists,
     attachSandbox: (role) => ({ may: writes, gets: 201, foreign: 403, body: attaching(role) }),
     getSandbox: row(EVERY, 200, { at: { id: await sandbox("kept") } }),
@@ -146,7 +162,10 @@ async function table(owner, root: string): Promise<Record<string, (role: string)
 describe.each(stacks)("access on the $name stack", ({ env }) => {
   test("every route, by every role, a foreign tenant and no key; and every answer fits its schema", async () => {
     const root = scratch();
-    const config = { environments: { local: { adapter: "local", attach: { [OWNER]: { roots: [root] } } } } };
+    const config = {
+      environments: { local: { adapter: "local", attach: { [OWNER]: { roots: [root] } } } },
+      webhooks: { allowHosts: ["127.0.0.1"] },
+    };
     const { admin, as, stranger, url } = await startApi({ env: await env(), config });
     const owner = { ...(await as("agent", { tenant: OWNER })), spareKey: (await as("reader", { tenant: OWNER })).id };
     const foreign = await as("operator", { tenant: "rival" });
@@ -156,7 +175,7 @@ describe.each(stacks)("access on the $name stack", ({ env }) => {
     const { id } = await owner.put("a", MARK);
     const usual = { workspace: "w", version: "1", path: "a", id, environment: "local", tenant: "leaving", token: "x" };
     await owner.ok("POST", "/workspaces/w/forks", { name: "merged" });
-    const rows = await table(owner, root);
+    const rows = await table({ ...owner, url, operator: callers.operator }, root);
     expect(Object.keys(rows).sort()).toEqual(routes.map((route) => route.id).sort());
 
     for (const route of routes) {
