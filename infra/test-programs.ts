@@ -11,7 +11,8 @@ import { namespacesProblem } from "./namespaces.js";
 import { condaFolders, findProgram, installFromConda, isRoot } from "./programs.js";
 
 interface Source {
-  debian: string;
+  /** Left out where Debian has no package. */
+  debian?: string;
   /** Left out where conda-forge has no build, or where tests need the program among the system's own. */
   conda?: string;
 }
@@ -23,6 +24,7 @@ const SOURCES: Record<string, Source> = {
   bzip2: { debian: "bzip2", conda: "bzip2" },
   chromium: { debian: "chromium" },
   dockerd: { debian: "docker.io" },
+  cosign: { conda: "cosign" },
   git: { debian: "git" },
   "git-lfs": { debian: "git-lfs", conda: "git-lfs" },
   gzip: { debian: "gzip" },

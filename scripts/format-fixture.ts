@@ -14,6 +14,7 @@ import type { SandboxAdapter } from "../sandbox-adapters/adapter.js";
 import { type OperationInput, operationRequest } from "../service/api/requests.js";
 import { openService } from "../service/app/open.js";
 import type { Actor, Service } from "../service/app/service.js";
+import { rotateSigningKey } from "../service/attestations/signing-keys.js";
 import { STORE_FORMAT } from "../service/ledger/records.js";
 import { historyOf } from "../test/service/maintenance/history.js";
 
@@ -97,6 +98,14 @@ async function play(service: Service): Promise<void> {
   await run("served", { kind: "start", name: "echo", command: ["tee", "heard"], restart: true });
   await run("served", { kind: "input", process: "echo", content: "hello\n" });
   await run("served", { kind: "exec", command: ["cat"], stdin: { content: "piped\n" } });
+  await service.tags.put(author, "site", "stable", { version: 1, move: false });
+  await service.tags.put(author, "site", "stable", { version: 2, move: true });
+  await service.tags.put(author, "site", "removed", { version: "head", move: false });
+  await service.tags.delete(author, "site", "removed");
+  await run("short", { kind: "import", from: { workspace: "site", version: "stable", path: "src" }, prefix: "vendor" });
+  await rotateSigningKey(service.context);
+  // A private key is no part of the format, and must not be published with the fixture.
+  await service.context.ledger.db.updateTable("signingKeys").set({ privateKey: null }).execute();
   const other = { ...author, tenant: "acme" };
   await run("site", await importing("README", "first\n", other), "completed", undefined, other);
   for (const { id } of (await sandboxes.list(author, {})).items) await sandboxes.replace(author, id, PATIENTLY);

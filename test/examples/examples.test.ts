@@ -35,6 +35,20 @@ test("the agent finishes, and starting it again repeats nothing", async () => {
   expect((await cli.json(["operations"])).items).toHaveLength(6);
 });
 
+test("a tag in one workspace wakes a build in another, which a third party checks offline", async () => {
+  const cli = await installCli({ config: { webhooks: { allowHosts: ["127.0.0.1"] } } }).serve();
+  const folder = tempFolder();
+  const printed = await example(process.execPath, ["examples/downstream.mjs", folder], cli.env);
+  const words = printed.trim().split("\n").at(-1).split(" ").slice(1);
+  const { stdout } = await installCli().run(words.map((word) => (word.includes(".") ? `${folder}/${word}` : word)));
+  expect(stdout).toMatch(/is the output report.txt of op_.*greet.js.*Inputs +lib@1:dist\n/s);
+
+  await cli.run(["import", "--from", "lib@stable:dist/greet.js", "-w", "copy"]);
+  expect((await cli.run(["tag", "first", "-w", "copy"])).stdout).toBe("first names version 1 of copy.\n");
+  expect((await cli.run(["cat", "greet.js", "-w", "copy", "--version", "first"])).stdout).toContain("built");
+  expect((await cli.run(["tags", "-w", "lib"])).stdout).toMatch(/^stable +1 /m);
+});
+
 describe.runIf(hasPrograms("python3"))("Python", () => {
   test("uses the API with its standard library", async () => {
     const { env } = await serveForAgent();

@@ -11,7 +11,7 @@ import { initSandbox, stopSandbox } from "../../../sandbox-adapters/runner/lifec
 import { Runner } from "../../../sandbox-adapters/runner/runner.js";
 import { keyOf, Records } from "../../../sandbox-adapters/runner/state/records.js";
 import { commandLineOf, isAlive, liveProcesses, pidOf } from "../../../sandbox-adapters/runner/system/processes.js";
-import { Connection } from "../../../sandbox-adapters/runner/transport/connection.js";
+import { RunnerConnection } from "../../../sandbox-adapters/runner/transport/connection.js";
 import { runnerPath } from "../../../sandbox-adapters/runner-script.js";
 import { isolations } from "../../support/servers.js";
 import { Driver } from "../driver.js";
@@ -77,7 +77,7 @@ export function rig({
     },
     serve() {
       const child = start("serve");
-      const connection = new Connection(child);
+      const connection = new RunnerConnection(child);
       closers.push(() => connection.close());
       return { call: (_, frame) => connection.call(frame), child, connection };
     },

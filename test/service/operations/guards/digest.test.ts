@@ -80,10 +80,10 @@ const valuesFor = (kind: string) => ({
   version: one(0, 1, 2),
   baseVersion: one(undefined, 0, 1),
   baseOperation: one(undefined, "op_0", "op_1"),
-  tree: one(...TREES.map((tree) => `sha256:${tree.node}`)),
+  tree: one(undefined, ...TREES.map((tree) => `sha256:${tree.node}`)),
   mode: one("overlay", "replace"),
   prefix: path,
-  from: one({ workspace: "a" }, { workspace: "b" }, { workspace: "a", version: 1 }),
+  from: one(undefined, { workspace: "a" }, { workspace: "b" }, { workspace: "a", version: 1 }),
 });
 
 /** Binds a request as submission would have stored it. */
