@@ -179,7 +179,7 @@ export const SCENARIOS: Scenario[] = [
       await fill(world, "w", FIRST);
       await world.ask((service) => Promise.all(["t1", "t2"].map((task) => submit(service, "w", write("a", task)))));
       const { id, hold } = openHold(world, "conflict");
-      world.checker.choices.set(operator.name, { a: "operation" });
+      world.checker.choices.set(operator.name, { sides: { a: "operation" }, seen: 2 });
       return ({ holds }) => holds.merge(operator, id, { hold, choices: { a: "operation" } });
     },
     effects: COMMIT,

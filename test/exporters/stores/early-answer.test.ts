@@ -3,7 +3,7 @@ import { createServer, type Socket } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
 import { MIB } from "../../../exporters/format/limits.js";
 import { S3Store } from "../../../exporters/stores/s3.js";
-import { Connection } from "../../../service/client/connection.js";
+import { ApiConnection } from "../../../service/client/connection.js";
 
 // A pack's memory is freed once the call that sends it has ended. A request that went on sending would then send
 // whatever that memory holds next.
@@ -39,7 +39,7 @@ async function hastyServer(status: string, body: string) {
 
 test("the client stops sending an upload that was answered early", async () => {
   const { url, drain } = await hastyServer("200 OK", "{}");
-  await new Connection({ url }).json("POST", "/packs", { body: Buffer.alloc(BODY_BYTES) });
+  await new ApiConnection({ url }).json("POST", "/packs", { body: Buffer.alloc(BODY_BYTES) });
   expect(await drain()).toBe("it stopped");
 });
 

@@ -38,7 +38,7 @@ test("in an outage, metrics keep their counters and claim nothing about holds", 
 
 test("a log entry is one line of JSON on stderr, without an error's private fields", async () => {
   const script = `
-    const log = await (await import("./service/log.ts")).openLog("warn");
+    const log = await (await import("./service/app/log.ts")).openLog("warn");
     log.info({}, "too quiet");
     log.warn({ path: "a\\nb", error: Object.assign(new Error("refused"), { code: "E1", password: "hunter2" }) }, "oops");`;
   const args = ["--import", "tsx", "--input-type=module", "-e", script];
