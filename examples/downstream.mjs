@@ -22,7 +22,11 @@ const build = (script, path) => ({ kind: "exec", command: ["sh", "-c", script], 
 // An event may arrive twice. Its id as the idempotency key makes the second time do nothing new.
 async function buildApp({ workspace, data }, id) {
   const from = { workspace, version: data.tag, path: "dist" };
-  await complete("app", { kind: "import", from, prefix: "vendor/lib", mode: "replace", overwrite: true }, `${id} import`);
+  await complete(
+    "app",
+    { kind: "import", from, prefix: "vendor/lib", mode: "replace", overwrite: true },
+    `${id} import`,
+  );
   return complete("app", build("node vendor/lib/greet.js > report.txt", "report.txt"), `${id} build`);
 }
 

@@ -1,7 +1,7 @@
 export type { AnyErrorCode, ErrorCode } from "../../common/codes.js";
 export { PublicError as HandoffError } from "../../common/errors.js";
-export type { CarriedCopy } from "../api/carried.js";
 export type { Attestation, SigningKey, Statement } from "../api/attestations.js";
+export type { CarriedCopy } from "../api/carried.js";
 export type { Event, EventType } from "../api/events.js";
 export type { DiffEntry, ListedVersion, Match, TreeEntry } from "../api/files.js";
 export type { ConflictPage, MergePreview } from "../api/merges.js";

@@ -37,7 +37,13 @@ test.each(stacks)("a statement says what the receipt says, and no secret, on the
   await agent.put("lib.js", "new", "lib");
   const imported = await take();
   const command = [...build.command, "hunter2"];
-  const asked = await agent.submit({ ...build, command, env: { PIN: "4-8-15" }, secrets: ["TOKEN"], requireApproval: true });
+  const asked = await agent.submit({
+    ...build,
+    command,
+    env: { PIN: "4-8-15" },
+    secrets: ["TOKEN"],
+    requireApproval: true,
+  });
   expect((await admin.send("GET", `/operations/${asked.id}/attestation`)).code).toBe("not_completed");
   const { execution } = (await approver.act(asked, "approve", { digest: asked.operationDigest })).json;
   const envelope = await admin.get(`/operations/${asked.id}/attestation`);
@@ -122,15 +128,28 @@ test("old attestations verify after a rotation and a rebuild, and the store neve
   for (const suffix of ["", "-wal", "-shm"]) rmSync(join(home, `ledger.db${suffix}`), { force: true });
   const rebuilt = (await startService({ env: { HANDOFF_HOME: home } })).service;
   await rebuilt.maintenance.rebuild();
-  expect(await listSigningKeys(rebuilt.context)).toMatchObject([{ current: true }, { ...newer, current: false }, older]);
+  expect(await listSigningKeys(rebuilt.context)).toMatchObject([
+    { current: true },
+    { ...newer, current: false },
+    older,
+  ]);
 });
 
 describe.runIf(hasPrograms("cosign"))("cosign", () => {
   test("verifies an output offline, and refuses a changed one", async () => {
     const { at } = await published();
-    const flags = ["--insecure-ignore-tlog", "--type", "slsaprovenance1", "--key", at("key.pem"), "--signature", at("a.json")];
+    const flags = [
+      "--insecure-ignore-tlog",
+      "--type",
+      "slsaprovenance1",
+      "--key",
+      at("key.pem"),
+      "--signature",
+      at("a.json"),
+    ];
     const env = { PATH: process.env.PATH, HOME: tempFolder() };
-    const cosign = () => launch("cosign", ["verify-blob-attestation", ...flags, at("site/dist/js/app.js")], { env }).ended;
+    const cosign = () =>
+      launch("cosign", ["verify-blob-attestation", ...flags, at("site/dist/js/app.js")], { env }).ended;
     expect(await cosign()).toMatchObject({ status: 0, stderr: expect.stringContaining("Verified OK") });
     writeFileSync(at("site/dist/js/app.js"), "other");
     expect(await cosign()).toMatchObject({ status: 1, stderr: expect.stringContaining("no matching subject") });

@@ -16,7 +16,10 @@ describe.each(stacks)("on the $name stack", ({ env }) => {
     await admin.put("a", "one");
     expect(await admin.ok("PUT", "/workspaces/w/tags/1.0", {})).toMatchObject({ version: 1, movedFrom: null });
     await admin.put("a", "two");
-    expect((await admin.send("PUT", "/workspaces/w/tags/1.0", {})).json).toMatchObject({ code: "tag_exists", version: 1 });
+    expect((await admin.send("PUT", "/workspaces/w/tags/1.0", {})).json).toMatchObject({
+      code: "tag_exists",
+      version: 1,
+    });
     await admin.ok("PUT", "/workspaces/w/tags/1.0", { version: 1 });
 
     expect(String(await admin.get("/workspaces/w/versions/1.0/files/a"))).toBe("one");
@@ -53,7 +56,8 @@ describe.each(stacks)("on the $name stack", ({ env }) => {
     await admin.ok("PUT", "/workspaces/w", { retention: { keepVersions: 1 } });
     for (const text of ["tagged", "linked", "neither", "head"]) await admin.put("a", text);
     await admin.ok("PUT", "/workspaces/w/tags/stable", { version: 1 });
-    const link = (ttlSeconds: number) => admin.ok("POST", "/links", { workspace: "w", version: 2, path: "a", ttlSeconds });
+    const link = (ttlSeconds: number) =>
+      admin.ok("POST", "/links", { workspace: "w", version: 2, path: "a", ttlSeconds });
     const { url } = await link(7200);
     await link(600);
     ahead = 3_600_000;
@@ -73,7 +77,9 @@ describe.each(stacks)("on the $name stack", ({ env }) => {
     await admin.ok("PUT", "/workspaces/lib/tags/stable", {});
     await admin.put("dist/large", "newer", "lib");
 
-    const folder = await admin.run(importing({ workspace: "lib", version: "stable", path: "dist" }, { prefix: "v/lib" }));
+    const folder = await admin.run(
+      importing({ workspace: "lib", version: "stable", path: "dist" }, { prefix: "v/lib" }),
+    );
     const source = { workspace: "lib", version: 1, tag: "stable", operation: made.id, path: "dist", type: "folder" };
     expect(folder).toMatchObject({ source, execution: { source } });
     expect(folder.handoff.bytesUploaded).toBeLessThan(2000);

@@ -117,7 +117,8 @@ test("a redirect is not followed, and a slow or endless answer is cut off", asyn
     },
   ];
   const ids = [];
-  for (const answer of answers) ids.push((await admin.ok("POST", "/webhooks", { url: (await startReceiver(answer)).url })).id);
+  for (const answer of answers)
+    ids.push((await admin.ok("POST", "/webhooks", { url: (await startReceiver(answer)).url })).id);
   await admin.ok("PUT", "/workspaces/w", {});
   expect(await Promise.all(ids.map((id) => firstDelivery(admin, id)))).toMatchObject([
     { status: 307, error: { code: "delivery_refused", message: expect.stringContaining("redirects") } },
@@ -157,7 +158,9 @@ test("a listed name is reached, until the config stops listing it", async () => 
   const { service } = await startService({ env: { HANDOFF_HOME: first.home } });
   await service.workspaces.put(operator, "next", {});
   const causes = async () =>
-    (await service.context.ledger.db.selectFrom("webhooks").select("waiting").execute()).map((row) => row.waiting?.code);
+    (await service.context.ledger.db.selectFrom("webhooks").select("waiting").execute()).map(
+      (row) => row.waiting?.code,
+    );
   await expect.poll(causes, PATIENTLY).toEqual(["address_forbidden", "address_forbidden"]);
   expect(receiver.posts).toHaveLength(2);
 });

@@ -27,7 +27,12 @@ export async function historyOf(service: Service, tenant = "default") {
       const { tree } = await service.workspaces.version(actor, workspace.name, version.version);
       versions.push({ version, files: await listingOf(service, actor, tree) });
     }
-    workspaces.push({ workspace, tags: (await service.tags.list(actor, workspace.name, ALL)).items, versions, carried: (await service.carried.list(actor, workspace.name, ALL)).items });
+    workspaces.push({
+      workspace,
+      tags: (await service.tags.list(actor, workspace.name, ALL)).items,
+      versions,
+      carried: (await service.carried.list(actor, workspace.name, ALL)).items,
+    });
   }
   const operations = [];
   for (const operation of (await service.operations.list(actor, ALL)).items) {
