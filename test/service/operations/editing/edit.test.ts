@@ -122,3 +122,26 @@ test("an edit that another task overtakes is held, or with ifDigest refused, and
     expect(await rig.files(workspace)).toEqual({ f: "quick" });
   }
 });
+
+test("where text merges by line, an edit and a patch merge too, unless a person approved that very result", async () => {
+  const rig = await startRig();
+  const patch = { kind: "patch", patch: "--- a/f\n+++ b/f\n@@ -1,2 +1,2 @@\n-1\n+one\n 2\n" } as const;
+  for (const request of [edit("f", "1", "one"), patch]) {
+    for (const requireApproval of [false, true]) {
+      const workspace = `${request.kind}-${requireApproval}`;
+      await rig.service.workspaces.put(operator, workspace, { merge: "lines" });
+      await rig.sh(workspace, "seq 5 > f");
+      const pause = rig.pauseBefore("call:launch");
+      const { id } = await rig.submit(workspace, { ...request, requireApproval });
+      if (requireApproval) {
+        const { operationDigest: digest } = await rig.settle(id);
+        await rig.service.operations.approve({ ...operator, name: "other" }, id, { digest });
+      }
+      await pause.reached;
+      await rig.run(workspace, edit("f", "5", "five", { task: "quick" }));
+      pause.open();
+      expect((await rig.settle(id)).state).toBe(requireApproval ? "held" : "completed");
+      expect((await rig.files(workspace)).f).toBe(`${requireApproval ? 1 : "one"}\n2\n3\n4\nfive\n`);
+    }
+  }
+});
