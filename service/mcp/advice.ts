@@ -2,6 +2,7 @@ import type { AnyErrorCode } from "../../common/codes.js";
 import { type Hold, hasEnded, type Operation } from "../client/index.js";
 
 const NOT_STORED = "Use glob to find it. An excluded or carried file is not stored, so only run reaches it.";
+const IN_THE_WAY = "No file was changed. An excluded or carried file is in the way; look at it with run.";
 
 const AFTER_ERROR: Partial<Record<AnyErrorCode, string>> = {
   target_changed:
@@ -24,7 +25,9 @@ export function adviceAfter(code: AnyErrorCode | undefined): string | undefined 
 /** What the agent should do now. `blockers` are the operations that keep this one from starting. */
 export function adviceFor(operation: Operation, blockers: Operation[]): string | undefined {
   const { id, error, hold, waiting } = operation;
-  const afterError = adviceAfter(error?.code);
+  // Only a write can be told to replace what is in its way.
+  const afterError =
+    error?.code === "target_exists" && operation.request.kind === "patch" ? IN_THE_WAY : adviceAfter(error?.code);
   if (afterError) return afterError;
   if (operation.salvagedAs) return salvageAdvice(operation.salvagedAs);
   if (hasEnded(operation)) return operation.salvage ? salvageAdvice({ state: "stored", operation: id }) : undefined;

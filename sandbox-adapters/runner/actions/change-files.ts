@@ -54,6 +54,8 @@ export async function changeFiles(
     }
     await pause();
     for (const file of files) await step(file.path, (find) => assertAsExpected(find(file.path), file));
+    const going = new Set([...files.filter(({ put }) => !put).map(({ path }) => path), ...emptied]);
+    for (const path of staged.keys()) await step(path, (find) => assertRoomFor(find, path, going));
 
     for (const { path } of files.filter(({ put }) => !put)) {
       await step(path, (find) => fs.unlink(present(find, path).at));
@@ -95,6 +97,25 @@ function changedMeanwhile(path: string): HandoffError {
   return new HandoffError("target_changed", `${JSON.stringify(path)} has just changed in the sandbox; read it again`);
 }
 
+function notStored(path: string): HandoffError {
+  return new HandoffError("target_exists", `${JSON.stringify(path)} is in the sandbox, though not stored`);
+}
+
+/** An excluded file can stand where a new file needs a folder, or be in a folder that a file is to replace. */
+async function assertRoomFor(find: Find, path: string, going: Set<string>): Promise<void> {
+  let outermost = path;
+  while (!find(outermost)) outermost = posix.dirname(outermost);
+  const { at } = present(find, outermost);
+  const stats = lstatSync(at, { throwIfNoEntry: false });
+  if (stats && outermost !== path && !going.has(outermost)) throw notStored(outermost);
+  if (!stats?.isDirectory()) return;
+  for (const name of await fs.readdir(at, "buffer")) {
+    const inner = `${path}/${nameFromBytes(name)}`;
+    if (!going.has(inner)) throw notStored(inner);
+    await assertRoomFor(find, inner, going);
+  }
+}
+
 /** An unused name in the innermost folder on the way to `path` that exists already. */
 function hiddenNear(find: Find, path: string): Place {
   const folder = posix.dirname(path);
@@ -112,7 +133,7 @@ async function stage(find: Find, { at }: Place, put: NonNullable<FileChange["put
 async function assertAsExpected(place: Place | undefined, { path, expected, put }: FileChange): Promise<void> {
   const stats = place && lstatSync(place.at, { throwIfNoEntry: false });
   if (!expected) {
-    if (stats) throw new HandoffError("target_exists", `${JSON.stringify(path)} is in the sandbox, though not stored`);
+    if (stats) throw notStored(path);
     return;
   }
   if (!place || !stats) throw changedMeanwhile(path);

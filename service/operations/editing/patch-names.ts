@@ -7,6 +7,7 @@ const ESCAPES: Record<string, string> = { a: "\x07", b: "\b", t: "\t", n: "\n", 
 const TIME = /[\t ](\d{4}-\d\d-\d\d) (\d\d:\d\d:\d\d)(\.\d+)?(?: ([+-]\d\d):?(\d\d))?$/;
 /** Two paths of the greatest length, with every byte escaped. */
 const MAX_HEADER_LENGTH = 32_000;
+const MAX_PREFIX_DIFFERENCE = 100;
 
 /** The name that a header's value begins with. Git and diff put one with unusual bytes in quotes, as C would. */
 export function nameIn(value: string): string {
@@ -35,7 +36,9 @@ export function withoutPrefix(name: string): string {
 /** The two names after `diff --git`. Spaces are not quoted, so only names that are alike can be told apart. */
 export function sameNamesIn(value: string): [string, string] | undefined {
   if (value.length > MAX_HEADER_LENGTH) return undefined;
-  for (let at = value.indexOf(" "); at !== -1; at = value.indexOf(" ", at + 1)) {
+  // The names differ only in their prefixes, so the space between them is near the middle.
+  const [from, to] = [(value.length - MAX_PREFIX_DIFFERENCE) / 2, (value.length + MAX_PREFIX_DIFFERENCE) / 2];
+  for (let at = value.indexOf(" ", from); at !== -1 && at < to; at = value.indexOf(" ", at + 1)) {
     const [first, second] = [value.slice(0, at), value.slice(at + 1)];
     if (withoutPrefix(first) === withoutPrefix(second)) return [nameIn(first), nameIn(second)];
   }

@@ -14,6 +14,7 @@ import { assertEditable, bytesOf, linkTo, type Plan, type Planned } from "./plan
 const LINK = 0o120000;
 /** All that one patch reads and makes, as a multiple of what it may leave. It bounds a patch that repeats one file. */
 const WORK_FACTOR = 4;
+const MAX_FOLDERS = 20_000;
 
 export async function planPatch(patch: Patch, reader: ContentReader, base: TreeRef): Promise<Plan> {
   const sections = await likeliestReading(patch, reader, base);
@@ -140,15 +141,21 @@ function modeAfter(mode: number, gitMode: number | undefined): number {
   return gitMode & 0o100 ? mode | 0o100 | ((mode & 0o044) >> 2) : mode & ~0o111;
 }
 
-function* foldersAbove(path: string): Generator<string> {
-  for (let folder = posix.dirname(path); folder !== "."; folder = posix.dirname(folder)) yield folder;
+function foldersAbove(paths: Set<string>): Set<string> {
+  const folders = new Set<string>();
+  for (const path of paths) {
+    for (let at = posix.dirname(path); at !== "." && !folders.has(at); at = posix.dirname(at)) folders.add(at);
+    if (folders.size > MAX_FOLDERS)
+      throw rejected(`it reaches more than ${MAX_FOLDERS} folders; import the files instead`);
+  }
+  return folders;
 }
 
 /** Refuses a file that has no folder to go in, or a folder in its way. Returns the folders that are left empty. */
 async function settleFolders(reader: ContentReader, base: TreeRef, changes: Plan["changes"]): Promise<string[]> {
   const gone = new Set(changes.filter(({ after }) => !after).map(({ path }) => path));
   const written = new Set(changes.filter(({ after }) => after).map(({ path }) => path));
-  const needed = new Set([...written].flatMap((path) => [...foldersAbove(path)]));
+  const needed = foldersAbove(written);
   for (const folder of needed) {
     const entry = gone.has(folder) ? undefined : await reader.lookup(base, folder);
     if (written.has(folder) || (entry && entry.type !== "folder")) {
@@ -157,7 +164,7 @@ async function settleFolders(reader: ContentReader, base: TreeRef, changes: Plan
   }
 
   const emptied: string[] = [];
-  const candidates = new Set([...[...gone].flatMap((path) => [...foldersAbove(path)]), ...written]);
+  const candidates = new Set([...foldersAbove(gone), ...written]);
   for (const path of [...candidates].sort(comparePaths).reverse()) {
     const entry = needed.has(path) ? undefined : await reader.lookup(base, path);
     if (entry?.type !== "folder") continue;

@@ -6,7 +6,9 @@ import { type Digest, sha256 } from "../../../exporters/format/digest.js";
 import { MIB } from "../../../exporters/format/limits.js";
 import { nameFromBytes, nameToBytes } from "../../../exporters/format/names.js";
 import { digestOf, type Entry, type FileEntry, type TreeRef } from "../../../exporters/format/tree.js";
+import { contentOf } from "../../../exporters/format/tree-diff.js";
 import type { Action, FileChange } from "../../../sandbox-adapters/runner/protocol.js";
+import type { TreeEditor } from "../../workspaces/tree-editor.js";
 import type { Draft } from "../kinds/kind.js";
 
 /** New content is worked out in memory, and travels to the sandbox in one frame. */
@@ -59,21 +61,42 @@ export function actionOf({ changes, emptied }: Plan): { action: Action; body: Bu
   return { action: { kind: "change", files, emptied }, body };
 }
 
+/** By path. Undefined removes one. */
+type Entries = Map<string, Entry | undefined>;
+
 /** The tree that the plan would leave, with its new content stored. */
 export async function treeOf({ changes, emptied }: Plan, { editor, content, base }: Draft): Promise<TreeRef> {
   const staging = content.stage();
   const named = { name: "", mtime: editor.mtime };
   const removed = [...changes.filter(({ after }) => !after).map(({ path }) => path), ...emptied];
-  const entries = new Map<string, Entry | undefined>(removed.map((path) => [path, undefined]));
+  const entries: Entries = new Map(removed.map((path) => [path, undefined]));
   for (const { path, after } of changes) {
     if (after?.type === "link") entries.set(path, { ...after, ...named });
     if (after?.type === "copy") entries.set(path, { ...after.entry, mode: after.mode, ...named });
     if (after?.type !== "file") continue;
     const file = await staging.addFile(Readable.from([after.bytes]));
-    entries.set(path, { type: "file", mode: after.mode, ...named, ...file });
+    entries.set(path, { ...file, type: "file", mode: after.mode, ...named });
   }
   await staging.finish();
-  let tree = base;
-  for (const [path, entry] of entries) tree = await editor.put(tree, path, entry);
-  return tree;
+  return withEntries(editor, base, entries);
+}
+
+/** Like `TreeEditor.put` for many paths, but it encodes each folder once and not once for every path in it. */
+async function withEntries(editor: TreeEditor, folder: TreeRef, changes: Entries): Promise<TreeRef> {
+  const entries: Entries = new Map((await editor.reader.entries(folder)).map((entry) => [entry.name, entry]));
+  const below = new Map<string, Entries>();
+  for (const [path, entry] of changes) {
+    const slash = path.indexOf("/");
+    const name = slash === -1 ? path : path.slice(0, slash);
+    if (slash === -1) entries.set(name, entry && { ...entry, name });
+    else below.set(name, (below.get(name) ?? new Map()).set(path.slice(slash + 1), entry));
+  }
+  for (const [name, inner] of below) {
+    const existing = entries.get(name);
+    // What was in a folder that has gone needs no removing.
+    if (existing?.type !== "folder" && [...inner.values()].every((entry) => !entry)) continue;
+    const content = await withEntries(editor, contentOf(existing), inner);
+    entries.set(name, existing?.type === "folder" ? { ...existing, ...content } : editor.newFolder(name, content));
+  }
+  return editor.tree([...entries.values()]);
 }

@@ -6,6 +6,7 @@ import { finderOf } from "../../../../service/operations/editing/find.js";
 import { replaceIn } from "../../../../service/operations/editing/replace.js";
 import { operator } from "../../../support/service.js";
 import { sha256 } from "../../http/api.js";
+import { eventually, startWorld } from "../../processes/world.js";
 import { startRig } from "../rig.js";
 
 const edit = (path: string, old: string, fresh: string, more = {}) =>
@@ -144,4 +145,18 @@ test("where text merges by line, an edit and a patch merge too, unless a person 
       expect((await rig.files(workspace)).f).toBe(`${requireApproval ? 1 : "one"}\n2\n3\n4\nfive\n`);
     }
   }
+});
+
+test("an edit beside a process is made to what the process has written since the last turn", async () => {
+  const world = await startWorld();
+  await world.sh("w", "echo one > f");
+  await world.start("writer", "for line in two three; do until rm go; do sleep 0.02; done; echo $line >> f; done");
+  const after = async (line: string, request) => {
+    writeFileSync(join(await world.folder(), "go"), "");
+    await eventually(() => world.onDisk("f")).toContain(line);
+    expect((await world.run("w", request)).error).toBeNull();
+  };
+  await after("two", edit("f", "one", "1"));
+  await after("three", edit("f", "three", "3"));
+  expect(await world.files("w")).toEqual({ f: "1\ntwo\n3\n" });
 });

@@ -4,6 +4,7 @@ import { describe, expect, test } from "vitest";
 import { commitFiles, shell } from "../../../exporters/directory/git.js";
 import { installCli, tempFolder } from "../../../support/cli.js";
 import { hasPrograms } from "../../../support/servers.js";
+import { operator } from "../../../support/service.js";
 import { seededBytes, writeFiles } from "../../../support/trees.js";
 import { signIn, startConsole } from "../../console/console.js";
 import { sha256 } from "../../http/api.js";
@@ -123,13 +124,30 @@ test("a patch with one bad part changes nothing, and says which part", async () 
   expect(await rig.files("w")).toEqual(before);
 });
 
+test("a patch of thousands of files in one folder is shown to its approver, and one of too many is refused", async () => {
+  const { run, service } = await startRig();
+  const many = (length: number, name: (at: number) => string) =>
+    patch(Array.from({ length }, (_, at) => create(name(at))).join(""), { requireApproval: true });
+  const asked = await run(
+    "w",
+    many(3000, (at) => `d/${at}`),
+  );
+  expect((await service.operations.trees(operator, asked.id)).proposed.count).toBe(3001);
+  expect((await run("files", many(20_001, String))).error.message).toContain("more than 20000 files");
+  const deep = many(30, (at) => `${at}${"/d".repeat(1000)}`);
+  expect((await run("folders", deep)).error.message).toContain("more than 20000 folders");
+});
+
 test("what is in the sandbox but not stored is neither replaced nor removed", async () => {
   const rig = await startConsole();
   await rig.admin.workspaces.set("w", { exclude: ["*.log"] });
   await rig.sh("w", "echo a > a; echo mine > x.log; mkdir d; echo f > d/f; echo kept > d/y.log");
   const [{ path: folder }] = await rig.sandboxes();
-  expect((await rig.run("w", patch(change("a", "a", "A") + create("x.log")))).error.code).toBe("target_exists");
-  expect(readdirSync(folder).sort()).toEqual(["a", "d", "x.log"]);
+  for (const blocked of [create("x.log"), create("x.log/in/side"), remove("d/f", "f") + create("d")]) {
+    const refused = await rig.run("w", patch(change("a", "a", "A") + blocked));
+    expect(refused, blocked).toMatchObject({ effect: "none", error: { code: "target_exists" } });
+    expect(readdirSync(folder, { recursive: true }).sort()).toEqual(["a", "d", "d/f", "d/y.log", "x.log"]);
+  }
   expect((await rig.run("w", patch(remove("d/f", "f") + create("new.log")))).state).toBe("completed");
   expect(await rig.files("w")).toEqual({ a: "a\n", "new.log": "new\n" });
   expect(existsSync(join(folder, "d/y.log"))).toBe(true);

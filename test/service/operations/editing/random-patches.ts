@@ -3,13 +3,14 @@ import { spawnSync } from "node:child_process";
 import fs from "node:fs";
 import { dirname, join } from "node:path";
 import { Readable } from "node:stream";
+import { buffer } from "node:stream/consumers";
 import { hasCode } from "../../../../common/errors.js";
-import { nameFromBytes } from "../../../../exporters/format/names.js";
+import { nameFromBytes, nameToBytes } from "../../../../exporters/format/names.js";
 import { EMPTY_TREE } from "../../../../exporters/format/tree.js";
 import { TreeReader } from "../../../../exporters/format/tree-reader.js";
 import { changeFiles } from "../../../../sandbox-adapters/runner/actions/change-files.js";
 import { parsePatch } from "../../../../service/operations/editing/parse-patch.js";
-import { actionOf } from "../../../../service/operations/editing/plan.js";
+import { actionOf, treeOf } from "../../../../service/operations/editing/plan.js";
 import { planPatch } from "../../../../service/operations/editing/plan-patch.js";
 import { TreeEditor } from "../../../../service/workspaces/tree-editor.js";
 import { GIT_ENV } from "../../../exporters/directory/git.js";
@@ -100,7 +101,7 @@ function write(root: string, files: Files): string {
   return root;
 }
 
-/** Plans against the files as a stored tree, and has the runner's own code change the folder. */
+/** Has the runner's own code change the folder, which must then be the tree that an approver would be shown. */
 async function applyHere(folder: string, files: Files, patch: Buffer) {
   const editor = new TreeEditor(new TreeReader(async () => new Map()), 0);
   let tree = EMPTY_TREE;
@@ -110,8 +111,18 @@ async function applyHere(folder: string, files: Files, patch: Buffer) {
     tree = await editor.put(tree, nameFromBytes(Buffer.from(path, "latin1")), entry);
   }
   const reader = Object.assign(editor.reader, { readFile: (file) => Readable.from(editor.madeChunks(file)) });
-  const { action, body } = actionOf(await planPatch(parsePatch(patch), reader, tree));
+  const plan = await planPatch(parsePatch(patch), reader, tree);
+  const { action, body } = actionOf(plan);
   await changeFiles(folder, action, body, () => {});
+
+  const addFile = async (bytes) => editor.file("", await buffer(bytes));
+  const shown = await treeOf(plan, { editor, base: tree, content: { stage: () => ({ addFile, finish() {} }) } });
+  const listed = {};
+  for await (const { path, entry } of reader.walk(shown)) {
+    const content = { file: { sha256: entry.digest }, link: { target: entry.target } }[entry.type];
+    listed[nameToBytes(path).toString("latin1")] = { type: entry.type, ...content, runs: (entry.mode & 0o100) > 0 };
+  }
+  assert.deepEqual(listed, treeIn(folder));
 }
 
 /** Files and links, with as much of a mode as git knows. */
