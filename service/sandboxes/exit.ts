@@ -8,8 +8,10 @@ export function exitFailure(exit: Exit, successCodes: readonly number[], timeout
       return successCodes.includes(exit.code)
         ? null
         : { code: "exit_code", message: `the command exited with ${exit.code}` };
-    case "signalled":
-      return { code: "signal", message: `the command was killed by ${exit.signal}` };
+    case "signalled": {
+      const hint = exit.signal === "SIGKILL" ? ", as happens when memory runs out" : "";
+      return { code: "signal", message: `the command was killed by ${exit.signal}${hint}` };
+    }
     case "timeout":
       return { code: "timeout", message: `the command was still running after ${timeoutSeconds} seconds` };
     case "cancelled":

@@ -21,6 +21,7 @@ import { findProgram, toolFolders } from "../isolation/programs.js";
 import type { ProcessName } from "../processes/protocol.js";
 import { onTerminal, TERMINAL_TYPE } from "../processes/terminal.js";
 import type { Action, Command, Ending, Exit, PerStream } from "../protocol.js";
+import { killedBeforeRunner } from "../system/memory.js";
 import { MARK_VARIABLE, markingPrefix } from "../system/process-family.js";
 import { Leftovers } from "./leftovers.js";
 import type { OutputPipes } from "./output-pipes.js";
@@ -164,14 +165,12 @@ async function start(
   const pipes = context.pipes.open(sinks);
   const output = pipes?.map(({ writeEnd }) => writeEnd) ?? (["pipe", "pipe"] as const);
   const extra = options ? (["pipe", "pipe"] as const) : [];
+  const begin = (): ChildProcess =>
+    spawn(program as string, rest, { cwd, env, detached: true, stdio: [stdin ?? "ignore", ...output, ...extra] });
   let child: ChildProcess;
   try {
-    child = spawn(program as string, rest, {
-      cwd,
-      env,
-      detached: true,
-      stdio: [stdin ?? "ignore", ...output, ...extra],
-    });
+    // Only a container's runner inherits variables. On a shared machine, other programs' memory would count too.
+    child = context.config.inheritEnv ? killedBeforeRunner(begin) : begin();
   } catch (error) {
     throw cannotStart(error);
   } finally {

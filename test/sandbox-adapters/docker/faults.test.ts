@@ -14,6 +14,10 @@ const GATED = `${WORK}; echo up; ${until("/tmp/go")}; rm /tmp/go`;
 const COMPLETED = { state: "completed" };
 const LOST = { state: "failed", effect: "occurred", error: { code: "exit_lost" } };
 const USE_ALL_MEMORY = "exec tail /dev/zero";
+/** Each takes less than the runner does. The script ends once one has been killed. */
+const USE_ALL_MEMORY_IN_PARTS = `
+for _ in $(seq 70); do { dd if=/dev/zero bs=4M count=1; : > /tmp/killed; } | sleep 600 & done
+${until("/tmp/killed")}; killall dd sleep; exit 3`;
 const KILL_RUNNER_FOR_MEMORY = `
 runner=$(grep -l '^handoff-runner' /proc/[0-9]*/cmdline); runner=\${runner%/cmdline}
 echo 1000 > $runner/oom_score_adj; tail /dev/zero; [ -e $runner/exe ] || echo killed`;
@@ -125,6 +129,8 @@ describe.runIf(hasEngine())(`faults of a real ${engineKind}`, () => {
 
     const greedy = await world.sh("w", `${WORK}; ${USE_ALL_MEMORY}`);
     expect(greedy).toMatchObject({ state: "failed", error: { code: "signal" }, execution: { signal: "SIGKILL" } });
+    expect(greedy.error.message).toContain("memory");
+    expect((await world.sh("w", USE_ALL_MEMORY_IN_PARTS)).error).toMatchObject({ code: "exit_code" });
     const unsupervised = await world.during(world.killRunner);
     expect(unsupervised).toMatchObject(LOST);
     for (const failed of [greedy, unsupervised]) expect((await world.resultOf(failed)).count).toBe("ran\nran\n");
