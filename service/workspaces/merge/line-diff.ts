@@ -10,6 +10,8 @@ export interface Hunk {
   start: number;
   end: number;
   lines: Lines;
+  /** Whether it stands for changes that were not told apart. */
+  isRough?: boolean;
 }
 
 /** Two texts can have several shortest diffs. Searching from either end, with either text first, finds the extremes. */
@@ -25,6 +27,9 @@ export type Search = (typeof SEARCHES)[number];
 const ALWAYS_COMMON_FROM = 1024;
 const NEIGHBOURS_SEEN = 100;
 const UNMATCHED_FOR_EACH_COMMON = 3;
+
+/** Past this many edits among lines that both texts have, git stops looking for the shortest diff and guesses. */
+const MAX_SEARCHED_EDITS = 510;
 
 /** The diff of two texts, by any of the searches. */
 export class LineDiff {
@@ -53,8 +58,12 @@ export class LineDiff {
     }) as [Text, Text];
     const [first, second] = swapped ? [texts[1], texts[0]] : texts;
     const tokens = ({ lines, positions }: Text): number[] => positions.map((position) => lines[position] as number);
+    const options = { comparator: this.equal, maxEditLength: MAX_SEARCHED_EDITS };
+    const hasPairs = first.positions.length > 0 && second.positions.length > 0;
+    const changes = hasPairs ? diffArrays(tokens(first), tokens(second), options) : [];
+    if (!changes) return [this.#roughHunk()];
     let [inFirst, inSecond] = [0, 0];
-    for (const { added, removed, count } of diffArrays(tokens(first), tokens(second), { comparator: this.equal })) {
+    for (const { added, removed, count } of changes) {
       if (added) inSecond += count;
       else if (removed) inFirst += count;
       else {
@@ -67,6 +76,16 @@ export class LineDiff {
     slideRuns(texts[0], texts[1]);
     slideRuns(texts[1], texts[0]);
     return hunksOf(...texts);
+  }
+
+  /** One hunk that covers whatever git may guess, and as far as it could then shift a run of those lines. */
+  #roughHunk(): Hunk {
+    const { base, side } = this;
+    let { before, after } = this.#shared;
+    const inside = new Set([base, side].flatMap((lines) => lines.slice(before, lines.length - after)));
+    while (before > 0 && inside.has(base[before - 1] as number)) before--;
+    while (after > 0 && inside.has(base.at(-after) as number)) after--;
+    return { start: before, end: base.length - after, lines: side.slice(before, side.length - after), isRough: true };
   }
 
   /** The positions in `own` that the search may pair with a line of `other`. */

@@ -1,19 +1,20 @@
 import { MIB } from "../../../exporters/format/limits.js";
 import { type Hunk, LineDiff, type Lines, SEARCHES } from "./line-diff.js";
+import type { Sides } from "./sides.js";
 
 /** Of each of the three versions. Source files and lock files are far smaller. */
 export const MAX_TEXT_BYTES = 16 * MIB;
 const MAX_LINES = 500_000;
 /**
- * Comparisons of lines in one merge, which holds up its process meanwhile. They grow with the square of the lines that
- * moved or repeat. Work is counted and not timed, so that a merge ends the same way on every machine.
+ * Comparisons of lines in one merge, which holds up its process meanwhile. Only long runs of repeated lines need so
+ * many. Work is counted and not timed, so that a merge ends the same way on every machine.
  */
 const MAX_COMPARISONS = 20_000_000;
 
 /** A conflict is given as its reason. */
 export type TextMerge = { merged: Buffer } | { conflict: string };
 
-type Versions<T> = Record<"base" | "operation" | "head", T>;
+const TOO_MANY_MOVED = { conflict: "both sides changed it, and too many lines moved or repeat to merge by line" };
 
 class TooMuchWork extends Error {}
 
@@ -22,7 +23,7 @@ class TooMuchWork extends Error {}
  * without NULs and any line ending survive. Where the result would depend on which of several equally short diffs is
  * taken, git picks one, and this reports a conflict.
  */
-export function mergeText({ base, operation, head }: Versions<Buffer>): TextMerge {
+export function mergeText({ base, operation, head }: Sides<Buffer>): TextMerge {
   if (operation.equals(base) || operation.equals(head)) return { merged: head };
   if (head.equals(base)) return { merged: operation };
   const versions = [base, operation, head];
@@ -40,7 +41,7 @@ export function mergeText({ base, operation, head }: Versions<Buffer>): TextMerg
     return { merged: Buffer.from(result.lines.map((line) => texts[line]).join(""), "latin1") };
   } catch (error) {
     if (!(error instanceof TooMuchWork)) throw error;
-    return { conflict: "both sides changed it, and too many lines moved to merge by line" };
+    return TOO_MANY_MOVED;
   }
 }
 
@@ -60,7 +61,7 @@ function numbered(bytes: Buffer, numbers: Map<string, number>): Lines | undefine
   return lines;
 }
 
-function mergeLines({ base, operation, head }: Versions<Lines>): { lines: Lines } | { conflict: string } {
+function mergeLines({ base, operation, head }: Sides<Lines>): { lines: Lines } | { conflict: string } {
   let comparisons = 0;
   const equal = (a: number, b: number): boolean => {
     if (++comparisons > MAX_COMPARISONS) throw new TooMuchWork();
@@ -76,6 +77,7 @@ function mergeLines({ base, operation, head }: Versions<Lines>): { lines: Lines 
   for (const [a, b] of ours.flatMap((a) => theirs.map((b) => [a, b] as const))) {
     const result = combine(base, a, b);
     if ("overlapAt" in result) {
+      if (a[0]?.isRough || b[0]?.isRough) return TOO_MANY_MOVED;
       return { conflict: `both sides changed the same lines, near line ${result.overlapAt + 1} of the base` };
     }
     agreed ??= result.lines;

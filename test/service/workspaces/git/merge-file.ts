@@ -57,11 +57,13 @@ export function randomVersions(seed: number): Versions {
     }
     return text;
   };
-  const base = lines(dice.below(150));
+  // Now and then one side rewrites so much of a long text that git no longer finds the shortest diff.
+  const isRewrite = seed % 50 === 0;
+  const base = lines(isRewrite ? 3000 : dice.below(150));
   const onBothSides = edit(base, dice.chance(0.25) ? 1 : 0);
   const unended = dice.chance(0.15);
   const bytes = (text: (string | undefined)[]) =>
     Buffer.from(text.join(ending) + (unended === dice.chance(0.05) ? ending : ""), "latin1");
-  const side = () => bytes(edit(onBothSides, 1 + dice.below(3)));
-  return { base: bytes(base), operation: side(), head: side() };
+  const side = (most: number) => bytes(edit(onBothSides, 1 + dice.below(most)));
+  return { base: bytes(base), operation: side(3), head: side(isRewrite ? 600 : 3) };
 }
