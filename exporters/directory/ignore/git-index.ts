@@ -91,21 +91,21 @@ export function stagedDigest(bytes: Buffer): string | undefined {
   return index?.link ? undefined : index?.staged?.digest("hex");
 }
 
-/** Each path, with the bytes that precede it: file times, mode, object and flags. Undefined if the index is damaged. */
-export function indexRecords(bytes: Buffer, hashWidth: number) {
-  const records: [path: string, record: Buffer][] = [];
-  const index = decodeAs(bytes, hashWidth, (path, record) => records.push([path, record]));
-  return index && { records, isSplit: index.link !== undefined };
-}
+/** Gets each path, and where the file times, mode, object and flags that precede it lie in the index. */
+type Visit = (path: string, from: number, to: number) => void;
 
-type Visit = (path: string, record: Buffer) => void;
+/** Undefined if the index is damaged, which may show only after some visits. */
+export function visitIndex(bytes: Buffer, hashWidth: number, visit: Visit): { isSplit: boolean } | undefined {
+  const index = decodeAs(bytes, hashWidth, visit);
+  return index && { isSplit: index.link !== undefined };
+}
 
 function decode(bytes: Buffer, newHash?: () => Hash): (Index & { staged?: Hash }) | undefined {
   for (const hashWidth of HASH_WIDTHS) {
     const staged = newHash?.();
-    const digest: Visit = (path, record) => {
-      staged?.update(record.subarray(MODE_AT, MODE_AT + 4)).update(record.subarray(STAT_BYTES));
-      staged?.update(`${path}\0`, "latin1");
+    const digest: Visit = (path, from, to) => {
+      const mode = bytes.readUInt32BE(from + MODE_AT);
+      staged?.update(`${mode} ${bytes.toString("latin1", from + STAT_BYTES, to)}${path}\0`, "latin1");
     };
     const index = decodeAs(bytes, hashWidth, staged && digest);
     if (index) return { ...index, staged };
@@ -149,7 +149,7 @@ function entriesOf(body: Buffer, hashWidth: number, visit?: Visit): { paths: str
     if (spelledOut > MAX_INDEX_BYTES) return undefined;
     path = prefix + body.toString("latin1", nameAt, nameEnd);
     paths.push(body.readUInt32BE(at + MODE_AT) === GITLINK ? `${path}\0` : path);
-    visit?.(path, body.subarray(at, flagsEnd));
+    visit?.(path, at, flagsEnd);
     // Before version 4, an entry is padded with NULs to a multiple of eight bytes.
     at = version === 4 ? nameEnd + 1 : at + ((nameEnd - at + 8) & ~7);
   }

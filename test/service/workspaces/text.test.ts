@@ -56,6 +56,13 @@ describe("a line merge", () => {
     });
   });
 
+  test("gives up on a long file of one repeated line", () => {
+    const every = (count: number) => `x\n${`${"\n".repeat(count)}x\n`.repeat(200)}`;
+    expect(merge(`a\nb\n${every(2000)}`, `A\nb\n${every(2000)}`, `a\nb\n${every(2002)}`)).toEqual({
+      conflict: expect.stringContaining("too many lines moved or repeat"),
+    });
+  });
+
   test("takes a change that lies outside all that the other side moved", () => {
     const [top, middle] = ["a\nb\n", numbered(2000)];
     const moved = middle.toReversed().join("");

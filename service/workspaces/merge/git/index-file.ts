@@ -1,6 +1,6 @@
 // Reads and writes a git index, and makes the trees that committing it would.
 import { createHash } from "node:crypto";
-import { indexRecords } from "../../../../exporters/directory/ignore/git-index.js";
+import { visitIndex } from "../../../../exporters/directory/ignore/git-index.js";
 import { quoted, treeName, Unmergeable } from "./files.js";
 import type { IdFormat } from "./objects.js";
 import type { Repository } from "./repository.js";
@@ -12,8 +12,9 @@ export interface Staged {
   id: string;
   /** The `ASSUME_UNCHANGED` bit, and the extended flags in the low half. */
   flags: number;
-  /** What git last saw of the file, which spares it reading the file again. */
-  stat?: Buffer;
+  /** The index that it came from, and where that has the file times that spare git reading the file again. */
+  source?: Buffer;
+  at?: number;
 }
 
 /** By path, as one character for each byte. A folder of a sparse index ends in "/". */
@@ -22,6 +23,7 @@ export type Index = Map<string, Staged>;
 const STAT = { bytes: 40, mtimeAt: 8, modeAt: 24 };
 const [EXTENDED, STAGE, NAME_LENGTH] = [0x4000, 0x3000, 0xfff];
 const [ASSUME_UNCHANGED, SKIP_WORKTREE, INTENT_TO_ADD] = [0x8000_0000, 0x4000, 0x2000];
+const KNOWN_MODES = new Set(Object.values(MODES));
 const MAX_PATH_BYTES = 4096;
 const BAD_PATH = /(?:^|\/)(?:\.\.?|\.git)(?:\/|$)|^\/|\/\/|^$/i;
 
@@ -47,26 +49,28 @@ export async function readIndex(repository: Repository, path: string): Promise<I
   const checksum = bytes.subarray(-width).toString("hex");
   const isIntact =
     checksum === zero || checksum === createHash(algorithm).update(bytes.subarray(0, -width)).digest("hex");
-  const parsed = isIntact ? indexRecords(bytes, width) : undefined;
   const refuse = (why: string): Unmergeable => new Unmergeable(`${repository.shown(path)} ${why}`);
-  if (!parsed) throw refuse("is damaged");
-  if (parsed.isSplit) throw refuse("is split; git update-index --no-split-index joins it");
-  for (const [name, record] of parsed.records) {
-    const flagsAt = STAT.bytes + width;
-    const flags = record.readUInt16BE(flagsAt);
-    if (flags & STAGE) throw refuse(`has an unresolved conflict in ${quoted(treeName(name))}`);
-    const mode = record.readUInt32BE(STAT.modeAt);
-    const isOdd = !Object.values(MODES).includes(mode) || name.endsWith("/") !== (mode === MODES.folder);
-    if (isOdd || name.length > MAX_PATH_BYTES || BAD_PATH.test(name) || index.has(name)) throw refuse("is damaged");
+  if (!isIntact) throw refuse("is damaged");
+  let fault: string | undefined;
+  const parsed = visitIndex(bytes, width, (name, at) => {
+    const flagsAt = at + STAT.bytes + width;
+    const flags = bytes.readUInt16BE(flagsAt);
+    const mode = bytes.readUInt32BE(at + STAT.modeAt);
+    const isOdd = !KNOWN_MODES.has(mode) || name.endsWith("/") !== (mode === MODES.folder);
+    if (flags & STAGE) fault ??= `has an unresolved conflict in ${quoted(treeName(name))}`;
+    if (isOdd || name.length > MAX_PATH_BYTES || BAD_PATH.test(name) || index.has(name)) fault ??= "is damaged";
     // Git distrusts a file that is as new as the index. The merged index is newer, and would make it look unchanged.
-    const isRacy = record.readUInt32BE(STAT.mtimeAt) >= Math.floor(file.mtime / 1e6);
+    const isRacy = bytes.readUInt32BE(at + STAT.mtimeAt) >= Math.floor(file.mtime / 1e6);
     index.set(name, {
       mode,
-      id: record.toString("hex", STAT.bytes, flagsAt),
-      flags: (flags & 0x8000 ? ASSUME_UNCHANGED : 0) + (flags & EXTENDED ? record.readUInt16BE(flagsAt + 2) : 0),
-      stat: isRacy ? undefined : record,
+      id: bytes.toString("hex", at + STAT.bytes, flagsAt),
+      flags: (flags & 0x8000 ? ASSUME_UNCHANGED : 0) + (flags & EXTENDED ? bytes.readUInt16BE(flagsAt + 2) : 0),
+      source: isRacy ? undefined : bytes,
+      at,
     });
-  }
+  });
+  if (parsed?.isSplit) throw refuse("is split; git update-index --no-split-index joins it");
+  if (!parsed || fault) throw refuse(fault ?? "is damaged");
   return index;
 }
 
@@ -80,22 +84,25 @@ export function indexBytes(index: Index, { algorithm, width }: IdFormat): Buffer
   const header = Buffer.from("DIRC\0\0\0\0\0\0\0\0");
   header.writeUInt32BE(entries.some(([, { flags }]) => flags & 0xffff) ? 3 : 2, 4);
   header.writeUInt32BE(entries.length, 8);
-  const records = entries.map(([path, { mode, id, flags, stat }]) => {
-    const flagsAt = STAT.bytes + width;
+  const nameAtOf = (flags: number): number => STAT.bytes + width + (flags & 0xffff ? 4 : 2);
+  const sizeOf = ([path, { flags }]: [string, Staged]): number => (nameAtOf(flags) + path.length + 8) & ~7;
+  const records = Buffer.alloc(entries.reduce((sum, entry) => sum + sizeOf(entry), 0));
+  let start = 0;
+  for (const entry of entries) {
+    const [path, { mode, id, flags, source, at = 0 }] = entry;
+    const flagsAt = start + STAT.bytes + width;
     const extended = flags & 0xffff;
-    const nameAt = flagsAt + (extended ? 4 : 2);
-    const record = Buffer.allocUnsafe((nameAt + path.length + 8) & ~7).fill(0);
-    stat?.copy(record, 0, 0, STAT.bytes);
-    record.writeUInt32BE(mode, STAT.modeAt);
-    record.write(id, STAT.bytes, "hex");
+    source?.copy(records, start, at, at + STAT.bytes);
+    records.writeUInt32BE(mode, start + STAT.modeAt);
+    records.write(id, start + STAT.bytes, "hex");
     const assumed = flags & ASSUME_UNCHANGED ? 0x8000 : 0;
-    record.writeUInt16BE(assumed | (extended ? EXTENDED : 0) | Math.min(path.length, NAME_LENGTH), flagsAt);
-    if (extended) record.writeUInt16BE(extended, flagsAt + 2);
-    record.write(path, nameAt, "latin1");
-    return record;
-  });
+    records.writeUInt16BE(assumed | (extended ? EXTENDED : 0) | Math.min(path.length, NAME_LENGTH), flagsAt);
+    if (extended) records.writeUInt16BE(extended, flagsAt + 2);
+    records.write(path, start + nameAtOf(flags), "latin1");
+    start += sizeOf(entry);
+  }
   const sparse = entries.some(([, { mode }]) => mode === MODES.folder) ? "sdir\0\0\0\0" : "";
-  const body = Buffer.concat([header, ...records, Buffer.from(sparse)]);
+  const body = Buffer.concat([header, records, Buffer.from(sparse)]);
   return Buffer.concat([body, createHash(algorithm).update(body).digest()]);
 }
 

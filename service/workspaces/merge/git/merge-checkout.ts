@@ -75,14 +75,7 @@ class CheckoutMerge {
     const moved = SIDES.filter(
       (side) => this.states[side].branch !== base.branch || this.states[side].tip !== base.tip,
     );
-    const staged: Side[] = [];
-    for (const side of SIDES) if (await this.#changedIndex(side)) staged.push(side);
-    const unfinished = SIDES.find((side) => this.states[side].unfinished);
-    const isActive = (side: Side): boolean =>
-      moved.includes(side) || staged.includes(side) || this.states[side].unfinished !== base.unfinished;
-    if (unfinished && SIDES.every(isActive)) {
-      throw new Unmergeable(`${OWNERS[unfinished]} copy is in the middle of ${this.states[unfinished].unfinished}`);
-    }
+    await this.#assertFinished(moved);
     for (const side of moved) {
       const { tip } = this.states[side];
       if (tip) await this.merging.newObjects[side].assertComplete(tip, "HEAD");
@@ -96,9 +89,23 @@ class CheckoutMerge {
     }
     const mover = moved.at(-1) ?? "head";
     await this.#point(mover, this.states[mover].tip);
+    const staged: Side[] = [];
+    for (const side of SIDES) if (await this.#changedIndex(side)) staged.push(side);
     if (staged.length === 2 && !sameContent(operation.index, head.index)) {
       this.#writeIndex(await this.#mergeIndex(await this.#indexes(), await this.#workTreePath(), false));
     } else if (staged[0] === "operation") this.merging.edits.set(this.#index, operation.index);
+  }
+
+  /** A command that waits to be continued can be taken over only if the other side left this checkout alone. */
+  async #assertFinished(moved: Side[]): Promise<void> {
+    const { states } = this;
+    const waiting = SIDES.find((side) => states[side].unfinished);
+    if (!waiting) return;
+    for (const side of SIDES) {
+      const isStill = !moved.includes(side) && states[side].unfinished === states.base.unfinished;
+      if (isStill && !(await this.#changedIndex(side))) return;
+    }
+    throw new Unmergeable(`${OWNERS[waiting]} copy is in the middle of ${states[waiting].unfinished}`);
   }
 
   /** `git status` rewrites the index without staging anything. */

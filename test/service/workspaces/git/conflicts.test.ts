@@ -1,5 +1,8 @@
+import { Readable } from "node:stream";
 import { describe, expect, test } from "vitest";
 import { HandoffError } from "../../../../common/errors.js";
+import { mergeTrees } from "../../../../service/workspaces/merge/merge.js";
+import { Dice } from "../../../simulation/dice.js";
 import { hasPrograms } from "../../../support/servers.js";
 import { diverge, FSCK, KEPT, merged, REACHABLE, STATUS } from "./rig.js";
 
@@ -51,6 +54,35 @@ describe.runIf(hasPrograms("git"))("a damaged or odd repository", () => {
   test("in the middle of a merge is no conflict with a side that only made a tag", async () => {
     const { sh } = await merged({ head: "git tag v1", operation: `commit b ours; ${STOPPED_MERGE}` });
     expect(sh(`git tag; ${STATUS}; git merge --abort; ${STATUS}`)).toBe("v1, UU b");
+  });
+
+  test("never makes a merge or a choice throw, whichever bytes of it are wrong", async () => {
+    const chain = `for n in 1 2 3 4; do git commit -q --allow-empty -m "$n $(seq 300 | xargs)"; done`;
+    const { trees, stored, chunks } = await diverge({
+      base: "repository; rm -r .git/hooks .git/info .git/description",
+      head: "commit a head",
+      operation: `${chain}; git tag -am v1 v1; git gc -q; commit b ours; echo 2 > b; git stash -q`,
+    });
+    const files = [];
+    for await (const located of stored.reader.walk(trees.operation)) {
+      if (located.entry.type === "file" && located.path.startsWith(".git/")) files.push(located);
+    }
+    const dice = new Dice(1);
+    const reasons = new Set<string>();
+    for (let round = 0; round < 400; round++) {
+      const { path, entry } = dice.pick(dice.chance(0.4) ? files.filter(({ path }) => /pack-/.test(path)) : files);
+      let bytes = Buffer.concat(chunks(entry));
+      if (dice.chance(0.15)) bytes = bytes.subarray(0, dice.below(bytes.length));
+      else for (let left = 3; left > 0; left--) bytes[dice.below(bytes.length)] = dice.below(256);
+      const operation = await stored.put(trees.operation, path, stored.file("", bytes, entry.mode));
+      const read = (file) => Readable.from(chunks(file));
+      const rules = { cache: [], guarded: [], lines: true, read, load: async () => stored.nodes };
+      const { conflicts } = await mergeTrees(stored, { ...trees, operation }, rules);
+      for (const { reason } of conflicts) reasons.add(reason.replace(/[0-9a-f]{12,}|\d+/g, ""));
+      const chosen = await mergeTrees(stored, { ...trees, operation }, { ...rules, choose: () => "head" });
+      expect(chosen.conflicts).toEqual([]);
+    }
+    expect(reasons.size).toBeGreaterThan(6);
   });
 
   test("that the store has lost part of is a conflict, and a store that is down is not", async () => {

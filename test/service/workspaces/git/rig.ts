@@ -52,7 +52,7 @@ export async function diverge({ base = "repository", head, operation }: Scripts)
   /** What a script prints, with its lines joined by commas. */
   const sh = (script: string) => shell(folder, `{ ${script}\n} 2>&1`).split("\n").join(", ");
 
-  return async (rules: Partial<MergeRules> = {}) => {
+  const merge = async (rules: Partial<MergeRules> = {}) => {
     const editor = new TreeEditor(stored.reader, Date.now());
     const loaded: Buffer[] = [];
     const load = async (digests: string[]) => {
@@ -65,6 +65,7 @@ export async function diverge({ base = "repository", head, operation }: Scripts)
     await restore(merged.tree);
     return { ...merged, sh, loaded, details: merged.notes.flatMap(({ detail }) => detail ?? []) };
   };
+  return Object.assign(merge, { trees, stored, chunks });
 }
 
 export const FSCK = "git fsck --strict --no-dangling --no-progress";
