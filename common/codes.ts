@@ -32,6 +32,7 @@ const CODES_BY_STATUS = {
     "page_not_found",
     "path_not_found",
     "process_not_found",
+    "preview_not_found",
     "program_not_found",
     "route_not_found",
     "sandbox_not_found",
@@ -69,6 +70,7 @@ const CODES_BY_STATUS = {
     "pack_collected",
     "patch_rejected",
     "port_in_use",
+    "port_not_listening",
     "process_ended",
     "process_exists",
     "process_limit",
@@ -84,7 +86,7 @@ const CODES_BY_STATUS = {
     "unresolved_conflict",
     "workspace_exists",
   ],
-  410: ["base_pruned", "content_missing", "content_pruned", "link_expired"],
+  410: ["base_pruned", "content_missing", "content_pruned", "link_expired", "preview_expired"],
   412: ["precondition_failed"],
   413: ["limit_exceeded"],
   416: ["range_not_satisfiable"],
@@ -99,7 +101,7 @@ const CODES_BY_STATUS = {
     "unknown_tree",
     "workspace_missing",
   ],
-  429: ["rate_limited"],
+  429: ["preview_limit", "rate_limited"],
   // These are mostly the cause of a failed operation or a hold, and seldom the answer to a request.
   500: [
     "abandoned",
@@ -179,11 +181,13 @@ const CODES_BY_STATUS = {
   502: [
     "invalid_frame",
     "invalid_reply",
+    "preview_failed",
     "provider_error",
     "runner_failed",
     "sandbox_gone",
     "sandbox_missing",
     "sandbox_timeout",
+    "tunnel_closed",
   ],
   503: [
     "ledger_unavailable",

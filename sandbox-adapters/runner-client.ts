@@ -6,6 +6,7 @@ import { MAX_PATH_BYTES, MAX_TREE_BYTES, MAX_TREE_ENTRIES } from "../exporters/f
 import type { SandboxAdapter, SandboxHandle } from "./adapter.js";
 import { LOG_SEGMENT_BYTES, MAX_ENDED_PROCESSES, MAX_PROCESSES, MAX_WRITES } from "./runner/processes/protocol.js";
 import { type Calls, MAX_LISTED, MAX_LOG_BYTES, MAX_REPORT_LOG_BYTES, MAX_WRITING } from "./runner/protocol.js";
+import { BATCH_MESSAGES, MAX_PORTS, WINDOW_BYTES } from "./runner/tunnel/protocol.js";
 
 /**
  * The deadlines only free a worker from a transport that hangs. Too short, and a large tree can never be hashed;
@@ -13,6 +14,8 @@ import { type Calls, MAX_LISTED, MAX_LOG_BYTES, MAX_REPORT_LOG_BYTES, MAX_WRITIN
  */
 const HASHING_DEADLINE_MS = 60 * 60_000;
 const TRANSFER_DEADLINE_MS = 10 * 60_000;
+/** A visitor is waiting, and the call is tried again. */
+const TUNNEL_DEADLINE_MS = 60_000;
 const MAX_TEXT_LENGTH = 4096;
 const MAX_OUTPUTS = 10_000;
 /** The end of year 9999, after which a time has no ISO 8601 form that databases accept. */
@@ -93,6 +96,13 @@ const report = z.object({
   logBytes: perStream(count.max(MAX_REPORT_LOG_BYTES)),
 });
 
+const port = count.max(65_535);
+const tunnelMessage = z.discriminatedUnion("type", [
+  z.object({ type: z.enum(["data", "credit"]), id: count, bytes: count.max(WINDOW_BYTES) }),
+  z.object({ type: z.literal("end"), id: count }),
+  z.object({ type: z.literal("reset"), id: count, failure: failure.optional() }),
+]);
+
 const REPLIES: { [K in keyof Calls]: z.ZodType<Calls[K]["reply"]> } = {
   prepare: z.object({
     tree,
@@ -117,6 +127,11 @@ const REPLIES: { [K in keyof Calls]: z.ZodType<Calls[K]["reply"]> } = {
     logBytes: perStream(count.max(LOG_SEGMENT_BYTES)),
     ended: z.boolean(),
   }),
+  tunnelOpen: z.object({}),
+  tunnelPorts: z.object({ ports: z.array(port).max(MAX_PORTS) }),
+  tunnelSend: z.object({}),
+  tunnelReceive: z.object({ messages: z.array(tunnelMessage).max(BATCH_MESSAGES) }),
+  tunnelClose: z.object({}),
   nodes: z.object({}),
   objects: z.object({ missing: z.array(digest).max(MAX_TREE_ENTRIES) }),
 };
@@ -187,6 +202,7 @@ export class RunnerClient {
 }
 
 function deadlineMs(name: keyof Calls, request: Calls[keyof Calls]["request"]): number {
+  if ("tunnel" in request) return TUNNEL_DEADLINE_MS + ("waitMs" in request ? request.waitMs : 0);
   if (name === "processes" || name === "resume") return TRANSFER_DEADLINE_MS;
   if (name === "restore" || name === "nodes" || ("search" in request && !request.search)) return TRANSFER_DEADLINE_MS;
   return "waitMs" in request ? TRANSFER_DEADLINE_MS + request.waitMs : HASHING_DEADLINE_MS;

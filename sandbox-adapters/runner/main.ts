@@ -8,6 +8,7 @@ import { answerOnce } from "./transport/call.js";
 import { GREETING } from "./transport/connection.js";
 import { relay } from "./transport/relay.js";
 import { serve } from "./transport/serve.js";
+import { serveTunnel } from "./tunnel/server.js";
 
 function print(frame: Frame): void {
   for (const part of encodeFrame(frame)) process.stdout.write(part);
@@ -18,13 +19,14 @@ async function firstFrame(): Promise<Frame> {
   throw new Error("expected a request frame on stdin");
 }
 
-async function main(command: RunnerCommand | "host", argument: string | undefined): Promise<void> {
+async function main(command: RunnerCommand | "host" | "tunnel", argument: string | undefined): Promise<void> {
   if (command === "host") {
     const header = await manageHost((await firstFrame()).header as HostRequest);
     process.stdout.write(GREETING);
     return print({ header, body: NO_BODY });
   }
   if (argument === undefined) throw new Error("usage: runner.cjs init|call|relay|serve|stop|remove CONFIG_AS_JSON");
+  if (command === "tunnel") return serveTunnel(JSON.parse(argument));
   const config: RunnerConfig = JSON.parse(argument);
   switch (command) {
     case "init":

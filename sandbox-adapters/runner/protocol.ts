@@ -6,6 +6,7 @@ import { MIB } from "../../exporters/format/limits.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
 import type { Want } from "../../exporters/format/wants.js";
 import type { ProcessCalls, ProcessName, ProcessStatus } from "./processes/protocol.js";
+import type { TunnelCalls } from "./tunnel/protocol.js";
 
 /** The most that is kept of one stream, whatever `maxOutputBytes` says. */
 export const MAX_LOG_BYTES = 64 * MIB;
@@ -166,7 +167,7 @@ interface OfCopy {
 }
 
 /** Each call's request and reply header. A request is `{ call, ...request }`; a refusal is `{ error: Failure }`. */
-export interface Calls extends ProcessCalls {
+export interface Calls extends ProcessCalls, TunnelCalls {
   /**
    * Scans, changing no file. If the tree's digest is `expect`, issues a ticket and voids any earlier one.
    * A replay gets the same ticket. Refuses with `claimed` if the operation was claimed or any action still runs.

@@ -21,6 +21,7 @@ import { keyOf, Records, type Ticket } from "./state/records.js";
 import { listSkipped, Trees } from "./state/trees.js";
 import { assertWorkspace, reopenWorkspace } from "./state/workspace.js";
 import { bootIdentity } from "./system/processes.js";
+import { Tunnels } from "./tunnel/tunnels.js";
 
 type Request<K extends keyof Calls> = Calls[K]["request"];
 type AnyRequest = { [K in keyof Calls]: Request<K> & { call: K } }[keyof Calls];
@@ -47,6 +48,7 @@ export class Runner {
   readonly #carried: CarriedFiles;
   readonly #processes: ProcessTable;
   readonly #parts: InstantParts;
+  readonly #tunnels: Tunnels;
   #closing = false;
 
   constructor(config: RunnerConfig, { beforeEffect = () => {} }: RunnerDependencies = {}) {
@@ -59,6 +61,7 @@ export class Runner {
     const table = new ProcessTable(config, records);
     this.#processes = table;
     this.#parts = { records, trees, table, pause: new Pause(records, table), aside: new Aside(config, records) };
+    this.#tunnels = new Tunnels(config, table);
     this.#sealer = new Sealer(config, this.#parts);
     this.#supervisor = new Supervisor({ ...this.#parts, config, sealer: this.#sealer, beforeEffect });
   }
@@ -98,6 +101,7 @@ export class Runner {
   /** Cuts watches short, waits until the action it supervises is sealed, and tidies up. */
   async close(): Promise<void> {
     this.#closing = true;
+    this.#tunnels.close();
     this.#supervisor.events.emit("settled");
     // A launch that is waiting for the lock may yet start one.
     await this.#records.lock.drained();
@@ -131,6 +135,12 @@ export class Runner {
         return this.#locked(() => this.#resume(request));
       case "processLog":
         return processLog(this.#parts, request, () => this.#closing);
+      case "tunnelOpen":
+      case "tunnelPorts":
+      case "tunnelSend":
+      case "tunnelReceive":
+      case "tunnelClose":
+        return this.#tunnels.answer(request, body);
       default:
         throw new HandoffError("invalid_request", "this runner does not know that call");
     }
