@@ -13,6 +13,16 @@ const configSchema = z
     $schema: z.string().optional(),
     /** Where browsers reach the service, for links. Default: the address that the request was sent to. */
     publicUrl: z.url({ protocol: /^https?$/ }).optional(),
+    /** Previews are served as its subdomains, with the scheme and port of `publicUrl`. Default: under `localhost`. */
+    previewDomain: z
+      .string()
+      .toLowerCase()
+      .regex(
+        /^(?!.*\.\d+$)([a-z0-9-]{1,63}\.)*[a-z0-9-]{1,63}$/,
+        "must be a bare domain name, like previews.example.com",
+      )
+      .max(220)
+      .optional(),
     defaultEnvironment: name.optional(),
     environments: z.record(name, environmentSchema).prefault({ local: { adapter: "local" } }),
     secrets: z
@@ -53,6 +63,8 @@ const configSchema = z
           .int()
           .positive()
           .default(16 * MIB),
+        /** Open at once to one process, in each API process. */
+        previewConnections: z.int().positive().default(256),
         sandboxesPerTenant: z.int().positive().default(256),
         /** Shorter frees quota sooner; longer spares the next turn a restore and a `setup`. */
         idleSeconds: seconds.default(1800),

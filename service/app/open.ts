@@ -3,6 +3,7 @@ import { processesOf } from "../lifecycle/processes.js";
 import { sandboxesOf } from "../lifecycle/sandboxes.js";
 import { eventsOf } from "../operations/events.js";
 import { holdsOf, operationsOf } from "../operations/operations.js";
+import { previewsOf } from "../previews/open.js";
 import { startWorker } from "../worker/worker.js";
 import { tagsOf } from "../workspaces/tags.js";
 import { workspacesOf } from "../workspaces/workspaces.js";
@@ -43,6 +44,7 @@ export async function openService(
     holds: holdsOf(context),
     sandboxes: sandboxesOf(context),
     processes: processesOf(context),
+    previews: previewsOf(context, closeParts),
     events: eventsOf(context),
     content: ({ tenant }) => context.content(tenant),
     maintenance: {

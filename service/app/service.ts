@@ -7,10 +7,13 @@ import type { CarriedCopy, Discarded } from "../api/carried.js";
 import type { Event } from "../api/events.js";
 import type { ConflictPage, MergePreview } from "../api/merges.js";
 import type { Availability, Conflict, Hold, LogPage, LogQuery, Operation, OperationState } from "../api/operation.js";
+import type { Preview, RevokedPreviews, ValidPreviewRequest } from "../api/preview.js";
 import type { Process, ProcessLogPage } from "../api/process.js";
 import type * as requests from "../api/requests.js";
 import type * as resources from "../api/resources.js";
 import type { Page } from "../api/resources.js";
+import type { PreviewAddress } from "../previews/hosts.js";
+import type { Upstream } from "../previews/proxy.js";
 import type { Context } from "./context.js";
 
 /** Who is asking. Routes check the role; the service confines every call to the tenant. */
@@ -64,6 +67,15 @@ export interface OpenConflicts extends Pick<ConflictPage, "hold" | "head"> {
   trees: Record<"base" | "operation" | "head", TreeRef>;
   /** They read those trees. A fork's merge base may not be stored. */
   contents: Contents;
+}
+
+/** Who makes a preview, and where. */
+export interface PreviewMaker {
+  actor: Actor;
+  /** Null in process. */
+  keyId: string | null;
+  /** Where they reach the service. */
+  serviceUrl: string;
 }
 
 type Body<Name extends keyof typeof requests> = z.output<(typeof requests)[Name]>;
@@ -179,6 +191,14 @@ export interface Service {
     logs(actor: Actor, id: string, query: LogQuery, waiting?: Waiting): Promise<ProcessLogPage>;
     /** Returns once it has ended. With `waiting`, also once its last writes are stored, unless its task is busy. */
     stop(actor: Actor, id: string, waiting?: Waiting): Promise<Process>;
+  };
+
+  previews: {
+    /** Refuses with `port_not_listening` unless the process listens on the port now. */
+    create(maker: PreviewMaker, process: string, request: ValidPreviewRequest): Promise<Preview>;
+    revoke(actor: Actor, process: string): Promise<RevokedPreviews>;
+    /** A visitor's connection to the port that the address leads to. */
+    connect(address: PreviewAddress): Promise<Upstream>;
   };
 
   /** Oldest first. `nextCursor` is never null. The cursor `now` skips the past. With `waiting`, waits for one. */

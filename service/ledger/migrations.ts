@@ -127,6 +127,12 @@ const MIGRATIONS: ((dialect: Database["dialect"]) => string[])[] = [
       primary key ("webhookId", number))`,
     `create table "signingKeys" (id text primary key, "publicKey" text not null, "privateKey" text,
       "createdAt" bigint not null)`,
+
+    `create table previews (hash text primary key, tenant text not null, "workspaceId" text not null,
+      "processId" text not null, port integer not null, "keepHost" integer not null, "keyId" text,
+      "expiresAt" bigint not null)`,
+    `create index previews_by_process on previews ("processId")`,
+    `create index previews_by_expiry on previews ("expiresAt")`,
   ],
 ];
 

@@ -371,6 +371,19 @@ export interface SigningKeyRow extends PublicKeyRow {
   privateKey: string | null;
 }
 
+/** Lets whoever has its token reach one port of one process. Like a key, it is not in the journal. */
+export interface PreviewRow {
+  hash: string;
+  tenant: string;
+  workspaceId: string;
+  processId: string;
+  port: number;
+  keepHost: Flag;
+  /** The key that made it; null for one made in process. */
+  keyId: string | null;
+  expiresAt: number;
+}
+
 export interface Tables {
   meta: { key: string; value: string };
   /** One row. Locking it last makes events and records commit in the order of their numbers. */
@@ -399,6 +412,7 @@ export interface Tables {
   webhooks: WebhookRow;
   deliveries: DeliveryRow;
   signingKeys: SigningKeyRow;
+  previews: PreviewRow;
 }
 
 export const JSON_COLUMNS: ReadonlySet<string> = new Set([

@@ -10,6 +10,7 @@ import { maintenanceRoutes } from "./maintenance.js";
 import { mergeRoutes } from "./merges.js";
 import { objectRoutes } from "./objects.js";
 import { operationRoutes } from "./operations.js";
+import { previewRoutes } from "./previews.js";
 import { processRoutes } from "./processes.js";
 import { sandboxRoutes } from "./sandboxes.js";
 import { tagRoutes } from "./tags.js";
@@ -33,6 +34,7 @@ export const routes: readonly Route[] = [
   ...attestationRoutes,
   ...sandboxRoutes,
   ...processRoutes,
+  ...previewRoutes,
   ...accessRoutes,
   ...objectRoutes,
   ...maintenanceRoutes,

@@ -15,6 +15,7 @@ const CHECKPOINT_PAUSE_MS = 50;
 const OWNED_TABLES = [
   "operations",
   "processes",
+  "previews",
   "checks",
   "holds",
   "resolutions",

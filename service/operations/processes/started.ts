@@ -35,6 +35,9 @@ export async function noteSeal(tx: Tx, operation: OperationRow, seal: Seal, sand
       ...{ storedVersion: null, logTree: null, logStart: null, checkedAt: tx.now, startedAt: tx.now, endedAt: null },
     };
     await tx.db.insertInto("processes").values(process).execute();
+    // The address that someone has open goes on working after a restart.
+    if (starts.restarts)
+      await tx.db.updateTable("previews").set({ processId: id }).where("processId", "=", starts.restarts).execute();
     recordProcess(tx, process);
     announceProcess(tx, process);
     await noteStatuses(tx, [...known, process], seal.processes);

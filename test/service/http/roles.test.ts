@@ -135,6 +135,8 @@ async function table(owner, root: string): Promise<Record<string, (role: string)
     listProcesses: lists,
     getProcess: row(EVERY, 200, { at: { id: running } }),
     getProcessLogs: row(EVERY, 200, { at: { id: running } }),
+    createPreview: row(writes, "port_not_listening", { at: { id: running } }),
+    revokePreviews: row(writes, 200, { at: { id: running } }),
     stopProcess: row(writes, 200, { at: { id: await process("stopped") } }),
     listEnvironments: lists,
     drainEnvironment: row("operator", 200, { foreign: 200, body: { dryRun: true } }),
