@@ -1,4 +1,5 @@
 import type { Operation, OperationState } from "./operation.js";
+import type { Process } from "./process.js";
 
 // Apart from the schemas, so that the client can use these without loading a schema library.
 
@@ -22,4 +23,20 @@ export function needsPerson({ state, blockedBy }: Pick<Operation, "state" | "blo
 /** Whether waiting longer is pointless unless someone acts. */
 export function isSettled(operation: Pick<Operation, "state" | "blockedBy">): boolean {
   return hasEnded(operation) || needsPerson(operation);
+}
+
+/** Whether operations of this kind have a log. */
+export function hasLog({ request: { kind } }: Pick<Operation, "request">): boolean {
+  return kind === "exec" || kind === "start" || kind === "input";
+}
+
+/** The process that a `start` left running, or that an `exec` kept. */
+export function startedProcess({ request, state, execution }: Operation): { id: string; name: string } | undefined {
+  return request.kind === "exec" || (request.kind === "start" && state === "completed")
+    ? execution?.process
+    : undefined;
+}
+
+export function isAlive({ state }: Pick<Process, "state">): boolean {
+  return state === "running" || state === "paused";
 }

@@ -91,6 +91,11 @@ export function positiveInteger(text: string): number {
   return Number(text);
 }
 
+export function port(text: string): number {
+  if (wholeNumber(text) > 65_535) throw new InvalidArgumentError("A port is at most 65535.");
+  return Number(text);
+}
+
 export function decimal(text: string): number {
   if (!/^\d*\.?\d+$/.test(text)) throw new InvalidArgumentError(`${JSON.stringify(text)} is not a number.`);
   return Number(text);

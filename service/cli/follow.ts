@@ -3,7 +3,7 @@ import { InvalidArgumentError, type Option } from "commander";
 import { messageOf } from "../../common/errors.js";
 import type { Operation } from "../api/operation.js";
 import type { OperationInput } from "../api/requests.js";
-import { isSettled } from "../api/states.js";
+import { hasLog, isSettled } from "../api/states.js";
 import type { HandoffClient } from "../client/client.js";
 import { option } from "./define.js";
 import { printableLog } from "./log.js";
@@ -69,13 +69,13 @@ export async function carryOut(session: Session, request: OperationInput, flags:
 
 /** Waits for an operation that this command started, passing an action's log through, and reports. */
 export async function follow(session: Session, client: HandoffClient, started: Operation): Promise<number> {
-  const { id, request } = started;
-  if (request.kind !== "exec") return conclude(session, await settle(client, started));
+  const { id } = started;
+  if (!hasLog(started)) return conclude(session, await settle(client, started));
   if (!isSettled(started)) note(`Submitted ${id}`);
   let lineIsOpen = false;
   await explaining(client, id, async () => {
     const stdout = session.json ? process.stderr : process.stdout;
-    for await (const { to, content } of printableLog(client, id, { follow: true, stdout })) {
+    for await (const { to, content } of printableLog(client.operations.logBytes(id, { follow: true }), stdout)) {
       await writeIfRead(to, content);
       lineIsOpen = content.lastIndexOf("\n") < content.length - 1;
     }

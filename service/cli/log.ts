@@ -1,5 +1,5 @@
 import { StringDecoder } from "node:string_decoder";
-import type { HandoffClient } from "../client/client.js";
+import type { LogBytes } from "../client/operations.js";
 
 export interface Printable {
   to: NodeJS.WriteStream;
@@ -7,19 +7,18 @@ export interface Printable {
 }
 
 /**
- * An action's log, piece by piece, with the stream that each belongs on. A pipe or a file gets the exact bytes.
+ * A log, piece by piece, with the stream that each belongs on. A pipe or a file gets the exact bytes.
  * A terminal gets valid UTF-8, because it could take a stray byte such as 0x9B for a control sequence.
  */
 export async function* printableLog(
-  { operations }: HandoffClient,
-  id: string,
-  { follow, stdout = process.stdout }: { follow?: boolean; stdout?: NodeJS.WriteStream },
+  log: AsyncIterable<LogBytes>,
+  stdout: NodeJS.WriteStream = process.stdout,
 ): AsyncGenerator<Printable> {
   const outlets = {
     stdout: { to: stdout, decoder: new StringDecoder() },
     stderr: { to: process.stderr, decoder: new StringDecoder() },
   };
-  for await (const { stream, bytes } of operations.logBytes(id, { follow })) {
+  for await (const { stream, bytes } of log) {
     const { to, decoder } = outlets[stream];
     yield { to, content: to.isTTY ? decoder.write(bytes) : bytes };
   }

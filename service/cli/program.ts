@@ -9,6 +9,7 @@ import { addCarried } from "./commands/carried.js";
 import { addDecisions } from "./commands/decisions.js";
 import { addFileOperations } from "./commands/file-operations.js";
 import { addOperations } from "./commands/operations.js";
+import { addProcesses } from "./commands/processes.js";
 import { addReading } from "./commands/reading.js";
 import { addRun } from "./commands/run.js";
 import { addSandboxes } from "./commands/sandboxes.js";
@@ -52,6 +53,7 @@ export async function runProgram(argv: string[]): Promise<number> {
   addRun(commands.heading("Work"));
   addSync(commands);
   addFileOperations(commands);
+  addProcesses(commands.heading("Keep running"));
   addReading(commands.heading("Read"));
   addOperations(commands.heading("Follow"));
   addDecisions(commands.heading("Decide"));

@@ -88,6 +88,18 @@ export class Session {
     this.#interception = { signals, handle };
   }
 
+  /** For a command that goes on until it is told to stop. */
+  untilSignalled(): Promise<void> {
+    return new Promise((resolve) => {
+      // A worker may hold nothing else that keeps Node running.
+      const alive = setInterval(() => {}, 2 ** 30);
+      this.intercept(["SIGINT", "SIGTERM"], () => {
+        clearInterval(alive);
+        resolve();
+      });
+    });
+  }
+
   close(): Promise<void> {
     this.#closing ??= (async () => {
       const service = await this.#service?.catch(() => undefined);

@@ -1,4 +1,12 @@
+import { isUtf8 } from "node:buffer";
 import { fstatSync } from "node:fs";
+import { HandoffError } from "../../common/errors.js";
+import { MIB } from "../../exporters/format/limits.js";
+
+/** The most that fits a request as base64. */
+const MAX_INLINE_BYTES = 9 * MIB;
+/** Text is easier for an approver to read, but JSON can swell it sixfold. */
+const MAX_INLINE_TEXT_BYTES = MIB;
 
 /**
  * Exits 0 if unread bytes are waiting, and 100 if none are or if a file has been read from already, as a
@@ -19,4 +27,29 @@ export function hasInput(): boolean {
   if (status === 0 || status === NO_DATA) return status === 0;
   // Without perl, a needless note is better than data dropped in silence.
   return stats.isFIFO() || stats.size > 0;
+}
+
+/** For what travels in a request. Past the limit it refuses at once, and names the command to use instead. */
+export async function readWhole(
+  input: AsyncIterable<Uint8Array>,
+  command: string,
+  instead: string,
+  limitBytes = MAX_INLINE_BYTES,
+): Promise<Buffer> {
+  const parts: Uint8Array[] = [];
+  let length = 0;
+  for await (const part of input) {
+    length += part.length;
+    if (length > limitBytes) {
+      throw new HandoffError("limit_exceeded", `${command} takes at most ${limitBytes / MIB} MiB; use \`${instead}\``);
+    }
+    parts.push(part);
+  }
+  return Buffer.concat(parts);
+}
+
+/** Bytes as a request carries them. */
+export function encoded(bytes: Buffer): { content: string; encoding: "utf8" | "base64" } {
+  const encoding = bytes.length <= MAX_INLINE_TEXT_BYTES && isUtf8(bytes) ? "utf8" : "base64";
+  return { content: bytes.toString(encoding), encoding };
 }

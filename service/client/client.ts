@@ -5,16 +5,13 @@ import { isSettled } from "../api/states.js";
 import { ApiConnection, type ClientOptions } from "./connection.js";
 import { Attestations, Webhooks } from "./downstream.js";
 import { Files, type Source } from "./files.js";
-import { Holds, type LogChunk, Operations, type SubmitOptions, type WaitOptions } from "./operations.js";
+import { Holds, type LogChunk, Operations, type RunOptions } from "./operations.js";
+import { Processes } from "./processes.js";
 import { Environments, Events, Keys, Maintenance, Sandboxes, Workspaces } from "./resources.js";
 import type { PullOptions, PullResult } from "./sync/pull.js";
 import type { PushOptions, PushPreview, PushResult } from "./sync/push.js";
 import type { Peer } from "./sync/remote.js";
 import { Tags } from "./tags.js";
-
-export interface RunOptions extends SubmitOptions, Pick<WaitOptions, "until"> {
-  onLog?: (chunk: LogChunk) => void;
-}
 
 /** The fields of an `exec` request, and how to wait for it. */
 export type ExecOptions = Omit<Extract<OperationInput, { kind: "exec" }>, "kind" | "command"> & RunOptions;
@@ -33,6 +30,7 @@ export class HandoffClient {
   readonly operations: Operations;
   readonly holds: Holds;
   readonly files: Files;
+  readonly processes: Processes;
   readonly sandboxes: Sandboxes;
   readonly environments: Environments;
   readonly events: Events;
@@ -49,6 +47,7 @@ export class HandoffClient {
     this.operations = new Operations(api);
     this.holds = new Holds(api);
     this.files = new Files(api);
+    this.processes = new Processes(api, (...request) => this.run(...request));
     this.sandboxes = new Sandboxes(api);
     this.environments = new Environments(api);
     this.events = new Events(api);

@@ -22,6 +22,10 @@ export interface LogChunk {
   text: string;
 }
 
+export interface RunOptions extends SubmitOptions, Pick<WaitOptions, "until"> {
+  onLog?: (chunk: LogChunk) => void;
+}
+
 export interface LogBytes {
   stream: LogChunk["stream"];
   bytes: Buffer;

@@ -14,6 +14,7 @@ import { addForkMerge } from "./pages/fork-merge.js";
 import { addMerge } from "./pages/merge.js";
 import { addOperation } from "./pages/operation.js";
 import { addOperations } from "./pages/operations.js";
+import { addProcesses } from "./pages/processes.js";
 import { addSandboxes } from "./pages/sandboxes.js";
 import { addSearch } from "./pages/search.js";
 import { addTrees } from "./pages/trees.js";
@@ -83,7 +84,7 @@ export function createConsole(options: ConsoleOptions): Routes {
   addAccess(routes, options);
   addFeed(routes, options.closing);
   const pages = [addAttention, addOperations, addOperation, addDecisions, addMerge, addWorkspaces, addTrees, addSearch];
-  for (const add of [...pages, addForkMerge, addSandboxes, addDrain]) add(routes);
+  for (const add of [...pages, addForkMerge, addProcesses, addSandboxes, addDrain]) add(routes);
   routes.all("*", () => {
     throw new HandoffError("page_not_found", "the console has no such page");
   });

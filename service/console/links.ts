@@ -15,6 +15,10 @@ export function operationHref(id: string, ...more: string[]): string {
   return href(["operations", id, ...more]);
 }
 
+export function processHref(id: string, ...more: string[]): string {
+  return href(["processes", id, ...more]);
+}
+
 export function treeHref(
   source: Source,
   view: "files" | "changes" | "search" | "download" | "archive",

@@ -16,6 +16,19 @@ export const waitSeconds = z
   );
 
 export const filePath = z.string().describe("Relative to the workspace, or under /workspace");
+export const command = z
+  .union([z.string(), z.array(z.string())])
+  .describe("A line for sh, or a program and its arguments");
+export const commandSettings = {
+  cwd: z.string().optional().describe("A folder of the workspace. Default: its root"),
+  env: z.record(z.string(), z.string()).optional().describe("Recorded, so not for secrets"),
+  secrets: z.array(z.string()).optional().describe("Names of secrets that the operator has configured"),
+};
+
+export function wordsOf(given: z.output<typeof command>): string[] {
+  return typeof given === "string" ? ["sh", "-c", given] : given;
+}
+
 export const cursor = z.string().optional().describe("The nextCursor of the previous answer");
 export const where = {
   version: z.int().min(0).optional().describe("Default: the newest"),

@@ -1,5 +1,7 @@
+import { withoutTerminalCodes } from "../../common/terminal-codes.js";
 import { writersFirst } from "../api/killed.js";
 import { describeIncoming } from "../api/merge-words.js";
+import { hasLog, startedProcess } from "../api/states.js";
 import { type HandoffClient, hasEnded, type Operation } from "../client/index.js";
 import { adviceFor, resolveAdvice } from "./advice.js";
 import { blockersOf } from "./blockers.js";
@@ -27,7 +29,8 @@ export async function reportOn(tools: Toolbox, client: HandoffClient, operation:
 /** How an operation stands, with what it printed. */
 export async function answerOf(client: HandoffClient, operation: Operation): Promise<ToolResult> {
   const { id, state, effect, error, execution, handoff, hold, availability } = operation;
-  const text = operation.request.kind === "exec" ? await printedBy(client, id) : await changesOf(client, operation);
+  const answer = hasLog(operation) ? await printedBy(client, id) : await changesOf(client, operation);
+  const text = ["start", "input"].includes(operation.request.kind) ? withoutTerminalCodes(answer) : answer;
   const blockers = await blockersOf(client, operation);
   const conflict = [operation, ...blockers].find(({ hold, approval }) => hold?.kind === "conflict" && !approval);
   const resolvable = conflict && (await letsSubmitterResolve(client, conflict.workspace)) ? conflict.id : undefined;
@@ -42,6 +45,7 @@ export async function answerOf(client: HandoffClient, operation: Operation): Pro
     effect,
     error: error ?? undefined,
     exitCode: execution?.exitCode ?? undefined,
+    process: startedProcess(operation)?.name,
     version: handoff?.version,
     availability: availability?.status,
     salvagedAs: operation.salvagedAs,
@@ -70,6 +74,10 @@ async function printedBy({ operations }: HandoffClient, id: string): Promise<str
     );
   const streams = { stdout: excerptOf("stdout"), stderr: excerptOf("stderr") };
   for await (const { stream, text } of operations.logs(id)) streams[stream].add(text);
+  return textOfStreams(streams);
+}
+
+export function textOfStreams(streams: Record<string, Excerpt>): string {
   const printed = Object.entries(streams).filter(([, excerpt]) => String(excerpt) !== "");
   return printed.map(([stream, excerpt]) => `${stream}:\n${excerpt}`).join("\n");
 }

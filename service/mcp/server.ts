@@ -10,6 +10,7 @@ import { addBrowseTools } from "./tools/browse.js";
 import { addChangeTools } from "./tools/change.js";
 import { addFollowTools } from "./tools/follow.js";
 import { addLogsTool } from "./tools/logs.js";
+import { addProcessTools } from "./tools/processes.js";
 import { addReadTool } from "./tools/read.js";
 import { addResolveTool } from "./tools/resolve.js";
 import { addRunTool } from "./tools/run.js";
@@ -34,6 +35,7 @@ export async function createMcpServer(
   addChangeTools(tools, client);
   addSearchTools(tools, client);
   addBrowseTools(tools, client);
+  addProcessTools(tools, client);
   addFollowTools(tools, client);
   addLogsTool(tools, client);
   // A workspace that is made or set later gets the tool with its first conflict.

@@ -1,4 +1,3 @@
-import { isUtf8 } from "node:buffer";
 import { HandoffError } from "../../../common/errors.js";
 import { MIB } from "../../../exporters/format/limits.js";
 import type { ImportFrom, VersionRef } from "../../api/requests.js";
@@ -6,6 +5,7 @@ import type { UploadOptions } from "../../client/files.js";
 import { type Commands, option, versionRef } from "../define.js";
 import { carryOut, conclude, environmentOption, type SubmitFlags, settle, submitOptions } from "../follow.js";
 import { usageError } from "../status.js";
+import { encoded, readWhole } from "../stdin.js";
 import { note } from "../terminal.js";
 import { type OutputFlags, outputOptions, outputsOf } from "./run.js";
 
@@ -20,11 +20,6 @@ interface ImportFlags extends UploadOptions {
   replace?: boolean;
   prefix?: string;
 }
-
-/** The most that fits a request as base64. */
-const MAX_WRITE_BYTES = 9 * MIB;
-/** Text is easier for an approver to read, but JSON can swell it sixfold. */
-const MAX_TEXT_WRITE_BYTES = MIB;
 
 const overwriteOption = () => option("--overwrite", "replace what is already there");
 const baseOption = () => option("--base-version <n>", "merge from this version instead of the head", versionRef);
@@ -205,23 +200,4 @@ async function contentOf(file: string): Promise<AsyncIterable<Uint8Array>> {
   const handle = await open(file);
   if ((await handle.stat()).isDirectory()) throw new HandoffError("invalid_path", `${file} is a folder; use push`);
   return handle.createReadStream({ highWaterMark: MIB });
-}
-
-async function readWhole(input: AsyncIterable<Uint8Array>, command: string, instead: string): Promise<Buffer> {
-  const parts: Uint8Array[] = [];
-  let length = 0;
-  for await (const part of input) {
-    length += part.length;
-    if (length > MAX_WRITE_BYTES) {
-      const message = `${command} takes at most ${MAX_WRITE_BYTES / MIB} MiB; use \`${instead}\``;
-      throw new HandoffError("limit_exceeded", message);
-    }
-    parts.push(part);
-  }
-  return Buffer.concat(parts);
-}
-
-function encoded(bytes: Buffer): { content: string; encoding: "utf8" | "base64" } {
-  const encoding = bytes.length <= MAX_TEXT_WRITE_BYTES && isUtf8(bytes) ? "utf8" : "base64";
-  return { content: bytes.toString(encoding), encoding };
 }

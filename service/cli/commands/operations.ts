@@ -1,16 +1,16 @@
 import type { Event } from "../../api/events.js";
-import type { LogPage, LogQuery, Operation, OperationState } from "../../api/operation.js";
+import type { Operation, OperationState } from "../../api/operation.js";
 import { hasEnded, isSettled } from "../../api/states.js";
 import type { HandoffClient } from "../../client/client.js";
 import type { Paging } from "../../client/connection.js";
 import type { WaitOptions } from "../../client/operations.js";
 import { type Commands, decimal, limitOption, option, pagingOptions, printList } from "../define.js";
 import { conclude, explaining, withSalvage } from "../follow.js";
-import { printableLog } from "../log.js";
 import { usageError } from "../status.js";
 import { jsonLine, note, textOf, write } from "../terminal.js";
 import { diffLines } from "../views/files.js";
 import { operationDetails, operationTable } from "../views/operation.js";
+import { addLogs } from "./logs.js";
 
 const RECENT_OPERATIONS = 50;
 const PROPOSED_PATHS_SHOWN = 200;
@@ -69,24 +69,7 @@ export function addOperations(commands: Commands): void {
     },
   });
 
-  commands.add<[string], { follow?: boolean } & Pick<LogQuery, "encoding">>({
-    usage: "logs <op>",
-    summary: "print what an action printed, each stream to its own",
-    examples: ["logs OP --follow"],
-    options: [
-      option("-f, --follow", "keep printing until it has ended or needs a person"),
-      option("--encoding <name>", "with --json: base64 gives the exact bytes").choices(["utf8", "base64"]),
-    ],
-    async action(session, [id], { follow, encoding }) {
-      if (encoding && !session.json) throw usageError("--encoding applies to --json; without it the bytes are exact");
-      const client = await (follow ? session.workingClient() : session.client());
-      if (session.json) {
-        if (follow) await client.operations.wait(id);
-        return session.print(await wholeLog(client, id, encoding), () => []);
-      }
-      for await (const { to, content } of printableLog(client, id, { follow })) await write(to, content);
-    },
-  });
+  addLogs(commands);
 
   commands.add<[string]>({
     usage: "cancel <op>",
@@ -136,18 +119,6 @@ export function addOperations(commands: Commands): void {
 
 function eventLine({ cursor, at, type, workspace, operation }: Event): string {
   return [cursor, at, type, workspace, operation].filter(Boolean).join("  ");
-}
-
-async function wholeLog({ operations }: HandoffClient, id: string, encoding: LogQuery["encoding"]): Promise<LogPage> {
-  let page = await operations.logPage(id, { encoding });
-  const pages = [page];
-  while (!page.done && (page.stdout || page.stderr)) {
-    page = await operations.logPage(id, { ...page.next, encoding });
-    pages.push(page);
-  }
-  const joined = (stream: "stdout" | "stderr"): string =>
-    Buffer.concat(pages.map((each) => Buffer.from(each[stream], encoding))).toString(encoding);
-  return { ...page, stdout: joined("stdout"), stderr: joined("stderr") };
 }
 
 async function proposalOf(client: HandoffClient, { id, state }: Operation): Promise<string[]> {

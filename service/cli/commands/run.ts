@@ -5,7 +5,7 @@ import { type Commands, decimal, option, positiveInteger, repeatable, wholeNumbe
 import { carryOut, conclude, environmentOption, type SubmitFlags, submit, submitOptions } from "../follow.js";
 import type { Session } from "../session.js";
 import { EXIT, usageError } from "../status.js";
-import { hasInput } from "../stdin.js";
+import { encoded, hasInput, readWhole } from "../stdin.js";
 import { note } from "../terminal.js";
 import { outcomeLines } from "../views/operation.js";
 import { pushFolder } from "./sync.js";
@@ -17,13 +17,18 @@ export interface OutputFlags {
   allowEmpty?: boolean;
 }
 
-interface RunFlags extends SubmitFlags, OutputFlags {
-  from?: string;
-  gitignore?: boolean;
+export interface CommandFlags {
   environment?: string;
   cwd?: string;
   env?: [string, string][];
   secret?: string[];
+}
+
+interface RunFlags extends SubmitFlags, OutputFlags, CommandFlags {
+  from?: string;
+  gitignore?: boolean;
+  stdin?: boolean;
+  background?: "kill" | "keep";
   clean?: boolean;
   timeout?: number;
   successExitCode?: number[];
@@ -34,6 +39,8 @@ interface RunFlags extends SubmitFlags, OutputFlags {
   detach?: boolean;
 }
 
+type ExecInput = Extract<OperationInput, { kind: "exec" }>;
+type CommandSettings = Pick<ExecInput, "environment" | "cwd" | "env" | "secrets">;
 type DeclaredOutput = NonNullable<Extract<OperationInput, { kind: "checkpoint" }>["outputs"]>[number];
 
 export const outputOptions = (): Option[] => [
@@ -59,6 +66,20 @@ function variable(text: string): [string, string] {
   return [text.slice(0, at), text.slice(at + 1)];
 }
 
+export const commandOptions = (): Option[] => [
+  environmentOption(),
+  option("--cwd <path>", "start in this folder of the workspace"),
+  repeatable("--env <name=value>", "set a variable; it is recorded, so not for secrets", variable),
+  repeatable("--secret <name>", "pass a secret that the service's config names"),
+];
+
+export const approvalPathOption = (): Option =>
+  repeatable("--approval-path <path>", "bind the approval to this path instead of the whole tree");
+
+export function commandSettingsOf({ environment, cwd, env, secret }: CommandFlags): CommandSettings {
+  return { environment, cwd, env: env && Object.fromEntries(env), secrets: secret };
+}
+
 export function addRun(commands: Commands): void {
   commands.add<[string[]], RunFlags>({
     usage: "run <command...>",
@@ -69,10 +90,9 @@ export function addRun(commands: Commands): void {
     options: [
       option("--from <dir>", "push this folder first"),
       option("--gitignore", "with --from, leave out untracked files that .gitignore files match"),
-      environmentOption(),
-      option("--cwd <path>", "start in this folder of the workspace"),
-      repeatable("--env <name=value>", "set a variable; it is recorded, so not for secrets", variable),
-      repeatable("--secret <name>", "pass a secret that the service's config names"),
+      ...commandOptions(),
+      option("--stdin", "read all of stdin first, and give it to the command; it is recorded"),
+      option("--background <what>", "keep: what it leaves running becomes a process").choices(["kill", "keep"]),
       ...outputOptions(),
       option("--clean", "remove the outputs before it starts"),
       option("--timeout <seconds>", "end it after this long (default: 3600)", decimal),
@@ -81,11 +101,15 @@ export function addRun(commands: Commands): void {
       option("--max-output <bytes>", "the most it may print on each stream (default: 16 MiB)", positiveInteger),
       option("--tolerate <kind>", "succeed despite this, if the outputs are fresh").choices(["output_limit"]),
       ...submitOptions(),
-      repeatable("--approval-path <path>", "bind the approval to this path instead of the whole tree"),
+      approvalPathOption(),
       option("--detach", "submit and return at once"),
     ],
     async action(session, [command], flags) {
       const request = requestOf(command, flags);
+      if (flags.stdin) {
+        if (process.stdin.isTTY) note(`Type the input for the command in ${session.workspace}, then Ctrl-D.`);
+        request.stdin = encoded(await readWhole(process.stdin, "run --stdin", "handoff upload"));
+      }
       if (flags.from !== undefined) {
         await assertValid({ ...request, task: flags.task });
         const { operation } = await pushFolder(session, flags.from, { task: flags.task, gitignore: flags.gitignore });
@@ -97,7 +121,7 @@ export function addRun(commands: Commands): void {
       }
       const status = await (flags.detach ? detach : carryOut)(session, request, flags);
       // Looking last gives a slow writer time to fill the pipe.
-      if (hasInput()) note(...unpassedInputLines(session.workspace));
+      if (!flags.stdin && hasInput()) note(...unpassedInputLines(session.workspace));
       return status;
     },
   });
@@ -114,24 +138,22 @@ async function assertValid(request: OperationInput): Promise<void> {
 
 function unpassedInputLines(workspace: string): string[] {
   return [
-    "Note: standard input (stdin) is not passed to the command. To pass data, store it first:",
+    "Note: standard input (stdin) is not passed to the command. Add --stdin, or store the data first:",
     `  … | handoff upload - FILE -w ${workspace}`,
     `  handoff run -w ${workspace} -- sh -c 'COMMAND < FILE'`,
     "If the input is meant for something else, add < /dev/null.",
   ];
 }
 
-function requestOf(command: string[], flags: RunFlags): OperationInput {
+function requestOf(command: string[], flags: RunFlags): ExecInput {
   const outputs = outputsOf(flags).map((output) => ({ ...output, clean: flags.clean }));
   if (flags.clean && outputs.length === 0) throw usageError("--clean removes declared outputs; name one with --output");
   if (flags.gitignore && flags.from === undefined) throw usageError("--gitignore applies to the folder of --from");
   return {
     kind: "exec",
     command,
-    environment: flags.environment,
-    cwd: flags.cwd,
-    env: flags.env && Object.fromEntries(flags.env),
-    secrets: flags.secret,
+    ...commandSettingsOf(flags),
+    background: flags.background,
     timeoutSeconds: flags.timeout,
     outputs,
     successExitCodes: flags.successExitCode,

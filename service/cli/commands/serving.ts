@@ -1,29 +1,11 @@
-import { InvalidArgumentError } from "commander";
-import { type Commands, option, positiveInteger, wholeNumber } from "../define.js";
-import type { Session } from "../session.js";
+import { type Commands, option, port, positiveInteger } from "../define.js";
 import { usageError } from "../status.js";
 import { note } from "../terminal.js";
 
 const DEFAULT_PORT = 8080;
 
-function port(text: string): number {
-  if (wholeNumber(text) > 65_535) throw new InvalidArgumentError("A port is at most 65535.");
-  return Number(text);
-}
-
 const hostOption = () => option("--host <address>", "the address to listen on").default("127.0.0.1");
 const concurrencyOption = () => option("--concurrency <n>", "steps that the worker takes at once", positiveInteger);
-
-function untilSignalled(session: Session): Promise<void> {
-  return new Promise((resolve) => {
-    // A worker may hold nothing else that keeps Node running.
-    const alive = setInterval(() => {}, 2 ** 30);
-    session.intercept(["SIGINT", "SIGTERM"], () => {
-      clearInterval(alive);
-      resolve();
-    });
-  });
-}
 
 export function addServing(commands: Commands): void {
   commands.add<[], { host: string; port: number; worker: boolean; concurrency?: number }>({
@@ -42,7 +24,7 @@ export function addServing(commands: Commands): void {
         session.service({ daemon: true }),
       ]);
       const { url, firstKey, close } = await serve(service, { host, port });
-      const signalled = untilSignalled(session);
+      const signalled = session.untilSignalled();
       if (worker) await service.startWorker({ concurrency });
       await session.print({ url, key: firstKey ?? null }, () => [
         `Handoff is serving its API at ${url} and its console at ${url}/console`,
@@ -69,7 +51,7 @@ export function addServing(commands: Commands): void {
         metricsPort === undefined
           ? undefined
           : await (await import("../../http/serve.js")).serveHealth(service, { host, port: metricsPort });
-      const signalled = untilSignalled(session);
+      const signalled = session.untilSignalled();
       await service.startWorker({ concurrency });
       const where = probes ? `, with metrics at ${probes.url}/metrics` : "";
       await session.print({ metricsUrl: probes ? `${probes.url}/metrics` : null }, () => [

@@ -3,7 +3,8 @@ import { carriedInWords } from "../../api/carried-words.js";
 import { writersFirst } from "../../api/killed.js";
 import { describeIncoming, describeNote } from "../../api/merge-words.js";
 import type { Binding, Execution, ImportSource, Operation } from "../../api/operation.js";
-import { hasEnded } from "../../api/states.js";
+import { hasEnded, startedProcess } from "../../api/states.js";
+import { typedBy } from "../../api/typed.js";
 import { age, clipped, columns, count, fields, indented, size, some, table } from "./format.js";
 import { holdLines } from "./holds.js";
 
@@ -40,7 +41,12 @@ export function outcomeLines(operation: Operation): string[] {
   const byLine = operation.handoff?.merge?.notes.filter(({ rule }) => rule === "lines") ?? [];
   if (byLine.length > 0) news.push(`Merged by line: ${some(byLine.map(({ path }) => path))}`);
   for (const { path, detail } of operation.handoff?.merge?.notes ?? []) if (detail) news.push(`${path}: ${detail}`);
-  return [...news, headline(operation), ...fields({ "Next:": nextCommands(operation) })];
+  return [...news, headline(operation), ...processLines(operation), ...fields({ "Next:": nextCommands(operation) })];
+}
+
+function processLines(operation: Operation): string[] {
+  const started = startedProcess(operation);
+  return started ? [`It started the process ${started.name} (${started.id}).`] : [];
 }
 
 /** What the action started or made that its result lacks. */
@@ -85,6 +91,16 @@ function nextCommands(operation: Operation): string[] {
   if (operation.error?.code === "target_changed" && (request.kind === "write" || request.kind === "edit")) {
     const file = `${shellWords([request.path])} -w ${workspace}`;
     return [`handoff digest ${file}`, `handoff cat ${file}  # make your change to what it holds now`];
+  }
+  const started = startedProcess(operation);
+  if (started) {
+    const which = `${started.name} -w ${workspace}${operation.task === "main" ? "" : ` --task ${operation.task}`}`;
+    const hasPort = request.kind === "start" && request.port !== undefined;
+    return [
+      ...(hasPort ? [`handoff preview ${which}`] : []),
+      `handoff logs --process ${which}`,
+      `handoff stop ${which}`,
+    ];
   }
   if (operation.salvagedAs || (operation.salvage && (request.kind === "exec" || state === "abandoned"))) {
     return salvageCommands(operation);
@@ -140,13 +156,18 @@ export function operationDetails(operation: Operation, proposal: string[]): stri
   const next = approval?.stale
     ? nextCommands(operation)
     : [`handoff approve ${id} --digest ${operation.operationDigest}`, `handoff reject ${id}`];
-  const covered = indented([...bindingLines(binding), ...proposal]);
+  const covered = indented([...bindingLines(binding), ...inputLines(operation), ...proposal]);
   return [...summary, "", "The digest covers:", ...covered, "", ...fields({ "Next:": next })];
 }
 
 function sourceLines({ workspace, version, tag, operation, path, digest }: ImportSource): string[] {
   const tree = version === null ? `what ${operation} left` : `version ${version}${tag ? ` (${tag})` : ""}`;
   return [`${path === "." ? "all" : path} of ${workspace}, ${tree}`, digest];
+}
+
+function inputLines(operation: Operation): string[] {
+  const typed = typedBy(operation);
+  return typed ? [typed.isBase64 ? "Input, in base64:" : "Input:", ...indented(typed.text.split(/(?<=\n)/))] : [];
 }
 
 function executionLines(execution: Execution): string[] {
@@ -162,6 +183,8 @@ function executionLines(execution: Execution): string[] {
     ...execution.outputs.map(({ path, digest, size: bytes, fresh }) =>
       digest ? `output ${path}: ${fresh ? "fresh" : "not fresh"}, ${size(bytes)}, ${digest}` : `output ${path}: absent`,
     ),
+    execution.process && `process ${execution.process.name} (${execution.process.id})`,
+    execution.alongside?.length && `alongside ${some(execution.alongside.map(({ name }) => name))}`,
     proof && `${proof.tolerated} tolerated on fresh outputs. ${proof.limit}`,
     (logs?.stdout.truncated || logs?.stderr.truncated) && "the log keeps only its head and tail",
     ...omissionLines(execution),

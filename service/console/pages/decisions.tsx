@@ -4,6 +4,7 @@ import { HandoffError } from "../../../common/errors.js";
 import type { Hold, Operation, ResolutionAction } from "../../api/operation.js";
 import { AGENTS, OPERATORS } from "../../http/route.js";
 import { operationHref } from "../links.js";
+import { typedText } from "../parts/approval.js";
 import { Button, Facts, Form, listOf, OperationLink, Place } from "../parts/elements.js";
 import { meaningOf } from "../parts/hold.js";
 import { Heading, page } from "../parts/layout.js";
@@ -131,13 +132,14 @@ function Abandon({ operation, hold }: Held): JSX.Element {
 
 function ReExecute({ operation, hold }: Held): JSX.Element {
   const { id, request, effect, binding } = operation;
-  const exec = request.kind === "exec" ? request : undefined;
+  const exec = "command" in request ? request : undefined;
   const facts = {
     ...subjectOf(operation),
     Environment: binding?.environment && <Code value={String(binding.environment.name)} />,
     Folder: exec && exec.cwd !== "." && <Code value={exec.cwd} />,
     Variables: listOf(Object.entries(exec?.env ?? {}), ([name, value]) => <Words words={[`${name}=${value}`]} />),
     Secrets: exec && (listOf(exec.secrets, (name) => <Code value={name} />) ?? "None"),
+    Input: typedText(operation),
     Hold: <Digest value={hold.digest} />,
   };
   return (

@@ -3,7 +3,7 @@ import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
 import { describeIncoming } from "../../api/merge-words.js";
 import type { ImportSource, Operation } from "../../api/operation.js";
-import { hasEnded } from "../../api/states.js";
+import { hasEnded, hasLog } from "../../api/states.js";
 import { AGENTS } from "../../http/route.js";
 import { attachment } from "../attachment.js";
 import { href, operationHref, treeHref } from "../links.js";
@@ -13,11 +13,11 @@ import { Diff, FILES_PER_PAGE } from "../parts/diff.js";
 import { Button, Facts, listOf, OperationLink, Place, Section, VersionLink } from "../parts/elements.js";
 import { HoldPanel } from "../parts/hold.js";
 import { Heading, page } from "../parts/layout.js";
-import { Log, tailOf, UNREAD } from "../parts/log.js";
+import { addLogRoutes, Log, tailOf, UNREAD } from "../parts/log.js";
 import { Cause, Notice, Refused, StateBadge, toneOf } from "../parts/status.js";
 import { Code, Request, Text, Time } from "../parts/text.js";
 import { Timeline } from "../parts/timeline.js";
-import { attempt, type Call, feedCursor, query, type Routes, useMay } from "../visit.js";
+import { attempt, type Call, feedCursor, type Routes, useMay } from "../visit.js";
 
 const SHOWN_REQUEST_CHARACTERS = 100_000;
 const MAX_EVENTS = 1000;
@@ -25,26 +25,12 @@ const EFFECTS = { none: "None", possible: "Possible", occurred: "Occurred" };
 
 export function addOperation(routes: Routes): void {
   routes.get("/operations/:id", (c) => operationPage(c, c.req.param("id")));
+  addLogRoutes(routes, "operations");
 
   routes.get("/operations/:id/attestation", async (c) => {
     const id = c.req.param("id");
     const envelope = JSON.stringify(await c.var.client.attestations.get(id));
     return attachment(c, `${id}.intoto.json`, Readable.from([Buffer.from(`${envelope}\n`)]));
-  });
-
-  routes.get("/operations/:id/log", async (c) => {
-    const id = c.req.param("id");
-    const offsets = { stdout: Number(query(c, "stdout") ?? 0), stderr: Number(query(c, "stderr") ?? 0) };
-    return c.html(<Log id={id} tail={await tailOf(c.var.client, id, offsets)} />);
-  });
-
-  routes.get("/operations/:id/log/:stream{(?:stdout|stderr)}", async (c) => {
-    const { id } = await c.var.client.operations.get(c.req.param("id"));
-    const wanted = c.req.param("stream");
-    async function* printed(): AsyncGenerator<Uint8Array> {
-      for await (const { stream, bytes } of c.var.client.operations.logBytes(id)) if (stream === wanted) yield bytes;
-    }
-    return attachment(c, `${id}.${wanted}.log`, printed());
   });
 }
 
@@ -62,7 +48,7 @@ async function operationPage(c: Call, id: string): Promise<Response> {
     approving || operation.handoff || operation.salvage
       ? attempt(client.files.diff(source, { patch: true, limit: FILES_PER_PAGE }))
       : undefined,
-    request.kind === "exec" ? attempt(refreshing ? Promise.resolve(UNREAD) : tailOf(client, id)) : undefined,
+    hasLog(operation) ? attempt(refreshing ? Promise.resolve(UNREAD) : tailOf(client.operations, id)) : undefined,
   ]);
   const changes: Child = diff?.value ? (
     <Diff of={diff.value} source={source} excerpt />
@@ -94,7 +80,7 @@ async function operationPage(c: Call, id: string): Promise<Response> {
         <div class="column">
           {log && (
             <Section id="output" title="Log">
-              {log.problem ? <Refused problem={log.problem} /> : <Log id={id} tail={log.value} />}
+              {log.problem ? <Refused problem={log.problem} /> : <Log of="operations" id={id} tail={log.value} />}
             </Section>
           )}
           {!approving && changes && (

@@ -159,6 +159,7 @@ function Summary({ workspace: { name, head, settings, forkedFrom } }: { workspac
         <Button to={href(["workspaces", name, "merge"], { from: forkedFrom.workspace })}>Catch up…</Button>,
       ]}
       <Button to={href(["operations"], { workspace: name })}>Operations</Button>
+      <Button to={href(["processes"], { workspace: name })}>Processes</Button>
       <Button to={treeHref({ workspace: name }, "files")} variant="primary">
         Browse files
       </Button>

@@ -6,7 +6,7 @@ import { describeNote } from "../../api/merge-words.js";
 import type { Operation } from "../../api/operation.js";
 import { hasEnded } from "../../api/states.js";
 import { CHECKERS } from "../../http/route.js";
-import { href, operationHref, treeHref } from "../links.js";
+import { href, operationHref, processHref, treeHref } from "../links.js";
 import { useMay } from "../visit.js";
 import { bytes, duration } from "../words.js";
 import { useObjection } from "./approval.js";
@@ -47,6 +47,10 @@ function noted(path: string, note: string): JSX.Element {
   );
 }
 
+function processLink({ id, name }: { id: string; name: string }): JSX.Element {
+  return <a href={processHref(id)}>{name}</a>;
+}
+
 function Execution({ operation: { execution, effect } }: Props): JSX.Element {
   const facts = execution && {
     Exit: execution.signal ?? execution.exitCode,
@@ -58,6 +62,8 @@ function Execution({ operation: { execution, effect } }: Props): JSX.Element {
     ),
     Isolation: execution.isolation,
     "Carried paths": execution.carried && <Text value={carriedInWords(execution.carried)} />,
+    Process: execution.process && processLink(execution.process),
+    Alongside: listOf(execution.alongside ?? [], processLink, ITEMS_SHOWN),
     Outputs: listOf(
       execution.outputs,
       ({ path, digest, size, fresh }) =>

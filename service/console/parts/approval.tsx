@@ -1,6 +1,7 @@
 import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
 import type { Binding, Operation } from "../../api/operation.js";
+import { typedBy } from "../../api/typed.js";
 import { APPROVERS } from "../../http/route.js";
 import { operationHref, treeHref } from "../links.js";
 import { useMay, useVisit } from "../visit.js";
@@ -16,7 +17,7 @@ export function useObjection({ submittedBy }: Operation): string | undefined {
 
 export function ApprovalCard({ operation }: { operation: Operation }): JSX.Element {
   const { id, request, approval } = operation;
-  const secrets = request.kind === "exec" ? request.secrets : [];
+  const secrets = "secrets" in request ? request.secrets : [];
   return (
     <article class="card item ask" id={`approval-${id}`}>
       <div class="item-body">
@@ -61,12 +62,24 @@ function settingsOf(values: Record<string, unknown>): JSX.Element | null {
   );
 }
 
+/** Null if it gives no program any input. */
+export function typedText(operation: Operation): JSX.Element | null {
+  const typed = typedBy(operation);
+  if (!typed) return null;
+  return (
+    <pre id="typed" tabindex={0}>
+      {typed.isBase64 && <span class="gap">This is not UTF-8, so it is shown in base64.</span>}
+      <Text value={typed.text} block />
+    </pre>
+  );
+}
+
 function Covered({ operation, binding }: { operation: Operation; binding: Binding }): JSX.Element {
   const { request, workspace } = operation;
   // The head may have moved on from what the digest binds.
   const bound = { workspace, version: operation.baseVersion ?? undefined };
   const { command: _command, env: _env, secrets: _secrets, ...parameters } = binding.parameters;
-  const exec = request.kind === "exec" ? request : undefined;
+  const exec = "command" in request ? request : undefined;
   const targets = listOf(binding.targets, ({ path, type, mode, digest, result }) => (
     <>
       {digest ? (
@@ -87,6 +100,7 @@ function Covered({ operation, binding }: { operation: Operation; binding: Bindin
         Where: `Task ${binding.task} of ${binding.workspace}, tenant ${binding.tenant}`,
         Variables: listOf(Object.entries(exec?.env ?? {}), ([name, value]) => <Words words={[`${name}=${value}`]} />),
         Secrets: exec && (listOf(exec.secrets, (name) => <Code value={name} />) ?? "None"),
+        Input: typedText(operation),
         Parameters: settingsOf(parameters),
         Environment: binding.environment && settingsOf(binding.environment),
         Targets: targets ?? "None: it stays valid whatever the workspace holds.",

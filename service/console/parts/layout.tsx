@@ -12,6 +12,7 @@ const AREAS = {
   Attention: HOME,
   Operations: href(["operations"]),
   Workspaces: href(["workspaces"]),
+  Processes: href(["processes"]),
   Sandboxes: href(["sandboxes"]),
 };
 

@@ -15,12 +15,18 @@ test("an agent writes, runs, fails, and reads what the failure left", async () =
     "glob",
     "grep",
     "history",
+    "input",
     "list",
     "logs",
     "patch",
+    "preview",
+    "ps",
     "read",
     "recover",
     "run",
+    "start",
+    "stop",
+    "tail",
     "write",
   ]);
   expect(tools.find(({ name }) => name === "run").inputSchema).toMatchObject({
