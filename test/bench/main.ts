@@ -11,15 +11,34 @@ import { docker } from "./containers.js";
 import { Figures } from "./figures.js";
 import { Inputs } from "./inputs.js";
 import { ledger } from "./ledger.js";
+import { pauses, previews, processes } from "./live-processes.js";
 import { report } from "./report.js";
 import type { Round } from "./round.js";
 import { file, huge, scale, tree } from "./transfers.js";
 import { aged, daytona, empty, production } from "./turns.js";
 
 /** In this order, so that no suite makes many files just after another has deleted as many. */
-const SUITES = { empty, daytona, docker, production, ledger, search, carried, tree, aged, file, huge, scale };
+const SUITES = {
+  empty,
+  processes,
+  previews,
+  daytona,
+  docker,
+  production,
+  ledger,
+  pauses,
+  search,
+  carried,
+  tree,
+  aged,
+  file,
+  huge,
+  scale,
+};
 /** These take long, or already repeat their own work. */
 const MOST_ROUNDS: Record<string, number> = {
+  previews: 1,
+  pauses: 1,
   daytona: 1,
   docker: 1,
   production: 1,

@@ -30,6 +30,11 @@ const RATIOS: Ratio[] = [
   ["carried node_modules: one-file turn", "no node_modules: one-file turn", 1.3],
   ["empty turn", "node -e 0", 6],
   ...besideLocal("Docker"),
+  ...["", "client: "].flatMap((way) =>
+    ["input with its answer", "turn beside an idle server"].map(
+      (work): Ratio => [way + work, `${way}turn with no process`, 1.5],
+    ),
+  ),
   ...[...EXPORTS, ...RESTORES, "one-file turn"].map(
     (work): Ratio => [`200,000 files: ${work}`, `20,000 files: ${work}`, 12],
   ),
