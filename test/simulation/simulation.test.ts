@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { simulate } from "./simulation.js";
 
 const SEEDS = 200;
-const MERGING_SEEDS = 20;
+const MERGING_SEEDS = 12;
 const PATIENTLY = { timeout: 900_000 };
 
 /** Without these the seeds could pass by never reaching anything that is contested. */

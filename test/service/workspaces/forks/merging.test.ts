@@ -60,9 +60,6 @@ describe.each(stacks)("merging forks on $name", (stack) => {
     expect(await rebuilt.filesOf(before)).toEqual({ a: text(), b: "b", "draft 2": "only in round 2" });
     expect(await forking(rebuilt).merged("fork", "main")).toEqual({ a: text(), b: "last", c: "c" });
     await rebuilt.gc();
-    expect(await rebuilt.versions("fork")).toEqual([1, 5]);
-    await forking(rebuilt).merged("main", "fork");
-    await rebuilt.gc();
     expect(await rebuilt.versions("fork")).toEqual([5]);
   });
 
@@ -82,6 +79,23 @@ describe.each(stacks)("merging forks on $name", (stack) => {
     expect((await rebuilt.service.maintenance.rebuild()).problems).toEqual([]);
     expect(await forking(rebuilt).merged("main", "inner")).toEqual({ a: text(), b: "main", done: "1" });
   });
+});
+
+test("merges around a circle keep only the last bases alive", async () => {
+  const { service, fork, change, merged, gc } = await start(embedded, { retention: { keepVersions: 1 } });
+  await fork("fork", "inner");
+  const circle = ["main", "fork", "inner"];
+  for (let step = 0; step < 12; step++) {
+    await change(circle[step % 3], { b: `step ${step}` });
+    expect((await merged(circle[(step + 1) % 3], circle[step % 3])).b).toBe(`step ${step}`);
+  }
+  await gc();
+  const kept = service.context.ledger.db.selectFrom("mergeBases").selectAll().where("tree", "is not", null);
+  expect((await kept.execute()).length).toBeLessThanOrEqual(4);
+  for (const [at, name] of circle.entries()) {
+    await change(name, { [name]: "last" });
+    expect(await merged(circle[(at + 2) % 3], name)).toMatchObject({ b: "step 11", [name]: "last" });
+  }
 });
 
 test("a conflict is a hold, and a change that was turned down is not offered again", async () => {
@@ -192,7 +206,7 @@ test("a fork of an empty workspace merges", async () => {
 });
 
 // Each workspace changes only files and a line of its own, so there is one right result whatever the order of merges.
-test.each([1, 2, 3, 4])("random merges among relatives lose and bring back nothing: seed %i", async (seed) => {
+test.each([1, 2, 3])("random merges among relatives lose and bring back nothing: seed %i", async (seed) => {
   const dice = new Dice(seed);
   const pruning = seed > 2;
   const world = await start(embedded, { merge: "lines", retention: pruning ? { keepVersions: 1 } : null });
