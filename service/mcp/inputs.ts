@@ -30,7 +30,8 @@ export function wordsOf(given: z.output<typeof command>): string[] {
 }
 
 export const cursor = z.string().optional().describe("The nextCursor of the previous answer");
+export const versionOrTag = z.union([z.int().min(0), z.string()]).optional();
 export const where = {
-  version: z.int().min(0).optional().describe("Default: the newest"),
+  version: versionOrTag.describe("A number or a tag. Default: the newest"),
   operation: z.string().optional().describe("Instead of a version: what this operation left"),
 };

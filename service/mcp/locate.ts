@@ -1,4 +1,4 @@
-import { type HandoffClient, HandoffError, type Source } from "../client/index.js";
+import { type HandoffClient, HandoffError, type Source, type VersionRef } from "../client/index.js";
 import { pathIn } from "./paths.js";
 import type { Toolbox } from "./toolbox.js";
 
@@ -6,7 +6,7 @@ export const READS_ONLY = { readOnlyHint: true, openWorldHint: false };
 
 interface Where {
   workspace?: string;
-  version?: number;
+  version?: VersionRef;
   operation?: string;
 }
 

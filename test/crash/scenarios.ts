@@ -187,6 +187,18 @@ export const SCENARIOS: Scenario[] = [
     head: { ...FIRST, a: "t2 wrote a" },
   },
   {
+    name: "an import of one file by another workspace's tag",
+    async arrange(world) {
+      await fill(world, "lib", FIRST);
+      await world.ask(({ tags }) => tags.put(operator, "lib", "stable", { version: "head", move: false }));
+      const from = { workspace: "lib", version: "stable", path: "d/b" };
+      return (service) => submit(service, "w", { kind: "import", from, prefix: "vendor" }, "key");
+    },
+    effects: ["ledger operation.submit", "ledger operation.admit", ...EXPORT, ...COMMIT],
+    operations: [IMPORTED, IMPORTED],
+    head: { "vendor/b": "inner" },
+  },
+  {
     name: "a merge from a fork, by line",
     async arrange(world) {
       await forkAndDiverge(world, FIRST_NOTES.replace("-c", "-main"));

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { HandoffClient } from "../../client/index.js";
 import { ANSWER_CHARACTERS, Excerpt, pageThatFits } from "../excerpt.js";
-import { cursor, filePath, where } from "../inputs.js";
+import { cursor, filePath, versionOrTag, where } from "../inputs.js";
 import { locate, READS_ONLY } from "../locate.js";
 import { pathIn } from "../paths.js";
 import type { Toolbox } from "../toolbox.js";
@@ -32,7 +32,7 @@ export function addBrowseTools(tools: Toolbox, client: HandoffClient): void {
   tools.add("diff", {
     description: "Show what changed, with patches: a version against an earlier one, or an operation against its base.",
     input: {
-      from: z.int().min(0).optional().describe("Default: the version before"),
+      from: versionOrTag.describe("Default: the version before"),
       path: z.string().optional().describe("Only at and below this path"),
       patch: z.boolean().default(true),
       cursor,
