@@ -79,6 +79,8 @@ export function statementOf(facts: Facts): Statement {
           network,
           isolation: receipt.isolation,
           sandboxFresh: receipt.sandboxFresh,
+          carried: receipt.carried?.digest ?? undefined,
+          alongside: receipt.alongside,
           exitCode: receipt.exitCode,
           tolerated: receipt.proof?.tolerated,
           submittedBy: operation.submittedBy,

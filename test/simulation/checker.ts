@@ -20,7 +20,7 @@ const GIVEN_UP = ["abandoned", "superseded"];
 export class Checker implements Witness {
   readonly runs: Run[] = [];
   readonly branches = new Set<string>();
-  /** The files of each uploaded tree, by its root node. */
+  /** The files of each uploaded tree, by its root node, and of each import from a workspace, by its path. */
   readonly uploads = new Map<string, Files>();
   /** What each person who asked for a merge chose, and the version that they had seen. */
   readonly choices = new Map<string, { sides: Record<string, Choice>; seen: number }>();
@@ -165,7 +165,8 @@ export class Checker implements Witness {
     const stored = await this.filesOf(resultTree).catch((error) => assert.fail(`P1: ${id}: ${error.message}`));
     const history = this.history(workspace);
     let expected = this.runsOf(id)[0]?.left ?? history[baseVersion];
-    if (request.kind === "import") expected = { ...history[baseVersion], ...this.uploads.get(request.tree) };
+    if (request.kind === "import")
+      expected = { ...history[baseVersion], ...this.uploads.get(request.tree ?? request.from.path) };
     if (request.kind === "revert") expected = history[request.version];
     // Nobody ran it: `erased` is what checks that drift is kept. A merge is checked as it lands.
     if (request.kind === "checkpoint" || request.kind === "merge") expected = stored;
