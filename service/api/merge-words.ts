@@ -20,7 +20,7 @@ export function describeIncoming({ paths, morePaths, heads }: Incoming): string[
       const [from, to] = [before, after].map(({ ref, commit }) =>
         before.ref === after.ref ? short(commit) : `${short(commit)} (${ref ?? "detached"})`,
       );
-      return `HEAD of ${repository} moved from ${from} to ${to}`;
+      return `HEAD${repository === "." ? "" : ` of ${repository}`} moved from ${from} to ${to}`;
     }),
   ];
 }

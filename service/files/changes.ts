@@ -12,6 +12,8 @@ export interface ChangeQuery {
   /** Only this file, or what this folder holds. The root is "". */
   path: string;
   recursive: boolean;
+  /** Lists a `.git` below `path` as one entry, so that its objects do not crowd out the files. */
+  gitAsOne?: boolean;
   limit: number;
   cursor?: string;
 }
@@ -40,8 +42,9 @@ export async function pageOfChanges(reader: TreeReader, query: ChangeQuery): Pro
   const changes: Change[] = [];
 
   async function visit(change: Change, listed: boolean, past: string[], descend: boolean): Promise<void> {
-    if (listed && !onlyContentDiffers(change)) changes.push(change);
-    if (!descend || contentOf(change.before).digest === contentOf(change.after).digest) return;
+    const isOne = query.gitAsOne && change.path !== path && (change.after ?? change.before)?.name === ".git";
+    if (listed && (isOne || !onlyContentDiffers(change))) changes.push(change);
+    if (isOne || !descend || contentOf(change.before).digest === contentOf(change.after).digest) return;
     const [resume = "", ...deeper] = past;
     const children = await differingChildren(reader, change, resume, limit + 2 - changes.length);
     for (const [index, child] of children.entries()) {

@@ -25,7 +25,8 @@ export const mergeRoutes: Route[] = [
     async handle({ service, actor, params, query: { from, version } }) {
       const dryRun = await service.workspaces.dryRun(actor, params.workspace, { workspace: from, version });
       const { reader, before, after, ...preview } = dryRun;
-      const page = await pageOfChanges(reader, { before, after, path: "", recursive: true, limit: PREVIEWED_CHANGES });
+      const query = { before, after, path: "", recursive: true, gitAsOne: true, limit: PREVIEWED_CHANGES };
+      const page = await pageOfChanges(reader, query);
       const { describeChange } = await import("../../files/diff.js");
       return { ...preview, changes: page.changes.map(describeChange), moreChanges: page.more };
     },
@@ -40,7 +41,11 @@ export const mergeRoutes: Route[] = [
     answer: pageOf(diffEntry),
     async handle({ service, actor, params, query: { from, version, ...query } }) {
       const trees = await service.workspaces.incoming(actor, params.workspace, { workspace: from, version });
-      return (await import("../../files/diff.js")).diffPage(service.content(actor), { ...query, ...trees });
+      return (await import("../../files/diff.js")).diffPage(service.content(actor), {
+        ...query,
+        ...trees,
+        gitAsOne: true,
+      });
     },
   }),
   route({

@@ -17,9 +17,10 @@ export async function assertOwnFork({ db }: Tx, actor: Actor, workspace: Workspa
     .where("workspaceId", "=", id)
     .execute();
   const resolutions = await db.selectFrom("resolutions").select("by").where("workspaceId", "=", id).execute();
+  const tags = await db.selectFrom("tags").select("by").where("workspaceId", "=", id).execute();
   const other = [
     ...operations.flatMap(({ submittedBy, approval, review }) => [submittedBy, approval?.by, review?.by]),
-    ...resolutions.map(({ by }) => by),
+    ...[...resolutions, ...tags].map(({ by }) => by),
   ].find((by) => by && by !== actor.name && by !== SERVICE_IDENTITY);
   if (other) {
     throw new HandoffError("forbidden", `this needs the role operator: ${name} has work or a decision of ${other}`);

@@ -16,7 +16,10 @@ test("an agent deletes a fork that it made, unless it is in use or holds another
   await other.put("b", "1", "shared");
   await fork("reviewed");
   await approver.act(await agent.put("b", "1", "reviewed"), "review", { verdict: "decline" });
-  for (const name of ["w", "theirs", "shared", "reviewed"]) expect(await deleting(name), name).toBe("forbidden");
+  await fork("tagged");
+  await other.ok("PUT", "/workspaces/tagged/tags/keep", { version: 1 });
+  for (const name of ["w", "theirs", "shared", "reviewed", "tagged"])
+    expect(await deleting(name), name).toBe("forbidden");
 
   await fork("own");
   await agent.run({ kind: "exec", command: ["sh", "-c", "echo 1 > b"] }, "own");
@@ -32,5 +35,11 @@ test("an agent deletes a fork that it made, unless it is in use or holds another
   expect(await deleting("own", approver)).toBe("forbidden");
   expect(await agent.ok("DELETE", "/workspaces/own")).toMatchObject({ workspaces: ["own"], sandboxes: { length: 1 } });
   expect(await agent.read("b")).toBe("1\n");
-  expect((await admin.get("/workspaces")).items.map(({ name }) => name)).toEqual(["reviewed", "shared", "theirs", "w"]);
+  expect((await admin.get("/workspaces")).items.map(({ name }) => name)).toEqual([
+    "reviewed",
+    "shared",
+    "tagged",
+    "theirs",
+    "w",
+  ]);
 });
