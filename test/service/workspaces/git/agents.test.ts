@@ -96,4 +96,21 @@ describe.runIf(hasPrograms("git"))("agents that share a repository", () => {
       ).toEqual([`w${round}`, `fork${round}`, `${3 + 2 * round}`]);
     }
   });
+
+  test("merge forks that each took the other's earlier commit", async () => {
+    const { service, sh, ask, run } = await start("lines");
+    await sh("w", "repository");
+    await service.workspaces.fork(operator, "w", { name: "fork" });
+    const merge = async (into: string, from: { workspace: string; version?: number }) =>
+      expect(await run(into, { kind: "merge", from })).toMatchObject({ state: "completed" });
+    const { handoff } = await sh("w", "commit a w1");
+    await sh("fork", "commit b fork1");
+    await merge("w", { workspace: "fork" });
+    await merge("fork", { workspace: "w", version: handoff.version });
+    await sh("w", "commit a w2");
+    await sh("fork", "commit b fork2");
+    await merge("w", { workspace: "fork" });
+    expect(await ask("w", `${FSCK}; ${STATUS}; ${KEPT}; git show HEAD:a HEAD:b`)).toEqual(["w2", "fork2"]);
+    expect(await ask("w", REACHABLE)).toEqual(["first", "fork1", "fork2", "w1", "w2"]);
+  });
 });
