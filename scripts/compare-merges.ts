@@ -1,4 +1,4 @@
-// Compares the line merge with `git merge-file`: npx tsx scripts/compare-merges.ts [CLONE...] [--random N]
+// Compares the line merge with `git merge-file`: npm run compare-merges -- [CLONE...] [--random N]
 // In each clone, it replays every file that both parents of a merge commit changed. It only reads the clone.
 import { execFileSync, spawnSync } from "node:child_process";
 import { parseArgs } from "node:util";
