@@ -10,7 +10,7 @@ import { signIn, startConsole } from "../../console/console.js";
 import { sha256 } from "../../http/api.js";
 import { startWorld } from "../guards/world.js";
 import { startRig } from "../rig.js";
-import { comparePatch, treeIn } from "./random-patches.js";
+import { comparePatch, git, treeIn } from "./random-patches.js";
 
 const patch = (text: string, more = {}) => ({ kind: "patch", patch: text, ...more }) as const;
 const change = (path: string, old: string, fresh: string) =>
@@ -25,6 +25,16 @@ describe.runIf(hasPrograms("git"))("with what git prints", () => {
     const outcomes = new Set();
     for (let seed = 1; seed <= 150; seed++) outcomes.add(await comparePatch(seed));
     expect([...outcomes]).toEqual(expect.arrayContaining(["applied", "shifted", "refused"]));
+  });
+
+  test("of two places that fit a hunk equally well, it takes the one that git takes", async () => {
+    const folder = tempFolder({ f: "top\na\nx\nb\nmiddle\na\nx\nb\nend\n" });
+    const text = "--- a/f\n+++ b/f\n@@ -4,3 +4,3 @@\n a\n-x\n+y\n b\n";
+    const rig = await startConsole();
+    await rig.upload("w", "f", shell(folder, "cat f"));
+    await rig.run("w", patch(text));
+    expect(git(folder, ["apply"], Buffer.from(text)).status).toBe(0);
+    expect(await rig.files("w")).toEqual({ f: shell(folder, "cat f") });
   });
 
   test("the CLI applies a mailed commit with every kind of change, and then an edit", async () => {
