@@ -5,7 +5,11 @@ WORKDIR /app
 COPY package.json package-lock.json .npmrc ./
 RUN npm ci --ignore-scripts && npm rebuild better-sqlite3
 COPY . .
-RUN npm run build && npm prune --omit=dev --ignore-scripts
+# The image has every adapter's SDK, since nobody can add one to it later.
+RUN npm run build \
+ && npm pkg set --json optionalDependencies="$(npm pkg get peerDependencies)" \
+ && npm pkg delete devDependencies peerDependencies peerDependenciesMeta \
+ && npm prune --ignore-scripts
 
 FROM node:24-bookworm-slim
 # tini reaps what actions leave behind, and passes SIGTERM on.

@@ -2,6 +2,9 @@ const PROFILE = "bwrap-userns-restrict";
 const APPARMOR_FIX =
   `run \`sudo apt install apparmor-profiles && sudo cp /usr/share/apparmor/extra-profiles/${PROFILE} ` +
   `/etc/apparmor.d/ && sudo apparmor_parser -r /etc/apparmor.d/${PROFILE}\``;
+/** Docker's defaults forbid the namespaces and the /proc mount that bubblewrap makes. */
+export const CONTAINER_OPTIONS =
+  "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`";
 /** AppArmor lets a user namespace be made and denies every capability in it, so bubblewrap fails at its next step. */
 const DENIED_CAPABILITIES = /setting up uid map: Permission denied|loopback: Failed RTM_NEWADDR/;
 
@@ -13,7 +16,7 @@ export function bubblewrapFix(problem: string): string {
   }
   return (
     "Allow unprivileged user namespaces: see the sysctls user.max_user_namespaces and " +
-    `kernel.unprivileged_userns_clone, or a container's security options. On Ubuntu 24.04, ${APPARMOR_FIX}`
+    `kernel.unprivileged_userns_clone. Give a container ${CONTAINER_OPTIONS}. On Ubuntu 24.04, ${APPARMOR_FIX}`
   );
 }
 

@@ -1,6 +1,7 @@
 import { lookup } from "node:dns/promises";
 import { BlockList } from "node:net";
 import { HandoffError } from "../../common/errors.js";
+import { CONTAINER_OPTIONS } from "../../sandbox-adapters/base/bubblewrap-advice.js";
 import type { Context } from "../app/context.js";
 
 async function isLoopback(host: string): Promise<boolean> {
@@ -22,7 +23,8 @@ export async function assertSafeToExpose({ config, environments }: Context, host
     throw new HandoffError(
       "isolation_required",
       `serving on ${host} would let agents run unconfined here, because bubblewrap does not work on this machine. ` +
-        `Install it, serve on 127.0.0.1, or set "isolation": "none" on the environment "${name}" in HANDOFF_CONFIG`,
+        `Install it, or give Handoff's container ${CONTAINER_OPTIONS}. Or serve on 127.0.0.1, or in HANDOFF_CONFIG ` +
+        `give the environment "${name}" another adapter, such as "docker", or "isolation": "none"`,
     );
   }
 }

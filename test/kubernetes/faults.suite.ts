@@ -64,6 +64,12 @@ const ways = {
     await cluster.kubectl(["create", `--raw=/api/v1/namespaces/${namespace}/pods/${pod}/eviction`, "-f-"], eviction);
     await expect.poll(() => kubectl("get", "pods", "-o=jsonpath={..uid}")).not.toContain(uid);
   },
+  // Like a pod that is evicted for its node's memory, it stays listed as `Failed`.
+  async "ended by its node"({ kubectl, pod }) {
+    const uid = await kubectl("patch", "pod", pod, '-p={"spec":{"activeDeadlineSeconds":1}}', "-o=jsonpath={.metadata.uid}");
+    const running = ["pods", "--field-selector=status.phase=Running", "-o=jsonpath={..uid}"];
+    await expect.poll(() => kubectl("get", ...running)).not.toContain(uid);
+  },
 };
 
 describe.each(Object.entries(ways))("a pod that is %s", (_, remove) => {
