@@ -45,7 +45,7 @@ services:
     # Docker's defaults forbid the namespaces and the /proc mount that bubblewrap makes.
     security_opt: [seccomp=unconfined, apparmor=unconfined, systempaths=unconfined]
 
-  # For configs with no local environment: any number of these can share Daytona and SSH sandboxes.
+  # For configs with no local environment: any number of these can share sandboxes that run elsewhere.
   more-workers:
     <<: *worker
     deploy: { replicas: "${MORE_WORKERS:-0}" }

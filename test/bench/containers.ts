@@ -1,6 +1,7 @@
 import { ContainerEngine } from "../../infra/container-engine.js";
 import { namespacesProblem } from "../../infra/namespaces.js";
 import { findProgram } from "../../infra/programs.js";
+import { clusterProblem, TestCluster } from "../kubernetes/cluster.js";
 import { clocked } from "./figures.js";
 import { install, Served } from "./installation.js";
 import { measure, type Round } from "./round.js";
@@ -41,4 +42,12 @@ export async function docker(round: Round): Promise<void> {
   round.atEnd(() => engine.close());
   await engine.addImage();
   await measureBesideLocal(round, "Docker", engine.environment);
+}
+
+export async function kubernetes(round: Round): Promise<void> {
+  const problem = clusterProblem();
+  if (problem) return console.error(`Kubernetes is left out: ${problem}`);
+  const cluster = await TestCluster.start();
+  round.atEnd(() => cluster.close());
+  await measureBesideLocal(round, "Kubernetes", cluster.environment);
 }

@@ -7,7 +7,7 @@ import { removeTree } from "../../exporters/directory/remove.js";
 import { condaProgram, serverPrograms } from "../../infra/programs.js";
 import { startMinio } from "../../infra/servers.js";
 import { carried, search } from "./agents.js";
-import { docker } from "./containers.js";
+import { docker, kubernetes } from "./containers.js";
 import { Figures } from "./figures.js";
 import { Inputs } from "./inputs.js";
 import { ledger } from "./ledger.js";
@@ -24,6 +24,7 @@ const SUITES = {
   previews,
   daytona,
   docker,
+  kubernetes,
   production,
   ledger,
   pauses,
@@ -41,6 +42,7 @@ const MOST_ROUNDS: Record<string, number> = {
   pauses: 1,
   daytona: 1,
   docker: 1,
+  kubernetes: 1,
   production: 1,
   ledger: 1,
   aged: 1,

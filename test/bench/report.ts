@@ -30,6 +30,7 @@ const RATIOS: Ratio[] = [
   ["carried node_modules: one-file turn", "no node_modules: one-file turn", 1.3],
   ["empty turn", "node -e 0", 6],
   ...besideLocal("Docker"),
+  ...besideLocal("Kubernetes"),
   ...["", "client: "].flatMap((way) =>
     ["input with its answer", "turn beside an idle server"].map(
       (work): Ratio => [way + work, `${way}turn with no process`, 1.5],

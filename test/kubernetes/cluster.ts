@@ -25,6 +25,12 @@ const BOOT = fileURLToPath(new URL("boot.sh", import.meta.url));
 const DEBIAN = "apt-get install busybox-static containerd containernetworking-plugins runc";
 const run = promisify(execFile);
 
+/** Why no cluster can be started on this machine, if none can. */
+export function clusterProblem(): string | undefined {
+  const installed = ["busybox", "containerd", "runc"].every(findProgram) && existsSync("/usr/lib/cni/ptp");
+  return installed ? namespacesProblem() : `it needs \`${DEBIAN}\``;
+}
+
 /** Reaches a running cluster, from any process. */
 export class ClusterAccess {
   constructor(readonly folder: string) {}
@@ -97,8 +103,7 @@ export class TestCluster extends ClusterAccess {
 
   /** Resolves once it runs pods, with `infra/kubernetes/sandboxes.yaml` applied. Call `close` after. */
   static async start(): Promise<TestCluster> {
-    const installed = ["busybox", "containerd", "runc"].every(findProgram) && existsSync("/usr/lib/cni/ptp");
-    const problem = installed ? namespacesProblem() : `run \`${DEBIAN}\``;
+    const problem = clusterProblem();
     if (problem) throw new Error(`Kubernetes cannot be started: ${problem}`);
     const programs = [
       await condaProgram("etcd"),

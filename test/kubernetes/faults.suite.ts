@@ -66,7 +66,13 @@ const ways = {
   },
   // Like a pod that is evicted for its node's memory, it stays listed as `Failed`.
   async "ended by its node"({ kubectl, pod }) {
-    const uid = await kubectl("patch", "pod", pod, '-p={"spec":{"activeDeadlineSeconds":1}}', "-o=jsonpath={.metadata.uid}");
+    const uid = await kubectl(
+      "patch",
+      "pod",
+      pod,
+      '-p={"spec":{"activeDeadlineSeconds":1}}',
+      "-o=jsonpath={.metadata.uid}",
+    );
     const running = ["pods", "--field-selector=status.phase=Running", "-o=jsonpath={..uid}"];
     await expect.poll(() => kubectl("get", ...running)).not.toContain(uid);
   },
