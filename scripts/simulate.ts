@@ -1,4 +1,4 @@
-// Runs seeds of the fault simulation: npm run simulate -- [--seeds N] [--first SEED] [--merge paths|lines] [--branches]
+// Runs seeds of the fault simulation: npm run simulate -- [--seeds N] [--first SEED] [--merge paths|lines] [--processes] [--branches]
 // HANDOFF_TRACE_STEPS says how many of a failing seed's last steps to show. Runs that did the same things in the
 // same order print the same fingerprint.
 import { parseArgs } from "node:util";
@@ -10,6 +10,7 @@ const { values } = parseArgs({
     seeds: { type: "string", default: "1000" },
     first: { type: "string", default: "1" },
     merge: { type: "string" },
+    processes: { type: "boolean", default: false },
     branches: { type: "boolean", default: false },
   },
 });
@@ -29,7 +30,7 @@ const reached = new Map<string, number>();
 const totals = { steps: 0, executions: 0, fingerprint: "", failed: [] as number[] };
 for (let done = 0; done < seeds; done++) {
   try {
-    const { branches, steps, executions, fingerprint } = await simulate(first + done, merge);
+    const { branches, steps, executions, fingerprint } = await simulate(first + done, merge, values.processes);
     for (const branch of branches) reached.set(branch, (reached.get(branch) ?? 0) + 1);
     totals.fingerprint = sha256(totals.fingerprint + fingerprint);
     totals.steps += steps;

@@ -64,8 +64,8 @@ export type Action =
       /** What it leaves running becomes this process, instead of being killed. */
       keep?: ProcessName;
     })
-  /** Ends once the process is ready. `timeoutSeconds` bounds the wait for its port. */
-  | (Command & { kind: "start"; process: ProcessName; port?: number; tty: boolean })
+  /** Ends once the process is ready. `timeoutSeconds` bounds the wait for its port; without one it waits `settleMs`. */
+  | (Command & { kind: "start"; process: ProcessName; port?: number; tty: boolean; settleMs: number })
   /** Writes the request's body to the live process of this name. Exit code 1 means that only a part was written. */
   | { kind: "input"; name: string; close: boolean; waitMs: number; maxOutputBytes: number }
   /** The content is the request's body. */

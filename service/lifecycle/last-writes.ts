@@ -13,10 +13,13 @@ import { isLive, processesIn } from "../sandboxes/processes/rows.js";
 /** After this many failures in a row, the release keeps the writes as salvage instead. */
 const CHECKPOINT_ATTEMPTS = 3;
 
+export function releaseReason({ id }: SandboxRow): Failure {
+  return { code: "sandbox_releasing", message: `its sandbox, ${id}, was released` };
+}
+
 export async function stopForRelease(context: Context, sandbox: SandboxRow, signal: AbortSignal): Promise<void> {
   if (sandbox.operationId || sandbox.phase !== "live" || !sandbox.retire) return;
-  const reason: Failure = { code: "sandbox_releasing", message: `its sandbox, ${sandbox.id}, was released` };
-  await observeProcesses(context, sandbox, signal, { reason });
+  await observeProcesses(context, sandbox, signal, { reason: releaseReason(sandbox) });
   const stuck = (await processesIn(context.ledger.db, sandbox)).find(isLive);
   if (stuck) throw new HandoffError("still_running", `process ${stuck.name} has not ended, although it was killed`);
 }

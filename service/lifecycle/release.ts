@@ -18,7 +18,7 @@ import { sandboxTransitions } from "../sandboxes/transitions.js";
 import { lockWorkspace, settingsOf, workspaceOf } from "../workspaces/rows.js";
 import { scopeOf } from "../workspaces/scope.js";
 import { storeLastCopy } from "./carried.js";
-import { awaitsLastWrites, isWorthWaiting, stopForRelease } from "./last-writes.js";
+import { awaitsLastWrites, isWorthWaiting, releaseReason, stopForRelease } from "./last-writes.js";
 
 /**
  * Releases a retired sandbox, destroying it only once the store has all that it holds (P4).
@@ -117,10 +117,11 @@ class Release {
       if (hasCode(error, "content_missing")) return { exclude: [], include: [] };
       throw error;
     });
-    const { tree, skipped } = await view.scan(
-      { ...scope, partial: true },
-      { stored: stored ? storedTree.digest : undefined },
-    );
+    const scan = () => view.scan({ ...scope, partial: true }, { stored: stored ? storedTree.digest : undefined });
+    const first = await scan();
+    // The ledger may have given a process up for lost, or never heard of it.
+    if (first.alongside) await connection.call("stop", { reason: releaseReason(sandbox), ownsPause: true });
+    const { tree, skipped } = first.alongside ? await scan() : first;
     this.#leftOut = overLimitFailure(skipped);
     if (stored && !(await hasDrift(new Restorer(content, connection, sandbox).reader(), sandbox, tree))) return;
 

@@ -56,8 +56,12 @@ export function sandboxesOf(context: Context): Service["sandboxes"] {
         }
         await sandboxTransitions.replaceIfOpen(tx, sandbox);
       });
-      const settled = (row: SandboxRow): boolean => !row.open || row.attempts >= REPLACE_ATTEMPTS;
-      return viewOne(await ledger.changes.until([workspaceId], waiting, find, settled));
+      const read = async (): Promise<[SandboxRow, boolean]> => {
+        const row = await find();
+        // The checkpoint of its processes' last writes may be held.
+        return [row, !row.open || row.attempts >= REPLACE_ATTEMPTS || (await heldSandboxes(ledger.db, [id])).size > 0];
+      };
+      return viewOne((await ledger.changes.until([workspaceId], waiting, read, ([, settled]) => settled))[0]);
     },
   };
 }

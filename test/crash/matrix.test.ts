@@ -1,5 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { type Policy, World } from "../simulation/world.js";
+import { PROCESS_SCENARIOS } from "./process-scenarios.js";
 import { SCENARIOS, type Scenario } from "./scenarios.js";
 
 /** With `unanswered`, the effect happens and the process lives on, believing that it failed. */
@@ -23,12 +24,15 @@ function play(scenario: Scenario, fault?: Fault): Promise<string[]> {
     first.begin("the request", request);
     await world.work(policy);
     expect(first.dead).toBe(fault?.fate.startsWith("crash") ?? false);
+    // With its worker dead and no other yet come, no process stays paused.
+    if (first.dead) for (const box of world.provider.existing()) await box.processes.outlastPause();
     if (fault) {
       await world.checker.audit();
       await world.rest();
       world.instances[0].begin("the request again", request);
     }
     await world.rest();
+    expect(world.provider.existing().flatMap(({ processes }) => processes.named("paused"))).toEqual([]);
     await world.windDown();
 
     const operations = world.query("select id, state from operations order by id");
@@ -46,7 +50,7 @@ function inOrder(found: string[], wanted: string[]): string[] {
   return wanted.slice(0, seen);
 }
 
-describe.each(SCENARIOS)("$name", (scenario) => {
+describe.each([...SCENARIOS, ...PROCESS_SCENARIOS])("$name", (scenario) => {
   test.each(FATES)("%s, for each of its effects", { timeout: 600_000 }, async (fate) => {
     const recorded = await play(scenario);
     expect(inOrder(recorded, scenario.effects), recorded.join(", ")).toEqual(scenario.effects);

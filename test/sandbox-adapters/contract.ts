@@ -8,6 +8,7 @@ import { EMPTY_TREE } from "../../exporters/format/tree.js";
 import { SandboxRefused } from "../../sandbox-adapters/adapter.js";
 import { RunnerRefused } from "../../sandbox-adapters/runner-client.js";
 import { Driver, exec, sh, WHOLE } from "./driver.js";
+import { processContract } from "./process-contract.js";
 
 const unique = (prefix) => `${prefix}${randomBytes(8).toString("hex")}`;
 
@@ -73,6 +74,8 @@ export function sandboxContract(setUp) {
     expect(seal.exit).toEqual({ kind: "lost" });
     expect(await driver.read("count", seal.tree)).toBe("ran\n");
   });
+
+  processContract(created);
 
   test("a ticket does not survive a stop", async () => {
     const { adapter, handle, driver } = await created();

@@ -7,6 +7,7 @@ import type { Context } from "../../service/app/context.js";
 import { recordKey } from "../../service/ledger/records.js";
 import type { OperationRow } from "../../service/ledger/tables.js";
 import { mergedByLine, NOTES, Relatives } from "./merges.js";
+import { ROWS } from "./processes.js";
 import type { Box, Files, Run, Witness } from "./provider.js";
 
 /** A database and its log, which merge as one. */
@@ -194,8 +195,10 @@ export class Checker implements Witness {
     ).find(({ operationId }) => operationId === id);
     const paths = Object.keys({ ...base, ...head, ...result, ...landed });
     if (request.kind === "checkpoint") {
-      // Only drift is ever made by hand here, so anything else would be an action's salvage.
-      const changed = paths.filter((path) => landed[path] !== head[path] && !path.startsWith("drift-"));
+      // Only drift and rows are ever written between turns here, so anything else would be an action's salvage.
+      const changed = paths.filter(
+        (path) => landed[path] !== head[path] && !path.startsWith("drift-") && !path.startsWith(ROWS),
+      );
       if (!this.wasRolledBack(sandboxId)) assert.deepEqual(changed, [], `checkpoint ${id} made salvage the head`);
       this.reached("checkpointed");
     } else if (!base) {

@@ -7,6 +7,7 @@ import { supervised } from "../../sandbox-adapters/runner/actions/sealer.js";
 import { initSandbox } from "../../sandbox-adapters/runner/lifecycle.js";
 import { Runner } from "../../sandbox-adapters/runner/runner.js";
 import { keyOf, Records } from "../../sandbox-adapters/runner/state/records.js";
+import { BoxProcesses } from "./processes.js";
 import { InjectedFault } from "./scheduler.js";
 
 /** Each file's bytes as Latin-1, by path. */
@@ -46,6 +47,7 @@ export class Box {
   outage?: "unreachable" | "missing";
   /** What its provider has done to it. */
   readonly suffered = new Set<"stop" | "rollback" | "loss">();
+  readonly processes: BoxProcesses;
   readonly #config;
   #runner: Runner;
   #launch;
@@ -61,6 +63,7 @@ export class Box {
     const [workspace, state, volatile] = ["disk/workspace", "disk/state", "memory"].map((part) => join(folder, part));
     this.#config = { workspace, state, volatile };
     initSandbox(this.#config);
+    this.processes = new BoxProcesses(this.#config);
     // Spares each sandbox a megabyte of random bytes.
     fs.writeFileSync(join(state, "ballast"), "");
     this.#boot();
@@ -85,7 +88,8 @@ export class Box {
   /** Answers without waiting on a timer: an action runs to its end, unless it is slow. */
   async call({ header: asked, body }: Frame): Promise<Frame> {
     if (this.outage || this.presence !== "running") throw new InjectedFault("no_answer", `${this.name} is silent`);
-    const header = { ...(asked as { call: string }), waitMs: 0 };
+    const header = { ...(asked as { call: string }), waitMs: 0, ownsPause: true };
+    if (header.action?.kind === "start") header.action = { ...header.action, settleMs: 0 };
     const before = header.call === "restore" ? this.files() : undefined;
     if (header.call === "launch" && !this.acting) this.#launch = header;
     let reply = await this.#runner.handle({ header, body });
@@ -110,6 +114,7 @@ export class Box {
 
   /** Ends every process and clears the memory disk. */
   stop() {
+    this.processes.kill();
     if (this.#waiting) {
       // Its supervisor never runs again, and is no longer taken for alive.
       this.#killed.push(this.#waiting.fail);
@@ -141,6 +146,7 @@ export class Box {
 
   remove() {
     if (this.acting) this.stop();
+    this.processes.kill();
     this.presence = "missing";
     fs.rmSync(this.folder, { recursive: true, force: true });
     for (const fail of this.#killed.splice(0)) fail(new Error("its sandbox is gone"));

@@ -3,6 +3,7 @@ import { simulate } from "./simulation.js";
 
 const SEEDS = 200;
 const MERGING_SEEDS = 12;
+const PROCESS_SEEDS = 15;
 const PATIENTLY = { timeout: 900_000 };
 
 /** Without these the seeds could pass by never reaching anything that is contested. */
@@ -38,4 +39,13 @@ test.each([
   const wanted = [contested, "merged from w1", "merged from w2", "conflict ended by merge"];
   expect(wanted.filter((branch) => !reached.has(branch))).toEqual([]);
   expect(reached.has("merged by line")).toBe(merge === "lines");
+});
+
+test("no process starts twice, stays paused, or has its writes erased unstored", PATIENTLY, async () => {
+  const reached = new Set<string>();
+  for (let seed = 1; seed <= PROCESS_SEEDS; seed++) {
+    for (const branch of (await simulate(seed, undefined, true)).branches) reached.add(branch);
+  }
+  const wanted = ["input ran", "restarted", "pause outlasted", "process stopped", "process lost", "rows checkpointed"];
+  expect(wanted.filter((branch) => !reached.has(branch))).toEqual([]);
 });

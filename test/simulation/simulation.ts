@@ -9,6 +9,7 @@ import { FIRST_NOTES, NOTE_LINES, NOTES } from "./merges.js";
 import { Mishaps } from "./mishaps.js";
 import { collect, fill, NO_WAIT, person, submit, upload } from "./people.js";
 import { SLOW } from "./provider.js";
+import { Servers } from "./servers.js";
 import { World } from "./world.js";
 
 const PATHS = [...FAMILY, "b", "d/c"];
@@ -26,14 +27,19 @@ export interface Outcome {
   executions: number;
 }
 
-/** Runs one seed, and throws if a promise is broken. With `merge`, tasks and a fork edit the lines of one file. */
-export async function simulate(seed: number, merge?: MergeSetting): Promise<Outcome> {
+/**
+ * Runs one seed, and throws if a promise is broken. With `merge`, tasks and a fork edit the lines of one file.
+ * With `processes`, tasks start real ones, which write between turns.
+ */
+export async function simulate(seed: number, merge?: MergeSetting, processes = false): Promise<Outcome> {
   const dice = new Dice(seed);
   try {
     const limits = dice.chance(0.15) ? { sandboxesPerTenant: 2 } : {};
-    return await World.with(limits, (world) => new Simulation(world, dice, merge).run());
+    return await World.with(limits, (world) =>
+      new Simulation(world, dice, merge, processes ? new Servers(world, dice) : undefined).run(),
+    );
   } catch (error) {
-    const again = `npm run simulate -- --first ${seed} --seeds 1${merge ? ` --merge ${merge}` : ""}`;
+    const again = `npm run simulate -- --first ${seed} --seeds 1${merge ? ` --merge ${merge}` : ""}${processes ? " --processes" : ""}`;
     throw new Error(`seed ${seed} (${again}): ${error.message}`, { cause: error.cause });
   }
 }
@@ -50,6 +56,7 @@ class Simulation {
     private readonly world: World,
     private readonly dice: Dice,
     private readonly merge?: MergeSetting,
+    private readonly servers?: Servers,
   ) {
     this.#workspaces = dice.chance(merge ? 0.6 : 0.15) ? ["w1", "w2"] : ["w1"];
     this.#tasks = ["t1", "t2", "t3"].slice(0, merge ? 3 : dice.pick([1, 2, 3, 3]));
@@ -67,9 +74,11 @@ class Simulation {
     for (let more = dice.pick([1, 1, 1, 2]); more > 0; more--) await world.start();
     world.provider.previews = dice.chance(0.5);
 
+    await this.servers?.setUp(this.#tasks);
     await this.#storm();
     if (this.merge) await this.#race();
     await this.#calm();
+    this.servers?.audit();
 
     const { branches, runs } = world.checker;
     for (const { state } of world.query("select distinct state from operations")) branches.add(`ended ${state}`);
@@ -137,6 +146,7 @@ class Simulation {
       if (dice.chance(idle ? 0.15 : 0.03)) dice.weighted(requests)?.();
       if (dice.chance(idle ? 0.4 : 0.05)) this.#decide();
       await mishaps.happen();
+      await this.servers?.happen((what, request) => this.#ask(what, request));
       if (dice.chance(idle ? 1 : 0.1)) await dice.pick(world.instances).takeDueWork();
       await world.scheduler.quiet();
       if (await mishaps.step()) continue;
@@ -171,6 +181,7 @@ class Simulation {
       const harmful = /prepare|restore|launch/.test((call.request.header as { call: string }).call);
       if (harmful && call.box.presence === "running") await world.replay(call);
     }
+    await this.servers?.outlastPauses();
     await world.sendRecords();
     // A collection that crashed halfway must have left nothing that misleads the next.
     if (world.trace.some((step) => step.includes("gc.mark"))) await world.ask(collect);
@@ -214,7 +225,7 @@ class Simulation {
     ]);
     const merging = this.merge && dice.chance(0.85) && this.#mergingAction(workspace, word);
     const request = {
-      ...(merging || action),
+      ...(this.servers?.request(word) ?? (merging || action)),
       task: dice.pick(this.#tasks),
       requireApproval: dice.chance(0.12),
     } as OperationInput;

@@ -44,6 +44,8 @@ export class World {
     HANDOFF_CONFIG: join(this.folder, "config.json"),
     HANDOFF_LEASE_SECONDS: `${LEASE_MS / 1000}`,
   };
+  /** A file outside every sandbox, in which processes count their starts. */
+  readonly tally = join(this.folder, "tally");
   readonly instances: Instance[] = [];
   /** What has happened, in words that are the same on every run. */
   readonly trace: string[] = [];
@@ -206,7 +208,14 @@ export class World {
     const config = {
       environments: { local: { adapter: "local" }, other: { adapter: "local", network: false } },
       approval: { ttlSeconds: (2 * LEASE_MS) / 1000 },
-      limits: { idleSeconds: IDLE_MS / 1000, unreachableSeconds: 5, ...limits },
+      // A pause ends when a test says so, and never by the machine's clock.
+      limits: {
+        idleSeconds: IDLE_MS / 1000,
+        processIdleSeconds: 1,
+        pauseSeconds: 600,
+        unreachableSeconds: 5,
+        ...limits,
+      },
     };
     fs.writeFileSync(this.env.HANDOFF_CONFIG, JSON.stringify(config));
     const [ledger, marker] = [join(this.folder, "ledger.db"), join(this.folder, "store", MARKER_KEY)];

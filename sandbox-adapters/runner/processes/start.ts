@@ -11,8 +11,6 @@ import { terminalRefusal } from "./terminal.js";
 
 export type StartAction = Extract<Action, { kind: "start" }>;
 
-/** Without a port, a command that fails within this long fails its start, which is where people look for the cause. */
-const SETTLE_MS = 100;
 const LONGEST_POLL_MS = 50;
 
 /** Starts a process and waits until it is ready. It throws only if nothing was started. */
@@ -41,7 +39,7 @@ export async function runStart(action: StartAction, parts: InstantParts, given: 
     const exit = await untilReady(running, action, context, async () => {
       if (port !== undefined) return listens(own);
       if (own().length > 0) seenAt ??= performance.now();
-      return seenAt !== undefined && performance.now() - seenAt >= SETTLE_MS;
+      return seenAt !== undefined && performance.now() - seenAt >= action.settleMs;
     });
     if (!exit || (port === undefined && exit.kind === "exited" && exit.code === 0)) {
       await running.catchUp();

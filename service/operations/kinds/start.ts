@@ -10,6 +10,8 @@ import type { ActionKind } from "./kind.js";
 
 /** Of what a process prints while it starts. Its own log has the rest. */
 const MAX_OUTPUT_BYTES = 4 * MIB;
+/** Without a port, a command that fails within this long fails its start, which is where people look for the cause. */
+const SETTLE_MS = 100;
 
 export function startKind(request: RequestOf<"start">): ActionKind {
   const { kind, name, command, port, tty, restart, restarts, approvalPaths, timeoutSeconds } = request;
@@ -35,6 +37,7 @@ export function startKind(request: RequestOf<"start">): ActionKind {
         env: { ...sandbox.definition.env, ...request.env },
         port,
         tty,
+        settleMs: SETTLE_MS,
         timeoutSeconds,
         maxOutputBytes: MAX_OUTPUT_BYTES,
         ...confinementOf(sandbox),

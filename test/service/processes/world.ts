@@ -38,7 +38,9 @@ export async function startWorld(options: Parameters<typeof startRig>[0] = {}) {
   const { service } = rig;
   const all = async (name?: string) => (await service.processes.list(operator, { name, all: true })).items;
   const process = async (name: string) => (await all(name))[0];
-  const folder = async () => (await rig.sandboxes())[0].path;
+  const own = async () =>
+    (await rig.sandboxes()).findLast(({ workspace, task }) => workspace === "w" && task === "main");
+  const folder = async () => (await own()).path;
   const log = async (id: string) => {
     const { stdout, stderr } = await service.operations.logs(operator, id, { stdout: 0, stderr: 0 });
     return stdout + stderr;
@@ -61,7 +63,7 @@ export async function startWorld(options: Parameters<typeof startRig>[0] = {}) {
       rig.run("w", { kind: "start", name, command: Array.isArray(script) ? script : ["sh", "-c", script], ...more }),
     answer: async (name: string, content: string) => log((await input(name, content)).id),
     stop: async (name: string) => service.processes.stop(operator, (await process(name)).id, PATIENTLY),
-    replace: async () => service.sandboxes.replace(operator, (await rig.sandboxes())[0].id, PATIENTLY),
+    replace: async () => service.sandboxes.replace(operator, (await own()).id, PATIENTLY),
     processLog: async (name: string, query: object = {}, waiting?: { seconds: number }) =>
       service.processes.logs(operator, (await process(name)).id, { stdout: 0, stderr: 0, ...query }, waiting),
     operations: async () => (await service.operations.list(operator, { limit: 1000 })).items.reverse(),
