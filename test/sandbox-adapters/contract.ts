@@ -33,12 +33,12 @@ async function refusal(call) {
  */
 export function sandboxContract(setUp) {
   async function created() {
-    const { adapter, owner = unique("owner") } = await setUp();
+    const { adapter, owner = unique("owner"), keepsConnection } = await setUp();
     const spec = { owner, tenant: "acme", slot: unique("") };
     const handle = await adapter.create(unique("sb-"), spec);
     onTestFinished(() => adapter.destroy(handle));
     // The service stores the handle as JSON.
-    return { adapter, spec, handle, driver: new Driver(adapter, JSON.parse(JSON.stringify(handle))) };
+    return { adapter, spec, handle, keepsConnection, driver: new Driver(adapter, JSON.parse(JSON.stringify(handle))) };
   }
 
   test("a sandbox starts empty, is adopted by name, is listed for its owner, and can be destroyed twice", async () => {

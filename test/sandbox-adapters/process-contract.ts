@@ -19,10 +19,10 @@ const patiently = (read) => expect.poll(read, { timeout: 60_000, interval: 100 }
 /** What every adapter must do for processes. `created()` gives `{ adapter, handle, driver }` for a new sandbox. */
 export function processContract(created) {
   test("a process outlives its call and its connection, is paused for a scan, takes input, and stops", async () => {
-    const { adapter, driver } = await created();
+    const { adapter, driver, keepsConnection } = await created();
     const started = await driver.run(start("pr_1", WRITER), { secrets: { TOKEN: "hunter2" } });
     expect(started.process).toEqual({ id: "pr_1", name: "pr_1" });
-    await adapter.close();
+    if (!keepsConnection) await adapter.close();
 
     // The bytes are fetched after the process has gone on, so they can only come from the copy.
     const first = await driver.tree();

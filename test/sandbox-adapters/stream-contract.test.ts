@@ -93,6 +93,7 @@ describe.runIf(hasPrograms("bwrap"))("containers that are reached by streams", (
   sandboxContract(async () => {
     const adapter = new ContainerAdapter(boxes(scratchFolder()), { network: true });
     onTestFinished(() => adapter.close());
-    return { adapter };
+    // Unlike in a real container, a second connection would not see the processes of the first.
+    return { adapter, keepsConnection: true };
   });
 });

@@ -3,7 +3,7 @@ import { existsSync, readFileSync } from "node:fs";
 import type { Service } from "../../service/app/service.js";
 import { watchProcesses } from "../../service/lifecycle/processes.js";
 import type { Dice } from "./dice.js";
-import { person, submit } from "./people.js";
+import { NO_WAIT, person, submit } from "./people.js";
 import { ROWS, starting, typing } from "./processes.js";
 import type { World } from "./world.js";
 
@@ -54,8 +54,12 @@ export class Servers {
       ask("watches processes", ({ context }) => watchProcesses(context, new AbortController().signal));
   }
 
-  async outlastPauses() {
+  async release() {
+    const { world } = this;
     for (const box of this.#running()) await box.processes.outlastPause();
+    for (const { id } of world.query("select id from sandboxes where open = 1 order by id")) {
+      await world.ask(({ sandboxes }) => sandboxes.replace(person("operator"), id, NO_WAIT));
+    }
   }
 
   /** Once every sandbox is released. */

@@ -158,7 +158,7 @@ class Simulation {
   }
 
   /** Once the faults stop, only work that a provider lost may need giving up. */
-  async #calm() {
+  async #endHolds() {
     const { world, dice } = this;
     const looked = new Set<string>();
     for (;;) {
@@ -177,11 +177,20 @@ class Simulation {
         this.#resolve(hold, "recover");
       }
     }
+  }
+
+  async #calm() {
+    const { world } = this;
+    await this.#endHolds();
     for (const call of world.provider.sent) {
       const harmful = /prepare|restore|launch/.test((call.request.header as { call: string }).call);
       if (harmful && call.box.presence === "running") await world.replay(call);
     }
-    await this.servers?.outlastPauses();
+    if (this.servers) {
+      await this.servers.release();
+      // Two tasks' last writes may be in conflict.
+      await this.#endHolds();
+    }
     await world.sendRecords();
     // A collection that crashed halfway must have left nothing that misleads the next.
     if (world.trace.some((step) => step.includes("gc.mark"))) await world.ask(collect);
