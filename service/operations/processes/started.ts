@@ -20,19 +20,30 @@ export async function noteSeal(tx: Tx, operation: OperationRow, seal: Seal, sand
     !(await tx.db.selectFrom("processes").select("id").where("id", "=", id).executeTakeFirst());
   if (isNew && seal.process) {
     const process: ProcessRow = {
-      ...{
-        id,
-        tenant,
-        workspaceId,
-        workspace,
-        task,
-        operationId,
-        sandboxId: sandbox.id,
-        environment: sandbox.environment,
-      },
-      ...{ name: seal.process.name, spec: starts, approved: operation.approval ? 1 : 0 },
-      ...{ state: "running", open: 1, unstored: 1, restartDue: 0, exitCode: null, signal: null, error: null },
-      ...{ storedVersion: null, logTree: null, logStart: null, checkedAt: tx.now, startedAt: tx.now, endedAt: null },
+      id,
+      tenant,
+      workspaceId,
+      workspace,
+      task,
+      operationId,
+      sandboxId: sandbox.id,
+      environment: sandbox.environment,
+      name: seal.process.name,
+      spec: starts,
+      approved: operation.approval ? 1 : 0,
+      state: "running",
+      open: 1,
+      unstored: 1,
+      restartDue: 0,
+      exitCode: null,
+      signal: null,
+      error: null,
+      storedVersion: null,
+      logTree: null,
+      logStart: null,
+      checkedAt: tx.now,
+      startedAt: tx.now,
+      endedAt: null,
     };
     await tx.db.insertInto("processes").values(process).execute();
     // The address that someone has open goes on working after a restart.

@@ -4,6 +4,7 @@ import type { Slot } from "../../ledger/leases.js";
 import type { Tx } from "../../ledger/ledger.js";
 import type { OperationRow, SandboxRow } from "../../ledger/tables.js";
 import { connect, type RunnerReply, type SandboxConnection } from "../../sandboxes/connection.js";
+import { activeProcesses } from "../../sandboxes/processes/rows.js";
 import { findSandbox } from "../../sandboxes/rows.js";
 import { filled } from "../filled.js";
 import { openHold } from "../holds/holds.js";
@@ -25,6 +26,10 @@ const LAUNCH_ATTEMPTS = 5;
 const OVERDUE_MS = 3_600_000;
 
 export const NOT_STARTED: Failure = { code: "not_started", message: "its ticket was withdrawn before it ran" };
+const OVERTAKEN: Failure = {
+  code: "not_started",
+  message: "its launch came late, when the task's processes could write again, so it did not run; submit it again",
+};
 export const NO_TRACE: Failure = {
   code: "no_trace",
   message: "the sandbox has neither the ticket nor a claim: it was restarted, or its disk was rolled back",
@@ -112,9 +117,10 @@ export async function recordSeal(tx: Tx, operation: OperationRow, seal: Seal, sa
 }
 
 /** For an operation whose ticket was spent without a launch. */
-export function endUnstarted(tx: Tx, operation: OperationRow): Promise<void> {
+export async function endUnstarted(tx: Tx, operation: OperationRow): Promise<void> {
   if (!operation.cancelRequested) {
-    const { code, message } = operation.waiting ?? NOT_STARTED;
+    const hasProcesses = (await activeProcesses(tx.db, operation)).length > 0;
+    const { code, message } = operation.waiting ?? (hasProcesses ? OVERTAKEN : NOT_STARTED);
     return endOperation(tx, operation, operationTransitions.failIfTicketWithdrawn, { code, message });
   }
   const error: Failure = { code: "cancelled", message: "it was cancelled before it ran" };
