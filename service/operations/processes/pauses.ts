@@ -21,7 +21,7 @@ export async function pauseMsOf({ context, operation }: LeasedOperation): Promis
   return Math.ceil(context.config.limits.pauseSeconds * 1000 * 2 ** Math.max(0, soFar.length - 1));
 }
 
-/** The task's sandbox, if a checkpoint may have left its processes paused for this action. */
+/** The task's sandbox, if a checkpoint may have left its processes paused for this operation. */
 export async function sandboxLeftPaused({ context, operation }: LeasedOperation): Promise<SandboxRow | undefined> {
   const { db } = context.ledger;
   if ((await checkpointsAheadOf(db, operation)).length === 0) return undefined;
@@ -33,7 +33,7 @@ export async function resumeUnlessNeeded(
   { context, operation, signal }: LeasedOperation,
   sandbox: SandboxRow,
 ): Promise<void> {
-  if (operation.start || operation.outcome === "completed") return;
+  if (operation.start || (operation.request.kind === "checkpoint" && operation.outcome === "completed")) return;
   try {
     const front = await frontOf(context.ledger.db, operation);
     if (operation.state === "queued" && front && front.position < operation.position) return;

@@ -71,7 +71,7 @@ async function advance(leased: LeasedOperation, slot: Slot): Promise<void> {
 async function prepare(leased: LeasedOperation, slot: Slot): Promise<void> {
   const kind = kindOf(leased.operation);
   // Read first, so that a resume cannot carry the epoch of the task's next operation.
-  let paused = kind.runs === "action" ? await sandboxLeftPaused(leased) : undefined;
+  let paused = kind.runs === "scan" ? undefined : await sandboxLeftPaused(leased);
   try {
     const admitted = await admit(leased);
     if (!admitted) return;

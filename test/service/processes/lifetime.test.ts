@@ -1,6 +1,7 @@
 import { createServer } from "node:net";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { MIB } from "../../../exporters/format/limits.js";
+import { identityOf } from "../../../sandbox-adapters/runner/system/processes.js";
 import { operationRequest } from "../../../service/api/requests.js";
 import { hasPrograms } from "../../support/servers.js";
 import { operator, PATIENTLY } from "../../support/service.js";
@@ -225,4 +226,19 @@ test("an input runs in its process's environment, whatever the workspace's is", 
   });
   await world.start("sh", ["sh"], { environment: "other" });
   expect(await world.answer("sh", "echo $WHERE\n")).toBe("other\n");
+});
+
+test("a process that ignores SIGTERM is killed, and one whose supervisor dies is lost with all that it started", async () => {
+  const world = await startWorld();
+  await world.start("orphan", ["sh"], { task: "other" });
+  await world.start("stubborn", "trap '' TERM; echo deaf; while :; do sleep 1; done");
+  await eventually(async () => (await world.processLog("stubborn")).stdout).toBe("deaf\n");
+  const stopping = world.stop("stubborn");
+
+  const typed = await world.input("orphan", "setsid sleep 1000 & echo $! $PPID\n", { task: "other" });
+  const [daemon, supervisor] = (await world.log(typed.id)).split(" ").map(Number);
+  process.kill(supervisor, "SIGKILL");
+  await eventually(() => world.process("orphan")).toMatchObject({ state: "lost", reason: { code: "exit_lost" } });
+  await eventually(() => identityOf(daemon)).toBeUndefined();
+  expect(await stopping).toMatchObject({ state: "stopped", signal: "SIGKILL" });
 });

@@ -269,3 +269,26 @@ test("where nothing can be copied aside, a process shows `paused` and why, until
   await eventually(() => world.process("counter")).toMatchObject({ state: "running", reason: null });
   await world.grown("count");
 });
+
+test("a pause that no launch will use is ended at once, and not left to its deadline", async () => {
+  const world = await withCounter({ config: { limits: { pauseSeconds: 600 } } });
+  await world.start("holder", "exec 3>> held; read line");
+  const { handoff } = await world.sh("w", "echo 1 > held");
+  await world.sh("w", "true", { onFailure: "salvage" });
+  await world.grown("count");
+  await world.run("w", { kind: "edit", path: "page", edits: [{ old: "absent", new: "" }] });
+  await world.grown("count");
+  const { tree } = await world.service.workspaces.version(operator, "w", 1);
+  const replacing = {
+    kind: "import",
+    tree: `sha256:${tree.node}`,
+    prefix: "held",
+    mode: "replace",
+    overwrite: true,
+  } as const;
+  expect((await world.run("w", replacing)).handoff.version).toBeGreaterThan(handoff.version);
+  expect(await world.all()).toMatchObject([{ state: "stopped" }, { state: "running" }]);
+  await world.grown("count");
+  await world.sh("w", "true", { requireApproval: true });
+  await world.grown("count");
+});
