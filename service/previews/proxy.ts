@@ -107,7 +107,9 @@ function exchange(upstream: Upstream, { request, response, webSocket }: Visit, c
     // A response that waits behind another on its connection is never told that the connection has closed.
     request.socket.once("close", drop);
     connection.once("close", () => request.socket.off("close", drop));
-    const hop = webSocket ? ["Connection", "Upgrade", "Upgrade", "websocket"] : ["Connection", "close"];
+    // The connection is never used again. But a server that is told so, and refuses an upload, hangs up on the rest of
+    // it, and that can lose its answer.
+    const hop = webSocket ? ["Connection", "Upgrade", "Upgrade", "websocket"] : ["Connection", "keep-alive"];
     const sent = httpRequest({
       createConnection: () => connection,
       method: request.method,
@@ -129,7 +131,7 @@ function exchange(upstream: Upstream, { request, response, webSocket }: Visit, c
       if (answer.headers["content-type"]?.startsWith("text/event-stream")) cutOnClosing(response, closing);
       // A stream may have nothing to say yet.
       if (!answer.headers["content-length"]) response.flushHeaders();
-      pipeline(answer, response, () => request.resume());
+      pipeline(answer, response, () => request.unpipe().resume());
       resolve();
     });
     if (!webSocket) return void request.pipe(sent);
@@ -157,5 +159,5 @@ async function refuse(error: unknown, { request, response }: Visit): Promise<voi
     "x-content-type-options": "nosniff",
   });
   response.end(body);
-  request.resume();
+  request.unpipe().resume();
 }

@@ -94,7 +94,8 @@ export function addProcesses(commands: Commands): void {
     async action(session, _, { task, all, ...paging }) {
       const { processes } = await session.client();
       const filter = { workspace: session.optionalWorkspace, task, all };
-      await printList(session, paging, (page) => processes.list({ ...filter, ...page }), processTable);
+      const lines = (items: Process[]): string[] => processTable(items, { all });
+      await printList(session, paging, (page) => processes.list({ ...filter, ...page }), lines);
     },
   });
 

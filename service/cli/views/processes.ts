@@ -1,5 +1,6 @@
 import { join as shellWords } from "shlex";
 import type { Process } from "../../api/process.js";
+import { isAlive } from "../../api/states.js";
 import { age, clipped, table } from "./format.js";
 
 function stateOf({ state, exitCode, signal }: Process): string {
@@ -7,7 +8,7 @@ function stateOf({ state, exitCode, signal }: Process): string {
   return ending === null ? state : `${state} (${ending})`;
 }
 
-export function processTable(processes: Process[]): string[] {
+export function processTable(processes: Process[], { all }: { all?: boolean }): string[] {
   const rows = processes.map((process) => [
     process.id,
     process.name,
@@ -20,7 +21,10 @@ export function processTable(processes: Process[]): string[] {
   ]);
   const heading = ["PROCESS", "NAME", "STATE", "WORKSPACE", "TASK", "PORT", "AGE", "COMMAND"];
   const troubled = processes.filter(({ state, reason }) => reason && (state === "paused" || state === "lost"));
-  return [...table(heading, rows, "No processes."), ...troubled.map(processLine)];
+  // One that has ended is listed among the live ones for this reason alone.
+  const due = all ? [] : processes.filter((process) => !isAlive(process));
+  const restarts = due.map(({ name }) => `${name} is started again before its task's next action.`);
+  return [...table(heading, rows, "No processes."), ...troubled.map(processLine), ...restarts];
 }
 
 /** How it stands, in a sentence or two. */

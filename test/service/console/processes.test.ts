@@ -23,6 +23,9 @@ test.runIf(hasPrograms("chromium"))(
     await press("Processes", "link");
     await press("web", "link");
 
+    await page.setViewportSize({ width: 360, height: 700 });
+    expect(await page.evaluate("document.documentElement.scrollWidth")).toBe(360);
+
     await page.getByLabel("Input").fill("<b>typed</b>");
     await press("Send");
     await client.processes.input("w", "web", "later\n");

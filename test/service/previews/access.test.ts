@@ -64,6 +64,18 @@ test("a preview follows its process's restart, but not a later process of the sa
   expect((await send()).code).toBe("process_ended");
 });
 
+test("a visit counts as use of the sandbox", async () => {
+  let skewMs = 0;
+  const { site, preview, client } = await startSites({ seams: { now: () => Date.now() + skewMs } });
+  const web = await site();
+  const { send } = await preview(web);
+  skewMs = 600_000;
+  const visitedAt = Date.now() + skewMs;
+  await send();
+  const usedAt = async () => Date.parse((await client.sandboxes.get(web.sandbox)).lastUsedAt);
+  await expect.poll(usedAt, { timeout: 60_000 }).toBeGreaterThanOrEqual(visitedAt);
+});
+
 test("where input needs approval, a preview needs an operator", async () => {
   const { site, preview, client, as, url } = await startSites();
   const agent = new HandoffClient({ url, apiKey: (await as("agent")).key });

@@ -1,37 +1,10 @@
 import { describe, expect, onTestFinished, test } from "vitest";
 import { startDaytona } from "../../fakes/daytona/index.js";
+import { startE2b } from "../../fakes/e2b/index.js";
 import { hasEngine, suiteEngine } from "../../support/engine.js";
 import { hasPrograms } from "../../support/servers.js";
 import { startSshd } from "../../support/sshd.js";
-import { noise } from "../http/api.js";
-import { startSites } from "./fixture.js";
-
-async function carriesEverything(environment: object, env = {}) {
-  const { site, preview, client } = await startSites({ config: { environments: { box: environment } }, env });
-  const web = await site();
-  const { send, webSocket, port } = await preview(web);
-  expect(port).toBe(web.ports[0]);
-
-  const socket = await webSocket();
-  await socket.hears("hello");
-  const body = noise(1_500_000);
-  const paths = ["/a", "/b?c=d", "/e"];
-  const [echo, ...pages] = await Promise.all([
-    send("/echo", { method: "PUT", body }),
-    ...paths.map((path) => send(path)),
-  ]);
-  expect(echo.bytes.equals(body)).toBe(true);
-  expect(pages.map(({ json }) => json.url)).toEqual(paths);
-
-  // A turn pauses the server, and its connections outlast that.
-  expect((await client.exec("w", "echo 1 > file")).operation.state).toBe("completed");
-  socket.socket.write(" again");
-  await socket.hears("hello again");
-
-  await client.processes.stop(web.id);
-  await socket.closed;
-  expect((await send()).code).toBe("process_ended");
-}
+import { carriesEverything, startSites } from "./fixture.js";
 
 test("local, with no isolation", () => carriesEverything({ adapter: "local", isolation: "none" }));
 
@@ -52,6 +25,12 @@ describe.runIf(hasPrograms("bwrap"))("under bubblewrap", () => {
     const daytona = await startDaytona();
     onTestFinished(() => daytona.close());
     await carriesEverything({ ...daytona.environment, network: false }, daytona.env);
+  });
+
+  test("E2B's stand-in", async () => {
+    const e2b = await startE2b();
+    onTestFinished(() => e2b.close());
+    await carriesEverything(e2b.environment, e2b.env);
   });
 });
 

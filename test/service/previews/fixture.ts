@@ -4,7 +4,7 @@ import { request as httpRequest, type IncomingMessage } from "node:http";
 import { buffer } from "node:stream/consumers";
 import { expect, onTestFinished } from "vitest";
 import { HandoffClient } from "../../../service/client/index.js";
-import { startApi } from "../http/api.js";
+import { noise, startApi } from "../http/api.js";
 
 export const SITE = readFileSync(new URL("site.cjs", import.meta.url));
 
@@ -77,4 +77,32 @@ export async function startSites(options = {}) {
     return { ...made, ...visitorOf(made.url, new URL(api.url).port) };
   }
   return { ...api, client, site, portsOf, preview };
+}
+
+/** What a preview must do on every adapter. */
+export async function carriesEverything(environment: object, env = {}) {
+  const { site, preview, client } = await startSites({ config: { environments: { box: environment } }, env });
+  const web = await site();
+  const { send, webSocket, port } = await preview(web);
+  expect(port).toBe(web.ports[0]);
+
+  const socket = await webSocket();
+  await socket.hears("hello");
+  const body = noise(1_500_000);
+  const paths = ["/a", "/b?c=d", "/e"];
+  const [echo, ...pages] = await Promise.all([
+    send("/echo", { method: "PUT", body }),
+    ...paths.map((path) => send(path)),
+  ]);
+  expect(echo.bytes.equals(body)).toBe(true);
+  expect(pages.map(({ json }) => json.url)).toEqual(paths);
+
+  // A turn pauses the server, and its connections outlast that.
+  expect((await client.exec("w", "echo 1 > file")).operation.state).toBe("completed");
+  socket.socket.write(" again");
+  await socket.hears("hello again");
+
+  await client.processes.stop(web.id);
+  await socket.closed;
+  expect((await send()).code).toBe("process_ended");
 }

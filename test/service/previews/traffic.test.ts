@@ -39,7 +39,7 @@ test("a request arrives as it was sent, as if to localhost, and with nothing of 
     method: "GET",
     url: path,
     port,
-    headers: { ...passed, connection: "close" },
+    headers: { ...passed, connection: "keep-alive" },
   });
   const { seen } = await webSocket("/", headers);
   expect(seen).toMatchObject(passed);
@@ -72,7 +72,7 @@ test("a request arrives as it was sent, as if to localhost, and with nothing of 
 
 test("an answer keeps its redirects and cookies to the preview, and a broken one does not pass for whole", async () => {
   const { site, preview } = await startSites();
-  const { send, open, refusedWebSocket, url, port } = await preview(await site());
+  const { begin, send, open, refusedWebSocket, url, port } = await preview(await site());
   const cookies = ["a=1; Domain=localhost; Path=/", "b=2"];
   expect(await send(set(302, { location: `http://localhost:${port}/next?a`, "set-cookie": cookies }))).toMatchObject({
     status: 302,
@@ -85,7 +85,12 @@ test("an answer keeps its redirects and cookies to the preview, and a broken one
     headers: { "content-length": "5" },
   });
   expect(await refusedWebSocket("/denied")).toMatchObject({ status: 403, bytes: Buffer.from("no") });
-  expect((await send("/refuse", { method: "POST", body: "x".repeat(1000) })).status).toBe(413);
+  // Browsers read no answer until they have sent all of their upload.
+  for (const [path, status] of Object.entries({ "/refuse": 413, "/hangup": 502 })) {
+    const upload = begin(path, { method: "POST", headers: { connection: "keep-alive" } }).end(Buffer.alloc(24 * MIB));
+    const [[refusal]] = await Promise.all([once(upload, "response"), once(upload, "finish")]);
+    expect(refusal.statusCode).toBe(status);
+  }
 
   for (const path of ["/garbage", "/hangup"])
     expect(await send(path)).toMatchObject({ status: 502, code: "preview_failed" });
