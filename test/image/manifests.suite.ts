@@ -1,8 +1,8 @@
-// infra/kubernetes on a real cluster. Only the sandboxes' image differs, since none can be pulled.
+// infra/kubernetes on a real cluster. Sandboxes use Handoff's own image, as the Debian with Node that is at hand.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { IMAGE, MANIFESTS, SANDBOXES, TestCluster } from "../kubernetes/cluster.js";
+import { MANIFESTS, SANDBOXES, TestCluster } from "../kubernetes/cluster.js";
 import { HANDOFF } from "./images.js";
 import { untilReady, userOf } from "./user.js";
 
@@ -27,7 +27,7 @@ async function reachService(): Promise<number> {
 }
 
 test("the service passes doctor and takes turns, and a command outlives the service's pod", async () => {
-  const manifest = readFileSync(join(MANIFESTS, "service.yaml"), "utf8").replace('"node:24"', `"${IMAGE}"`);
+  const manifest = readFileSync(join(MANIFESTS, "service.yaml"), "utf8").replace('"node:24"', `"${HANDOFF.name}"`);
   await cluster.kubectl(["apply", "--warnings-as-errors", "-f", "-"], manifest);
   const inside = (...words: string[]) => kubectl("exec", "deployment/handoff", "--", "handoff", ...words);
   const { cli, expectHealthy, turn } = await userOf(await reachService(), inside);

@@ -165,6 +165,23 @@ describe("a kill for memory", () => {
   });
 });
 
+test("a process is lost with its pod, what it wrote is stored from the claim, and `restart` brings it back", async () => {
+  const world = await startWorld();
+  const script = "echo process >> ~/runs; until [ -e /tmp/go ]; do sleep 0.1; done; echo late > late; sleep 600";
+  const started = await world.run("w", { kind: "start", name: "p", command: ["sh", "-c", script], restart: true });
+  expect(started.state).toBe("completed");
+  await world.inPod("touch", "/tmp/go");
+  await expect.poll(() => world.inPod("cat", "home/handoff/workspace/late")).toBe("late");
+  await ways.deleted(world);
+
+  expect((await world.turn("second", "until [ $(grep -c process ~/runs) = 2 ]; do sleep 0.1; done")).state).toBe(
+    "completed",
+  );
+  const { items } = await world.service.processes.list(operator, { workspace: "w", all: true });
+  expect(items.map(({ state }) => state).sort()).toEqual(["lost", "running"]);
+  expect(await world.files("w")).toEqual({ first: "1\n", late: "late\n" });
+});
+
 test("at a quota the longest-idle sandbox makes room", async () => {
   const world = await startWorld();
   await setQuota(world.namespace, { persistentvolumeclaims: "1" });
