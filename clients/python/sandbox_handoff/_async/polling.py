@@ -1,0 +1,44 @@
+"""The groups whose extra method repeats one route."""
+
+from collections.abc import AsyncIterator, Callable
+
+from typing_extensions import Unpack
+
+from .._wire import POLL_SECONDS
+from ..models import DrainReport, Event
+from ..params import DrainEnvironmentRequest
+from . import endpoints
+
+
+class AsyncEvents(endpoints.AsyncEvents):
+    async def follow(
+        self, *, cursor: str | None = None, workspace: str | None = None, operation: str | None = None
+    ) -> AsyncIterator[Event]:
+        """Each event once and in order, across lost connections. A `cursor` of "now" skips the past."""
+        # The first request does not wait, so "now" is pinned before a resend could move it.
+        wait = 0
+        while True:
+            page = await self.page(cursor=cursor, workspace=workspace, operation=operation, wait=wait)
+            for event in page.items:
+                yield event
+            cursor, wait = page.next_cursor or cursor, POLL_SECONDS
+
+
+class AsyncEnvironments(endpoints.AsyncEnvironments):
+    async def drain(
+        self,
+        environment: str,
+        *,
+        on_pass: Callable[[DrainReport], object] | None = None,
+        **request: Unpack[DrainEnvironmentRequest],
+    ) -> DrainReport:
+        """Repeats passes until no sandbox is busy. `moved` and the lists of names cover all of them."""
+        report = await self.drain_once(environment, **request)
+        while report.busy and not report.dry_run:
+            if on_pass:
+                on_pass(report)
+            before, report = report, await self.drain_once(environment, **request)
+            report.moved = before.moved + report.moved
+            report.workspaces = list(dict.fromkeys(before.workspaces + report.workspaces))
+            report.stale_approvals = list(dict.fromkeys(before.stale_approvals + report.stale_approvals))
+        return report

@@ -1,0 +1,1 @@
+"""`push` and `pull`, by the rules of service/client/sync. The same test cases hold both to them."""

@@ -1,0 +1,56 @@
+# Generated from _async/files.py by `npm run generate:python`. Do not edit.
+from collections.abc import Generator
+from functools import partial
+
+import httpx
+
+from .._checks import MIB, ArchiveCheck, DigestCheck
+from .._disk import StagedFile, StrPath
+from .._wire import Call, Source, file_route, segment, source_route
+from . import endpoints
+from .runtime import off_loop
+
+
+class Files(endpoints.Files):
+    def read(self, source: Source, path: str) -> bytes:
+        """The whole file in memory, verified."""
+
+        def verified(response: httpx.Response) -> bytes:
+            check, content = DigestCheck(response), response.read()
+            check.add(content)
+            check.finish()
+            return content
+
+        return self._api.send(_file_call(source, path), verified)
+
+    def stream(self, source: Source, path: str) -> Generator[bytes, None]:
+        """A file of any size, as it arrives. The stream raises at its end unless the whole was verified."""
+        return self._api.stream(_file_call(source, path), DigestCheck)
+
+    def download(self, source: Source, path: str, destination: StrPath) -> None:
+        """Saves a file of any size. `destination` appears, or is replaced, only once its bytes are verified."""
+
+        def save(response: httpx.Response) -> None:
+            check = DigestCheck(response)
+            with StagedFile(destination) as file:
+                for chunk in response.iter_bytes(MIB):
+                    check.add(chunk)
+                    off_loop(partial(file.write, chunk))
+                check.finish()
+                off_loop(file.commit)
+
+        self._api.send(_file_call(source, path), save)
+
+    def archive(self, source: Source, *, path: str | None = None, gzip: bool = False) -> Generator[bytes, None]:
+        """A tar, whose chunks the service verifies as it goes. The stream raises at its end unless all arrived."""
+        call = Call("GET", f"{source_route(source)}/archive", {"path": path, "gzip": gzip})
+        return self._api.stream(call, lambda _: ArchiveCheck(gzip))
+
+    def open_link(self, url: str) -> Generator[bytes, None]:
+        """Like `stream`, for an address that `link` gave. It is asked of this client's service, whatever its host."""
+        token = httpx.URL(url).path.rpartition("/")[2]
+        return self._api.stream(Call("GET", f"/v1/links/{segment(token)}"), DigestCheck)
+
+
+def _file_call(source: Source, path: str) -> Call:
+    return Call("GET", f"{source_route(source)}/files/{file_route(path)}")
