@@ -62,12 +62,12 @@ export function condaFolders(name: string): string[] {
 }
 
 /** Does nothing on a machine without micromamba. */
-export async function installFromConda(name: string): Promise<void> {
+export async function installFromConda(name: string, packages = [name]): Promise<void> {
   const micromamba = findProgram("micromamba");
   if (!micromamba) return;
   console.error(`Installing ${name} from conda-forge into ${cache}`);
   const options = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge"];
-  await promisify(execFile)(micromamba, ["create", ...options, "--prefix", join(cache, name), name]);
+  await promisify(execFile)(micromamba, ["create", ...options, "--prefix", join(cache, name), ...packages]);
 }
 
 /** A program from PATH, or else from a conda-forge package. */

@@ -9,6 +9,7 @@ import { messageOf } from "../common/errors.js";
 import { bubblewrapProblem } from "../sandbox-adapters/runner/isolation/bubblewrap.js";
 import { namespacesProblem } from "./namespaces.js";
 import { condaFolders, findProgram, installFromConda, isRoot } from "./programs.js";
+import { providePython } from "./python.js";
 
 interface Source {
   /** Left out where Debian has no package. */
@@ -90,7 +91,7 @@ export async function provideTestPrograms(): Promise<Lacks> {
   for (const name of distinct(absent().map(({ conda }) => conda))) await installFromConda(name).catch(warn);
   useCondaPrograms();
 
-  const lacks: Lacks = {};
+  const lacks: Lacks = { "python-tools": await providePython().catch(messageOf) };
   for (const name of Object.keys(SOURCES)) {
     const program = findProgram(name);
     const fault = program && faultOf(name, program);

@@ -127,7 +127,7 @@ def to_wire(value: object, own_keys: bool = False) -> object:
     """Respells keys as the API does, except those of `env` and the like."""
     if isinstance(value, Mapping):
         if own_keys:
-            return {key: to_wire(inner) for key, inner in value.items()}
+            return {str(key): to_wire(inner) for key, inner in value.items()}
         return {camel(key): to_wire(inner, camel(key) in _MAPS) for key, inner in value.items()}
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return [to_wire(inner) for inner in value]

@@ -153,7 +153,7 @@ class WriteRequest(TypedDict, total=False):
     """Replace the file only if this is still its digest; needs no `overwrite`."""
 
 
-class EditEdit(TypedDict, total=False):
+class Edit(TypedDict, total=False):
     old: Required[str]
     new: Required[str]
     all: bool
@@ -166,7 +166,7 @@ class EditRequest(TypedDict, total=False):
     require_approval: bool
     environment: str
     path: Required[str]
-    edits: Required[Sequence[EditEdit]]
+    edits: Required[Sequence[Edit]]
     """Each is made to the result of the one before."""
     if_digest: str
     """Edit the file only if this is still its digest."""
@@ -321,14 +321,14 @@ class AbandonOperationRequest(TypedDict, total=False):
     """Default: the open hold."""
 
 
-class MergeOperationChoiceContent(TypedDict, total=False):
+class ContentChoice(TypedDict, total=False):
     content: Required[str]
     encoding: Literal["utf8", "base64"]
 
 
 class MergeOperationRequest(TypedDict, total=False):
     hold: Required[str]
-    choices: Mapping[str, Literal["operation", "head", "lines"] | MergeOperationChoiceContent]
+    choices: Mapping[str, Literal["operation", "head", "lines"] | ContentChoice]
     """For each path a side, `lines` to merge it by line, or the content that it is to have."""
     head: int
     """The version the chooser saw, by default the one that the hold names; refused if a chosen path has

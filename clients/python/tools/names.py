@@ -99,6 +99,8 @@ SCHEMAS = {
     "DrainReportBusy": "DrainedSandbox",
     "DrainReportHeld": "DrainedSandbox",
     "DrainReportAttached": "DrainedSandbox",
+    "EditEdit": "Edit",
+    "MergeOperationChoiceContent": "ContentChoice",
     "ConflictPageItem": "Conflict",
     "ConflictBase": "ConflictSide",
     "ConflictOperation": "ConflictSide",

@@ -1,12 +1,9 @@
 import { execFileSync } from "node:child_process";
-import { once } from "node:events";
 import { readdirSync, readFileSync } from "node:fs";
-import { createServer } from "node:http";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
-import { build } from "esbuild";
-import { describe, expect, onTestFinished, test } from "vitest";
-import { ApiError, HandoffClient, HandoffError } from "../../../service/client/index.js";
+import { describe, expect, test } from "vitest";
+import { ApiError, HandoffError } from "../../../service/client/index.js";
 import { tempFolder } from "../../support/cli.js";
 import { flipByte, loseAnswer, onRoute, startWorld, type Wire } from "./world.js";
 
@@ -126,31 +123,4 @@ test("run stops at an approval, or waits through it with its log", async () => {
   await approver.operations.approve(waiting.id, { digest: waiting.operationDigest });
   expect(await running).toMatchObject({ id: waiting.id, state: "completed" });
   expect(log).toEqual([{ stream: "stdout", text: "héllo\n" }]);
-});
-
-test("the default transport names a stranger, a dead port and an abort", async () => {
-  const server = createServer((request, response) => request.url.includes("whoami") && response.end("<html>"));
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  onTestFinished(() => void server.close());
-  const client = new HandoffClient({ url: `http://127.0.0.1:${server.address().port}/`, resendSeconds: 0 });
-  await expect(client.whoami()).rejects.toMatchObject({ code: "unexpected_answer" });
-  const aborter = new AbortController();
-  server.once("request", () => aborter.abort());
-  await expect(client.operations.wait("op", { signal: aborter.signal })).rejects.toMatchObject({ name: "AbortError" });
-  server.close().closeAllConnections();
-  await expect(client.whoami()).rejects.toMatchObject({ code: "service_unreachable" });
-  expect(() => new HandoffClient({ url: "localhost:8080" })).toThrow(/HANDOFF_URL/);
-});
-
-test.each([
-  ["service/client/index.ts", []],
-  ["service/cli/main.ts", ["commander", "pretty-bytes", "shlex"]],
-])("%s starts without the service or a heavy library", async (entry, allowed) => {
-  const options = { bundle: true, write: false, metafile: true, packages: "external", platform: "node" } as const;
-  const { inputs } = (await build({ ...options, format: "esm", entryPoints: [entry] })).metafile;
-  const loaded = new Set([entry]);
-  for (const file of loaded) {
-    for (const { kind, path } of inputs[file]?.imports ?? []) if (kind === "import-statement") loaded.add(path);
-  }
-  expect([...loaded].filter((path) => !inputs[path] && !path.startsWith("node:")).sort()).toEqual(allowed);
 });

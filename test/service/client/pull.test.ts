@@ -6,7 +6,7 @@ import { describe, expect, test } from "vitest";
 import { tempFolder } from "../../support/cli.js";
 import { arbitraryEdit, seededBytes, snapshot, wipe, writeFiles, writeTree } from "../../support/trees.js";
 import { damage } from "../http/api.js";
-import { flipByte, onRoute, startWorld } from "./world.js";
+import { flipByte, onRoute, startWorld, subject } from "./world.js";
 
 const W = { workspace: "w" };
 
@@ -138,25 +138,28 @@ test("names that differ only in case are named", async () => {
   expect(outcome.collisions).toEqual([["d/README", "d/readme"]]);
 });
 
-test("an interrupted pull is finished by the next, even after the head has moved", async () => {
-  const world = await synced({ "d/a": "1" });
-  await world.publish(write({ "d/a": "2", "d/big": seededBytes(1, 20 << 20) }));
-  const asKilled = tempFolder();
-  const onProgress = () => {
-    if (world.read("d/a") !== "2") return;
-    fs.cpSync(world.mine, asKilled, { recursive: true });
-    throw new Error("interrupted");
-  };
-  await expect(world.client.pull(world.mine, W, { onProgress })).rejects.toThrow("interrupted");
-  expect(fs.readdirSync(join(world.mine, "d"))).toEqual(["a"]);
-  // A killed process has no chance to tidy up.
-  fs.cpSync(asKilled, world.mine, { recursive: true });
-  expect(fs.readdirSync(join(world.mine, "d")).join()).toMatch(/^\.handoff-\w+\.part,a$/);
-  expect((await world.client.previewPush(world.mine, "w")).added).toEqual([]);
-  await world.publish(swap("d/big", { "d/a": "3" }));
-  await world.client.pull(world.mine, W);
-  expect(snapshot(world.mine)).toEqual(snapshot(world.theirs));
-});
+// The Python client downloads everything before it changes anything, so its own tests interrupt it elsewhere.
+if (subject.language === "TypeScript") {
+  test("an interrupted pull is finished by the next, even after the head has moved", async () => {
+    const world = await synced({ "d/a": "1" });
+    await world.publish(write({ "d/a": "2", "d/big": seededBytes(1, 20 << 20) }));
+    const asKilled = tempFolder();
+    const onProgress = () => {
+      if (world.read("d/a") !== "2") return;
+      fs.cpSync(world.mine, asKilled, { recursive: true });
+      throw new Error("interrupted");
+    };
+    await expect(world.client.pull(world.mine, W, { onProgress })).rejects.toThrow("interrupted");
+    expect(fs.readdirSync(join(world.mine, "d"))).toEqual(["a"]);
+    // A killed process has no chance to tidy up.
+    fs.cpSync(asKilled, world.mine, { recursive: true });
+    expect(fs.readdirSync(join(world.mine, "d")).join()).toMatch(/^\.handoff-\w+\.part,a$/);
+    expect((await world.client.previewPush(world.mine, "w")).added).toEqual([]);
+    await world.publish(swap("d/big", { "d/a": "3" }));
+    await world.client.pull(world.mine, W);
+    expect(snapshot(world.mine)).toEqual(snapshot(world.theirs));
+  });
+}
 
 test("a download that breaks is taken up where it broke", async () => {
   const world = await synced({ big: seededBytes(1, 20 << 20) });

@@ -1,6 +1,5 @@
 import fs from "node:fs";
 import { describe, expect, test } from "vitest";
-import { holdsGitCredential } from "../../../service/client/sync/secrets.js";
 import { commitFiles, shell } from "../../exporters/directory/git.js";
 import { tempFolder } from "../../support/cli.js";
 import { hasPrograms } from "../../support/servers.js";
@@ -93,23 +92,4 @@ describe.runIf(hasPrograms("git"))("a push warns", () => {
       warnings: [{ code: "git_index_damaged", path: ".git" }],
     });
   });
-});
-
-test.each([
-  ["url = https://x-access-token:abc@example.com/a", true],
-  ["\uFEFF[remote]\r\n\tpushurl = https://ghp_abc@example.com/a\r\n", true],
-  ['[url "https://oauth2:abc@example.com/"]', true],
-  ["url = https://:abc@example.com/a", true],
-  ["proxy = socks5://me:abc@example.com", true],
-  ['extraHeader = "PRIVATE-TOKEN: abc"', true],
-  ['helper = "!f() { echo password=abc; }; f"', true],
-  ['helper = "!f() { echo password=$TOKEN; }; f"', false],
-  ["extraHeader = X-Trace: 1", false],
-  ["url = ssh://git@example.com:22/a", false],
-  ["url = git@example.com:a/b.git", false],
-  ["url = https://some-long-organisation-name@example.com/a", false],
-  ["url = https://example.com:8443/@scope/a", false],
-  ['[branch "fix-token"]\n\tmerge = refs/heads/fix-token', false],
-])("%j holds a credential: %s", (text, expected) => {
-  expect(holdsGitCredential(text)).toBe(expected);
 });

@@ -6,6 +6,13 @@ import { startService } from "../../support/service.js";
 /** Stands between the client and the service. */
 export type Wire = (request: Request, proceed: () => Promise<Response>) => Promise<Response>;
 
+/** The client under test. `test/python` puts its own here, so one set of cases holds for both languages. */
+export const subject = {
+  language: "TypeScript",
+  connect: (fetch: (request: Request) => Promise<Response>, home: string) =>
+    new HandoffClient({ url: "http://localhost", fetch: (url, init) => fetch(new Request(url, init)), home }),
+};
+
 /** A real service and a client of it. Setting `world.wire` injects faults and pause points. */
 export async function startWorld() {
   const { service, operator, home } = await startService({ config: UNISOLATED });
@@ -15,12 +22,11 @@ export async function startWorld() {
     home,
     wire: undefined as Wire | undefined,
     clientWith(clientHome: string) {
-      const fetch = (url: string, init: RequestInit) => {
-        const request = new Request(url, init);
+      const fetch = (request: Request) => {
         const proceed = async () => app.fetch(request);
         return world.wire ? world.wire(request, proceed) : proceed();
       };
-      return new HandoffClient({ url: "http://localhost", fetch, home: clientHome });
+      return subject.connect(fetch, clientHome);
     },
   };
   const client = world.clientWith(tempFolder());

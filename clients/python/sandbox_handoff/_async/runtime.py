@@ -83,7 +83,8 @@ class _Bridge(httpx.BaseTransport):
         if self._stopped and not even_if_stopped:
             step.close()
             raise CancelledError
-        pending = self._pending = asyncio.run_coroutine_threadsafe(step, self._loop)
+        pending = asyncio.run_coroutine_threadsafe(step, self._loop)
+        self._pending = pending
         if self._stopped and not even_if_stopped:
             pending.cancel()
         return pending.result()

@@ -10,6 +10,7 @@ from . import names
 # A pattern with `.git` or `.git*` as one of its names, or one that goes on below a name such as `mirror.git`.
 ABOUT_GIT = re.compile(r"(?:^|/)\.git\**(?:/|\s*$)|\.git/\S")
 TOKEN = re.compile(r"\\(.)|\[([!^]?)(\]?(?:\[:[a-z]+:\]|\\.|[^\]])*)\]|(.)", re.DOTALL)
+MEMBER = re.compile(r"\[:([a-z]+):\]|\\(.)")
 CLASSES = {
     "alnum": "0-9A-Za-z",
     "alpha": "A-Za-z",
@@ -27,6 +28,12 @@ CLASSES = {
 NOTHING = "(?!)"
 
 
+def _split(glob: str) -> list[str]:
+    """At each slash that is not between brackets."""
+    slashes = [-1, *(token.start() for token in TOKEN.finditer(glob) if token[0] == "/"), len(glob)]
+    return [glob[start + 1 : end] for start, end in zip(slashes, slashes[1:], strict=False)]
+
+
 def _regex_of(glob: str) -> str:
     """Respells one name's glob for fnmatch, whose regular expressions do not backtrack without bound."""
     parts = []
@@ -34,7 +41,7 @@ def _regex_of(glob: str) -> str:
         if plain in ("[", "\\") or not (escaped or members or plain):
             return NOTHING
         if members:
-            members = re.sub(r"\[:([a-z]+):\]|\\(.)", lambda match: match[2] or CLASSES.get(match[1], ""), members)
+            members = MEMBER.sub(lambda match: match[2] or CLASSES.get(match[1], ""), members)
             parts.append(f"[{'!' if negation else ''}{members}]")
         else:
             parts.append(f"[{escaped}]" if escaped in ("*", "?", "[") else escaped or plain)
@@ -68,7 +75,7 @@ def _rule_of(line: str) -> Rule | None:
     glob = text.removeprefix("!").removesuffix("/")
     if not glob or text.startswith("#"):
         return None
-    globs = glob.removeprefix("/").split("/") if "/" in glob else ["**", glob.replace("**", "*")]
+    globs = _split(glob.removeprefix("/")) if "/" in glob else ["**", glob.replace("**", "*")]
     if globs[-1] == "**":
         globs.append("*")
     parts = [None if each == "**" else re.compile(_regex_of(each)) for each in globs]

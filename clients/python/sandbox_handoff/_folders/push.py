@@ -194,7 +194,7 @@ class Push:
         return Survey(scan, preview, chunks, nodes, unseen)
 
     def _omits(self, path: str) -> bool:
-        return path == self._folder.home_inside or ("pulling" in self._memory and is_half_written(path))
+        return path == self._folder.home_inside or is_half_written(path)
 
     def _refuse_unseen(self, modified: list[str], never_held: set[str]) -> None:
         """The base holds these, so the service would take them for edits."""

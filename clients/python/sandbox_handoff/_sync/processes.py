@@ -50,11 +50,9 @@ class Processes(endpoints.Processes):
         **options: Unpack[InputOptions],
     ) -> InputResult:
         """Writes to the standard input of the task's process of that name, and returns what it printed in answer."""
-        request: InputRequest = {**options, "kind": "input", "process": name}
-        if isinstance(content, str):
-            request["content"] = content
-        else:
-            request["content"], request["encoding"] = base64.b64encode(content).decode(), "base64"
+        text = content if isinstance(content, str) else base64.b64encode(content).decode()
+        encoding: Literal["utf8", "base64"] = "utf8" if isinstance(content, str) else "base64"
+        request: InputRequest = {**options, "kind": "input", "process": name, "content": text, "encoding": encoding}
         return Operations(self._api)._run_keeping_log(workspace, request, idempotency_key, until, on_log)
 
     def find(self, workspace: str, name: str, *, task: str = "main") -> Process:
