@@ -127,8 +127,10 @@ def to_wire(value: object, own_keys: bool = False) -> object:
     """Respells keys as the API does, except those of `env` and the like."""
     if isinstance(value, Mapping):
         if own_keys:
-            return {str(key): to_wire(inner) for key, inner in value.items()}
+            return {key: to_wire(inner) for key, inner in value.items()}
         return {camel(key): to_wire(inner, camel(key) in _MAPS) for key, inner in value.items()}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return [to_wire(inner) for inner in value]
     return value
@@ -148,7 +150,8 @@ def refusal_of(status: int, body: bytes, url: str) -> HandoffError:
         problem = None
     match problem:
         case {"code": str(code), "detail": str(detail), **rest}:
-            return HandoffError(code, detail, {k: v for k, v in rest.items() if k not in ("title", "status")}, status)
+            details = {str(name): value for name, value in rest.items() if name not in ("title", "status")}
+            return HandoffError(code, detail, details, status)
     advice = "check the URL and any proxy in front of it"
     return HandoffError("unexpected_answer", f"{url} answered {status}, but not as Handoff does; {advice}", {}, status)
 
