@@ -33,9 +33,12 @@ export async function subjectsOf(reader: TreeReader, tree: TreeRef, receipt: Exe
     const entry = await reader.lookup(tree, path);
     if (!entry || entry.type === "link") continue;
     const digest = entry.type === "file" ? { sha256: entry.digest } : { handoffTree: entry.digest };
-    subjects.set(path, { name: path, digest, annotations: { fresh } });
+    const annotations: { fresh: boolean; links?: number } = { fresh };
+    subjects.set(path, { name: path, digest, annotations });
     if (entry.type !== "folder") continue;
     for await (const { path: name, entry: inner } of reader.walk(entry, path)) {
+      // Only the folder's digest covers a link, so a verifier must know not to go by its files alone.
+      if (inner.type === "link") annotations.links = (annotations.links ?? 0) + 1;
       if (inner.type === "file" && !subjects.has(name)) subjects.set(name, { name, digest: { sha256: inner.digest } });
       if (subjects.size > MAX_SUBJECTS) {
         const message = `an attestation names at most ${MAX_SUBJECTS} files; declare an archive of ${path} instead`;

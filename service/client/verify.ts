@@ -110,11 +110,18 @@ async function matchFolder(path: string, subjects: Resource[]): Promise<string> 
   }
   const compared = subjects
     .filter(({ name, digest }) => digest.handoffTree && name !== ".")
-    .map(({ name }) => ({ name, differences: differencesOf(found, subjects, name) }));
+    .map(({ name, annotations }) => ({
+      name,
+      links: annotations?.links,
+      differences: differencesOf(found, subjects, name),
+    }));
   const [closest] = compared.sort((a, b) => a.differences.length - b.differences.length);
   if (!closest || found.size === 0)
     throw changed(`${path} is neither the attested tree nor a folder among its outputs`);
-  const { name, differences } = closest;
+  const { name, links, differences } = closest;
+  if (links && differences.length === 0) {
+    throw changed(`${path} is not the attested ${name}, which holds links: a link, a mode or an empty folder differs`);
+  }
   if (differences.length === 0) return name;
   const more = differences.length > 1 ? `, and ${differences.length - 1} more differ` : "";
   throw changed(`${path} is not the attested ${name}: ${differences[0]}${more}`);

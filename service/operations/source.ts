@@ -1,7 +1,10 @@
 import { HandoffError } from "../../common/errors.js";
 import type { Content } from "../../exporters/content.js";
+import { familiesIn } from "../../exporters/directory/families/families.js";
+import { parentOf } from "../../exporters/directory/parents.js";
 import { labelled } from "../../exporters/format/digest.js";
 import { digestOf, type Entry, encodeNode, refOf, type TreeRef } from "../../exporters/format/tree.js";
+import { contentOf } from "../../exporters/format/tree-diff.js";
 import type { ImportSource } from "../api/operation.js";
 import { type ImportFrom, isTag, treePath } from "../api/requests.js";
 import type { Db } from "../ledger/database.js";
@@ -17,7 +20,8 @@ export async function locateImport(
   from: ImportFrom,
 ): Promise<{ source: ImportSource; inputTree: TreeRef }> {
   const { tree, origin } = await originOf(db, content.catalog.tenant, from);
-  const entry = await content.reader.lookup(tree, treePath(from.path));
+  const path = treePath(from.path);
+  const entry = await content.reader.lookup(tree, path);
   if (!entry) {
     const where = origin.version === null ? `the result of ${origin.operation}` : `version ${origin.version}`;
     const message = `${where} of workspace ${origin.workspace} has no ${JSON.stringify(from.path)}`;
@@ -25,7 +29,10 @@ export async function locateImport(
   }
   return {
     source: { ...origin, path: from.path, type: entry.type, digest: labelled(digestOf(entry)) },
-    inputTree: entry.type === "folder" ? refOf(entry) : await folderHolding(content, entry),
+    inputTree:
+      entry.type === "folder"
+        ? refOf(entry)
+        : await folderHolding(content, await withFamily(content, tree, path, entry)),
   };
 }
 
@@ -42,9 +49,16 @@ async function originOf(db: Db, tenant: string, from: ImportFrom): Promise<{ tre
   return { tree, origin: { workspace: workspace.name, workspaceId, version, tag, operation: operationId } };
 }
 
+/** A database without its log lacks rows that were committed. */
+async function withFamily({ reader }: Content, tree: TreeRef, path: string, entry: Entry): Promise<Entry[]> {
+  const beside = await reader.entries(contentOf(await reader.lookup(tree, parentOf(path))));
+  const members = new Set(familiesIn(beside).find(({ main }) => main === entry.name)?.members ?? [entry.name]);
+  return beside.filter(({ name }) => members.has(name));
+}
+
 /** An import brings a folder, so a single file or link gets one of its own. */
-async function folderHolding(content: Content, entry: Entry): Promise<TreeRef> {
-  const { ref, bytes } = encodeNode([entry]);
+async function folderHolding(content: Content, entries: Entry[]): Promise<TreeRef> {
+  const { ref, bytes } = encodeNode(entries);
   const staging = content.stage();
   await staging.addNode(ref.node, bytes);
   await staging.finish();

@@ -155,3 +155,18 @@ describe.runIf(hasPrograms("cosign"))("cosign", () => {
     expect(await cosign()).toMatchObject({ status: 1, stderr: expect.stringContaining("no matching subject") });
   });
 });
+
+test("a folder that has lost a link does not verify", async () => {
+  const api = await startApi();
+  const client = new HandoffClient({ url: api.url, apiKey: api.server.firstKey, home: tempFolder() });
+  const { id } = await api.admin.run({ ...build, command: ["sh", "-c", `${BUILD}; ln -s app.js dist/js/main.js`] });
+  const given = {
+    attestation: await client.attestations.get(id),
+    key: (await client.attestations.keys())[0].publicKey,
+  };
+  const folder = tempFolder();
+  await client.pull(folder, { workspace: "w" });
+  expect((await verifyAttestation(join(folder, "dist"), given)).subject).toBe("dist");
+  rmSync(join(folder, "dist/js/main.js"));
+  await expect(verifyAttestation(join(folder, "dist"), given)).rejects.toMatchObject({ code: "subject_changed" });
+});

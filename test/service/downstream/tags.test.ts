@@ -124,6 +124,15 @@ describe.each(stacks)("on the $name stack", ({ env }) => {
   });
 });
 
+test("an import of a database brings its log, and no other file", async () => {
+  const { admin } = await startApi();
+  const script = "mkdir data; cd data; echo pages > app.db; echo rows > app.db-wal; echo > other";
+  await admin.run({ kind: "exec", command: ["sh", "-c", script] }, "lib");
+  await admin.run(importing({ workspace: "lib", path: "data/app.db" }));
+  expect([await admin.read("app.db"), await admin.read("app.db-wal")]).toEqual(["pages\n", "rows\n"]);
+  expect((await admin.send("GET", "/workspaces/w/versions/head/files/other")).code).toBe("path_not_found");
+});
+
 test("an import reads its bytes back, so damage in the source fails it", async () => {
   const { admin, service } = await startApi();
   const bytes = noise(5000);
