@@ -173,7 +173,7 @@ function workspaceLines({ name, head, treeDigest, files, bytes, forkedFrom, sett
     Merge: merge && `by ${merge}; the ${resolver} ends a conflict`,
     Keeps: retention
       ? [
-          retention.keepVersions && `${retention.keepVersions} versions`,
+          retention.keepVersions && count(retention.keepVersions, "version"),
           retention.keepDays && `${retention.keepDays} days`,
         ]
       : "every version",
