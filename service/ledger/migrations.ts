@@ -101,7 +101,7 @@ const MIGRATIONS: ((dialect: Database["dialect"]) => string[])[] = [
     `alter table sandboxes add column "carryDiscarded" integer`,
     `create table carried (id text not null, tenant text not null, "workspaceId" text not null, task text not null,
       tree text not null, "homeTree" text not null, environment text not null, origin text not null,
-      "storedAt" bigint not null, primary key ("workspaceId", task))`,
+      beside text not null, "storedAt" bigint not null, primary key ("workspaceId", task))`,
 
     `create table processes (id text primary key, tenant text not null, "workspaceId" text not null,
       workspace text not null, task text not null, name text not null, "sandboxId" text not null,

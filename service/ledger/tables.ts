@@ -226,6 +226,8 @@ export interface CarriedRow {
   environment: string;
   /** The digest of what that environment was then. */
   origin: Digest;
+  /** The sandbox's stored tree at that time, from which build results were made. The copy does not keep it from `gc`. */
+  beside: TreeRef;
   storedAt: number;
 }
 
@@ -429,6 +431,7 @@ export const JSON_COLUMNS: ReadonlySet<string> = new Set([
   "handle",
   "handoff",
   "homeTree",
+  "beside",
   "inputTree",
   "lastLook",
   "lineage",

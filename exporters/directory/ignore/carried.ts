@@ -61,6 +61,8 @@ export class CarriedPaths {
 
 const CARRIED: View = { kind: "filtered", repositories: new Repositories() };
 const PASSAGE: View = { ...CARRIED, kind: "passage" };
+/** A carried folder that has a spared path in it. No pattern matches a `.git` there, and yet that is carried too. */
+const SHARED: View = { ...PASSAGE };
 
 /** Lets a scan see what is carried, and the folders that lead to it, except the paths in `spared`. */
 export function carriedFilter(paths: CarriedPaths, spared: string[]): Filter {
@@ -79,7 +81,7 @@ export function carriedFilter(paths: CarriedPaths, spared: string[]): Filter {
     admit(view, path, isFolder) {
       if (skipped.has(path) || paths.leavesOut(path, isFolder)) return undefined;
       // A folder that holds nothing but spared paths is the version's, and stays out as an empty passage does.
-      if (view === CARRIED || paths.matches(path, isFolder)) return leading.has(path) ? PASSAGE : CARRIED;
+      if (view !== PASSAGE || paths.matches(path, isFolder)) return leading.has(path) ? SHARED : CARRIED;
       return isFolder && paths.mayLieIn(path) ? PASSAGE : undefined;
     },
   };

@@ -111,7 +111,7 @@ class Sync {
     if (settings.carry.length === 0 || sandbox.carried || sandbox.storedTree || sandbox.restoringTo) return sandbox;
     const { context, operation } = leased;
     const copy = await findCopy(context.ledger.db, sandbox);
-    const job = { content: context.content(sandbox.tenant), restorer: this.#restorer, sandbox, settings };
+    const job = { content: context.content(sandbox.tenant), restorer: this.#restorer, sandbox, settings, base };
     const patient = operation.attempts + 1 < CARRY_ATTEMPTS;
     const given = await restoreCopy({ ...job, operationId: operation.id, patient }, copy);
     this.sandbox = await leased.writeSandbox("carried.given", async (tx, locked) => {

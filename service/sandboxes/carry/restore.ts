@@ -12,6 +12,7 @@ import type { WorkspaceSettings } from "../../api/resources.js";
 import type { CarriedRow, SandboxRow } from "../../ledger/tables.js";
 import { digestOfCopy } from "../../workspaces/carried.js";
 import type { Restorer } from "../sync/restore.js";
+import { backdated } from "./backdate.js";
 import { hasNativeCode, originOf } from "./portable.js";
 
 const LISTED_PATHS = 5;
@@ -22,6 +23,8 @@ export interface Delivery {
   operationId: string;
   sandbox: SandboxRow;
   settings: WorkspaceSettings;
+  /** The version that the sandbox is about to get. */
+  base: TreeRef;
   /** Whether a fault that may pass is thrown, so that the next attempt can still deliver the copy. */
   patient: boolean;
 }
@@ -52,7 +55,7 @@ export async function restoreCopy(delivery: Delivery, copy: CarriedRow | undefin
 
 /** Returns what was left out because the copy is from another environment. */
 async function stage(delivery: Delivery, copy: CarriedRow): Promise<string[]> {
-  const { content, restorer, operationId, sandbox, settings } = delivery;
+  const { content, restorer, operationId, sandbox, settings, base } = delivery;
   const isForeign = copy.origin !== originOf(sandbox) && !settings.carryAcrossEnvironments;
   const leftOut: string[] = [];
   const workspace = await carriedIn(content, copy.tree, new CarriedPaths(settings.carry, "workspace"));
@@ -64,7 +67,11 @@ async function stage(delivery: Delivery, copy: CarriedRow): Promise<string[]> {
     workspace.byTop.delete(top);
     leftOut.push(`${top} (native code)`);
   }
-  await restorer.stageCarried(operationId, "workspace", changesOf(workspace));
+  await restorer.stageCarried(
+    operationId,
+    "workspace",
+    await backdated(content.reader, changesOf(workspace), copy.beside, base),
+  );
   if (isForeign) leftOut.push(...[...home.byTop.keys()].map((top) => `~/${top}`));
   else await restorer.stageCarried(operationId, "home", changesOf(home));
   return leftOut;

@@ -88,7 +88,8 @@ export async function storeCopy(
     }
     await stampPacks(tx, new Set(verified.flatMap(({ packs }) => [...packs])));
     const { tenant, workspaceId, task, environment } = sandbox;
-    const copy = { id: newId("cp"), tenant, workspaceId, task, environment, ...found, storedAt: tx.now };
+    const beside = sandbox.storedTree ?? EMPTY_TREE;
+    const copy = { id: newId("cp"), tenant, workspaceId, task, environment, ...found, beside, storedAt: tx.now };
     await recordCopy(tx, sandbox, isEmpty ? null : copy);
     announceSandbox(tx, locked, "sandbox.carried");
   });

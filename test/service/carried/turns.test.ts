@@ -2,7 +2,7 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { startDaytona } from "../../fakes/daytona/index.js";
 import { installCli, tempFolder } from "../../support/cli.js";
 import { hasPrograms, isolations } from "../../support/servers.js";
-import { operator, startService } from "../../support/service.js";
+import { operator, shortcuts, startService } from "../../support/service.js";
 import { startRig } from "../operations/rig.js";
 import { CARRY, carrying, INSTALL, NEVER_IDLE, OPEN, SHOW } from "./helpers.js";
 
@@ -86,6 +86,14 @@ describe.runIf(hasPrograms("git"))("under a carried path", () => {
     expect((await turn(listing)).stdout).toBe("node_modules/a/i.js node_modules/t target/o\n");
     expect([await stored(), await salvage()]).toEqual([["node_modules/t"], []]);
   });
+});
+
+test("a carried repository keeps its history when one of its files is stored", async () => {
+  const { turn, replace, service } = await start();
+  const first = await turn(`${INSTALL}; mkdir node_modules/a/.git; echo history > node_modules/a/.git/HEAD`);
+  await shortcuts(service).run("w", { kind: "write", path: "node_modules/a/fix.js", content: "fix\n" });
+  await replace(first);
+  expect((await turn("cd node_modules/a; cat fix.js i.js .git/HEAD")).stdout).toBe("fix\npackage\nhistory\n");
 });
 
 test("a copy yields to the version and to today's patterns", async () => {
@@ -190,4 +198,24 @@ test("the command line sets, pushes around, lists, forks and discards carried pa
   await handoff("sandboxes", "replace", execution.sandbox, "--discard-carried");
   expect((await cli.json(["carried", "list", "-w", "w"])).items).toEqual([]);
   expect((await cli.run(["carried", "discard", "-w", "copy"])).stdout).toContain("sha256:");
+});
+
+test("a result that was built from other sources is older than the ones that the next sandbox gets", async () => {
+  const { turn, replace, sh, service } = await start({ carry: ["*.o"] });
+  const make = "if [ ! a.o -nt a.c ]; then echo building; cp a.c a.o; fi; cat a.o";
+  await replace(await turn("echo one > a.c; touch -t 200101010000 a.c; cp a.c a.o"));
+  expect((await turn(make)).stdout).toBe("one\n");
+
+  await replace(await sh("w", "echo broken > a.c; cp a.c a.o; exit 1"));
+  expect((await turn(make)).stdout).toBe("building\none\n");
+
+  await turn("echo two > a.c; cp a.c a.o");
+  for (const name of ["earlier", "collected"]) await service.workspaces.fork(operator, "w", { name, version: 1 });
+  expect((await turn(make, {}, "earlier")).stdout).toBe("building\none\n");
+  await service.context.ledger.db
+    .updateTable("carried")
+    .set({ beside: { node: "0".repeat(64), digest: "0".repeat(64), size: 1, count: 1 } })
+    .execute();
+  const collected = await turn(make, {}, "collected");
+  expect([collected.stdout, collected.carried.state]).toEqual(["building\none\n", "restored"]);
 });
