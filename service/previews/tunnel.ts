@@ -4,20 +4,23 @@ import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promi
 import { HandoffError, hasCode, messageOf } from "../../common/errors.js";
 import { SandboxBusy } from "../../sandbox-adapters/adapter.js";
 import { Multiplexer } from "../../sandbox-adapters/runner/tunnel/multiplexer.js";
-import { TUNNEL_IDLE_MS } from "../../sandbox-adapters/runner/tunnel/protocol.js";
+import { type Message, TUNNEL_IDLE_MS } from "../../sandbox-adapters/runner/tunnel/protocol.js";
 import { type RunnerClient, RunnerRefused } from "../../sandbox-adapters/runner-client.js";
 
 /** Shorter costs more calls for a quiet WebSocket; longer runs into the time limits of providers' proxies. */
 const WAIT_MS = 20_000;
 /** Well before the sandbox's end gives up, so that no request meets a tunnel that is just ending. */
 const UNUSED_MS = TUNNEL_IDLE_MS / 2;
+/** A browser's next request often follows an answer at once. It then shares a call with the hang-up, and waits behind none. */
+const HANG_UP_MS = 50;
 const RETRY_PAUSES_MS = [50, 500, 2000];
 const LONGEST_RETRY_PAUSE_MS = 10_000;
 
 /** The service's end of a tunnel to one process. At most one call sends and one receives, however many connections. */
 export class Tunnel {
-  readonly #multiplexer = new Multiplexer({ onPending: () => void this.#send() });
+  readonly #multiplexer = new Multiplexer({ onPending: (message) => this.#schedule(message) });
   readonly #unused: NodeJS.Timeout;
+  #hangingUp?: NodeJS.Timeout;
   #sent = 0;
   #received = 0;
   #isSending = false;
@@ -74,6 +77,17 @@ export class Tunnel {
     this.#multiplexer.destroy(this.#failure);
     // If this does not arrive, the other end goes by itself.
     await this.runner.call("tunnelClose", { tunnel: this.id }).catch(() => {});
+  }
+
+  #schedule({ type }: Message): void {
+    if (type !== "end" && type !== "reset") {
+      void this.#send();
+      return;
+    }
+    this.#hangingUp ??= setTimeout(() => {
+      this.#hangingUp = undefined;
+      void this.#send();
+    }, HANG_UP_MS).unref();
   }
 
   async #send(): Promise<void> {

@@ -95,7 +95,7 @@ export class Channel extends Duplex {
 
 export interface MultiplexerEvents {
   /** There is something to `take`. */
-  onPending(): void;
+  onPending(message: Message): void;
   /** The other side opened a connection. Without this, it may not. */
   onOpen?(channel: Channel, port: number): void;
 }
@@ -165,6 +165,6 @@ export class Multiplexer {
 
   #send(message: Message, bytes?: Buffer): void {
     this.#queue.push({ message, bytes });
-    this.#events.onPending();
+    this.#events.onPending(message);
   }
 }
