@@ -102,7 +102,7 @@ async function play(service: Service): Promise<void> {
   await service.tags.put(author, "site", "stable", { version: 2, move: true });
   await service.tags.put(author, "site", "removed", { version: "head", move: false });
   await service.tags.delete(author, "site", "removed");
-  await run("short", { kind: "import", from: { workspace: "site", version: "stable", path: "src" }, prefix: "vendor" });
+  await run("app", { kind: "import", from: { workspace: "site", version: "stable", path: "src" }, prefix: "vendor" });
   await rotateSigningKey(service.context);
   // A private key is no part of the format, and must not be published with the fixture.
   await service.context.ledger.db.updateTable("signingKeys").set({ privateKey: null }).execute();
