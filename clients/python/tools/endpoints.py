@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-from names import EXTENDED, METHODS, NOT_GENERATED, REPEATABLE, WAITING
+from names import EXTENDED, METHODS, NOT_GENERATED, REPEATABLE, REPEATABLE_IF, WAITING
 from schemas import Models, Requests, Schema, class_source, docstring, pascal, snake
 
 VERSION_ROUTE = "/v1/workspaces/{workspace}/versions/{version}/"
@@ -48,6 +48,8 @@ class Method:
             self.call.append("idempotency_key=key_for(idempotency_key)")
         elif self.id in REPEATABLE:
             self.call.append("repeatable=True")
+        elif self.id in REPEATABLE_IF:
+            self.call.append(f"repeatable={REPEATABLE_IF[self.id]}")
 
     def path(self, path: str) -> str:
         def placeholder(match: re.Match[str]) -> str:

@@ -78,6 +78,9 @@ REPEATABLE = {
     "fetchObjects",
 }
 
+# Only a number is sure to mean the same version when the request is sent again.
+REPEATABLE_IF = {"setTag": "isinstance(request.get('version'), int)"}
+
 # Routes whose `wait` is one long poll unless the caller says otherwise.
 WAITING = {"stopProcess"}
 

@@ -38,6 +38,14 @@ describe("resends", () => {
     expect((await world.client.keys.list()).items).toHaveLength(2);
   });
 
+  test("a tag is set again after a lost answer only if its version is a number", async () => {
+    const world = await startWorld();
+    await world.put("a", "1");
+    world.wire = onRoute(/tags/, loseAnswer, 2);
+    await expect(world.client.tags.set("w", "t")).rejects.toMatchObject({ code: "service_unreachable" });
+    expect(await world.client.tags.set("w", "t", { version: 1 })).toMatchObject({ version: 1 });
+  });
+
   test("a stream is not sent again, and bytes in memory are", async () => {
     const world = await startWorld();
     world.wire = onRoute(/files/, refuseWith(503), 2);

@@ -131,7 +131,13 @@ class AsyncTags(AsyncGroup):
     async def set(self, workspace: str, tag: str, **request: Unpack[params.SetTagRequest]) -> models.Tag:
         """Name a version, and keep it from retention. Needs the role agent or operator."""
         return await self._api.model(
-            Call("PUT", f"/v1/workspaces/{segment(workspace)}/tags/{segment(tag)}", json=request), models.Tag
+            Call(
+                "PUT",
+                f"/v1/workspaces/{segment(workspace)}/tags/{segment(tag)}",
+                json=request,
+                repeatable=isinstance(request.get("version"), int),
+            ),
+            models.Tag,
         )
 
     async def delete(self, workspace: str, tag: str) -> models.Tag:
