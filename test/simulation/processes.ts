@@ -49,7 +49,7 @@ export class BoxProcesses {
     const pause = this.#records.read("pause");
     const wasPaused = this.named("paused").length > 0;
     if (pause && this.#table.live().length > 0) {
-      this.#records.write("pause", { ...pause, until: 0 });
+      this.#records.writeInMemory("pause", { ...pause, until: 0 });
       for (let looks = 0; this.#records.has("pause"); looks++) {
         assert.ok(looks < 10_000, "a pause outlasts its deadline");
         await setTimeout(2);

@@ -11,6 +11,7 @@ import type { Trees } from "../state/trees.js";
 import { mappedFiles } from "../system/open-files.js";
 import type { Pause } from "./pause.js";
 import type { ProcessTable } from "./table.js";
+import { isOwn } from "./terminal.js";
 import { noteWrites } from "./writes.js";
 
 export interface InstantParts {
@@ -21,11 +22,14 @@ export interface InstantParts {
   aside: Aside;
 }
 
-/** Scans while the processes are paused, so that the tree is of one instant. Needs the lock. */
+/** Scans just after a pause has begun, so that the tree is of one instant. Needs the lock. */
 export function scanPaused({ trees, table }: InstantParts, scope: Scope): Promise<Scan> {
   const mapped = table.live().flatMap((record) => {
     const root = table.rootOf(record);
-    return table.membersOf(record).flatMap(({ pid }) => mappedFiles(pid, root));
+    return table
+      .pausedMembersOf(record)
+      .filter(isOwn)
+      .flatMap(({ pid }) => mappedFiles(pid, root));
   });
   return trees.scan({ ...scope, mapped: new Set(mapped) });
 }

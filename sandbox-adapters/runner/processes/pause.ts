@@ -61,11 +61,11 @@ export class Pause {
     let members = this.#members();
     const spared = earlier?.spared ?? members.filter(({ pid }) => isStopped(pid)).map(identity);
     // First, so that a runner that dies in the middle of this leaves a deadline behind.
-    this.#records.write("pause", { spared, ms, until: Date.now() + ms });
+    this.#records.writeInMemory("pause", { spared, ms, until: Date.now() + ms });
     const deadline = performance.now() + STOPPING_MS;
     const asked = new Set<string>();
     while (performance.now() < deadline) {
-      const running = members.filter((member) => !asked.has(identity(member)) && !isStopped(member.pid));
+      const running = members.filter((member) => !asked.has(identity(member)));
       if (running.length === 0) return;
       for (const generation of generations(running)) {
         for (const member of generation) asked.add(identity(member));
@@ -80,19 +80,20 @@ export class Pause {
   /** Counts the time that is left afresh, after work that may have been long. */
   renew(): void {
     const pause = this.#records.read("pause");
-    if (pause && !pause.problem) this.#records.write("pause", { ...pause, until: Date.now() + pause.ms });
+    if (pause && !pause.problem) this.#records.writeInMemory("pause", { ...pause, until: Date.now() + pause.ms });
   }
 
   /** Takes the deadline away, because the workspace has the only copy of what was scanned. */
   prolong(problem: Failure): void {
     const pause = this.#records.read("pause");
-    if (pause) this.#records.write("pause", { ...pause, problem });
+    if (pause) this.#records.writeInMemory("pause", { ...pause, problem });
   }
 
   end(): void {
     const pause = this.#records.read("pause");
     if (!pause) return;
-    this.#records.write("resumed", this.#records.read("fence")?.epoch ?? 0);
+    const { epoch = 0 } = this.#records.read("fence") ?? {};
+    if (!this.hasEndedIn(epoch)) this.#records.write("resumed", epoch);
     const paused = this.#members().filter((member) => !pause.spared.includes(identity(member)));
     for (const { pid } of generations(paused).reverse().flat()) signalProcess(pid, "SIGCONT");
     this.#records.remove("pause");

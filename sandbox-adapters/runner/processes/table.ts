@@ -83,6 +83,11 @@ export class ProcessTable {
     return tracker.members();
   }
 
+  /** For just after a pause has begun, which found them all. */
+  pausedMembersOf(record: ProcessRecord): Member[] {
+    return this.#trackers.get(record.mark)?.latest ?? this.membersOf(record);
+  }
+
   /** Its whole family, by the pids that the runner sees. */
   pidsOf(id: string): number[] {
     const record = this.find(id);

@@ -140,6 +140,11 @@ export class Records {
     this.writeBytes(name, Buffer.from(JSON.stringify(value)));
   }
 
+  /** For what a restart makes meaningless. Needs the lock, which makes the folder. */
+  writeInMemory<K extends keyof Shapes>(name: K, value: Shapes[K]): void {
+    publish(join(this.volatile, name), Buffer.from(JSON.stringify(value)));
+  }
+
   readBytes(name: string): Buffer | undefined {
     return readIfPresent(join(this.volatile, name)) ?? readIfPresent(this.pathOf(name));
   }

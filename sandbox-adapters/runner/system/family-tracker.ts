@@ -26,6 +26,8 @@ export class FamilyTracker {
   /** Every process that is older than this has been judged. */
   #judged?: Cursor;
   #next?: Cursor;
+  /** Newer pids that have been judged too. */
+  #newer = new Set<number>();
 
   constructor({ mark, leader }: Family) {
     this.#family = { mark, leader, seen: new Set() };
@@ -37,7 +39,7 @@ export class FamilyTracker {
     const known = new Set(this.#members.map(({ pid }) => pid));
     const isContinuous = now && from && now.pid >= from.pid && now.forks - from.forks < FEW_FORKS;
     const rows = isContinuous
-      ? processesAmong((pid) => known.has(pid) || (pid > from.pid && pid <= now.pid))
+      ? processesAmong((pid) => known.has(pid) || (pid > from.pid && pid <= now.pid && !this.#newer.has(pid)))
       : liveProcesses();
     const family = this.#family;
     // Once its session is empty, the leader's pid may be given to a stranger.
@@ -51,6 +53,13 @@ export class FamilyTracker {
     } else if (this.#next && now.at - this.#next.at >= SHOWS_WITHIN_MS) {
       [this.#judged, this.#next] = [this.#next, now];
     }
+    const judged = [...(isContinuous ? this.#newer : []), ...rows.map(({ pid }) => pid)];
+    this.#newer = new Set(judged.filter((pid) => now && pid > (this.#judged?.pid ?? 0) && pid <= now.pid));
+    return this.#members;
+  }
+
+  /** What the latest look found. */
+  get latest(): Member[] {
     return this.#members;
   }
 }

@@ -63,10 +63,9 @@ export function activityOf(pid: number): { running: boolean; ticks: number } {
 
 /** Whether no thread of a process can run until it is continued. One that has ended counts. */
 export function isStopped(pid: number): boolean {
-  const states = HAS_PROC
-    ? threadsOf(pid).map((thread) => fieldsOf(readProc(pid, `task/${thread}/stat`))[0] ?? "")
-    : [ps("-p", `${pid}`, "-o", "state=").trim()];
-  return states.every((state) => /^([TtZX]|$)/.test(state));
+  const isStill = (state = ""): boolean => /^([TtZX]|$)/.test(state);
+  if (!HAS_PROC) return isStill(ps("-p", `${pid}`, "-o", "state=").trim());
+  return threadsOf(pid).every((thread) => isStill(fieldsOf(readProc(pid, `task/${thread}/stat`))[0]));
 }
 
 function threadsOf(pid: number): string[] {
