@@ -57,6 +57,7 @@ export async function copyAside(parts: InstantParts, role: Role, scan: Scan, sto
     // What changed during an action may as well be the action's.
     if (base && role === "scan") noteWrites(records, table, changed);
     await aside.copy(role, [...wants.values()], await trees.cache());
+    pause.limit();
     return true;
   } catch (error) {
     const { code, message } = failureOf(error, "io_error");

@@ -52,6 +52,7 @@ export class Pause {
       );
     }
     await this.begin(ms);
+    this.limit();
   }
 
   /** Returns once nothing of any process runs. Their supervisors end the pause after `ms`, unless it is begun again. */
@@ -61,7 +62,7 @@ export class Pause {
     let members = this.#members();
     const spared = earlier?.spared ?? members.filter(({ pid }) => isStopped(pid)).map(identity);
     // First, so that a runner that dies in the middle of this leaves a deadline behind.
-    this.#records.writeInMemory("pause", { spared, ms, until: Date.now() + ms });
+    this.#records.writeInMemory("pause", { ...earlier, spared, ms, until: Date.now() + ms });
     const deadline = performance.now() + STOPPING_MS;
     const asked = new Set<string>();
     while (performance.now() < deadline) {
@@ -87,6 +88,12 @@ export class Pause {
   prolong(problem: Failure): void {
     const pause = this.#records.read("pause");
     if (pause) this.#records.writeInMemory("pause", { ...pause, problem });
+  }
+
+  /** Gives a prolonged pause its deadline back, once what it guarded is stored or copied. */
+  limit(): void {
+    const pause = this.#records.read("pause");
+    if (pause?.problem) this.#records.writeInMemory("pause", { ...pause, problem: undefined });
   }
 
   end(): void {
