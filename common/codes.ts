@@ -75,6 +75,7 @@ const CODES_BY_STATUS = {
     "process_exists",
     "process_limit",
     "processes_running",
+    "quota_exceeded",
     "sandbox_attached",
     "sandbox_busy",
     "sandbox_held",

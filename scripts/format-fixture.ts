@@ -16,6 +16,8 @@ import { openService } from "../service/app/open.js";
 import type { Actor, Service } from "../service/app/service.js";
 import { rotateSigningKey } from "../service/attestations/signing-keys.js";
 import { STORE_FORMAT } from "../service/ledger/records.js";
+import { setQuotas } from "../service/tenants/tenants.js";
+import { recordUsage } from "../service/tenants/usage.js";
 import { historyOf } from "../test/service/maintenance/history.js";
 
 /** What the fixture says instead of the folder in which it was made. */
@@ -109,6 +111,8 @@ async function play(service: Service): Promise<void> {
   const other = { ...author, tenant: "acme" };
   await run("site", await importing("README", "first\n", other), "completed", undefined, other);
   for (const { id } of (await sandboxes.list(author, {})).items) await sandboxes.replace(author, id, PATIENTLY);
+  await setQuotas(service.context, author, "acme", { maxBytes: 2 ** 40, maxQueued: 100 });
+  await recordUsage(service.context);
   await service.context.journal.flushAll();
 }
 

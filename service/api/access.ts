@@ -18,6 +18,7 @@ export const keyRequest = z.strictObject({
     )
     .optional()
     .describe("The identity it acts as. Keys of one name are one identity. Default: the key's id"),
+  expiresInDays: z.number().positive().max(36_500).optional().describe("Default: it never expires"),
 });
 
 export const createdKey = apiKey.extend({ key: z.string().describe("Shown only here") }).meta({ id: "CreatedKey" });

@@ -138,6 +138,7 @@ export const hold = z
     digest,
     allowed: z.array(resolutionAction),
     operation: z.string(),
+    tenant: z.string().optional().describe("Only in a list that was asked for by `tenant` or `allTenants`"),
     workspace: z.string(),
     task: z.string(),
     sandbox: z.string().nullable(),
@@ -195,6 +196,7 @@ const incoming = z
 export const operation = z
   .object({
     id: z.string(),
+    tenant: z.string().optional().describe("Only in a list that was asked for by `tenant` or `allTenants`"),
     workspace: z.string(),
     task: z.string(),
     request: z.looseObject({ kind: z.string() }),

@@ -62,6 +62,7 @@ export const tag = z
 export const sandbox = z
   .object({
     id: z.string(),
+    tenant: z.string().optional().describe("Only in a list that was asked for by `tenant` or `allTenants`"),
     workspace: z.string(),
     task: z.string(),
     environment: z.string(),
@@ -104,7 +105,16 @@ export const drainReport = z.object({
 });
 
 export const apiKey = z
-  .object({ id: z.string(), name: z.string(), tenant: z.string(), role, createdAt: time, revokedAt: time.nullable() })
+  .object({
+    id: z.string(),
+    name: z.string(),
+    tenant: z.string(),
+    role,
+    createdAt: time,
+    revokedAt: time.nullable(),
+    expiresAt: time.nullable(),
+    lastUsedAt: time.nullable().describe("Up to a minute behind"),
+  })
   .meta({ id: "ApiKey" });
 
 export const deletion = z.object({

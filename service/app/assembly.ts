@@ -16,6 +16,7 @@ import { migrate } from "../ledger/migrations.js";
 import { openQueue } from "../queue/open.js";
 import type { Queue } from "../queue/queue.js";
 import { Environments } from "../sandboxes/environments.js";
+import { assertUploadFits } from "../tenants/quotas.js";
 import { loadConfig } from "./config.js";
 import type { Context } from "./context.js";
 import { keepReserve, ledgerFile, openingOnFullDisk, storeFolder } from "./disk.js";
@@ -86,6 +87,8 @@ export async function openContext(
   const nodes = nodeBytesCache();
   const journal = new Journal(ledger, store, installation);
   const content = (tenant: string): Content => new Content(store, new LedgerCatalog(ledger, tenant), nodes);
+  const uploads = (tenant: string): Content =>
+    new Content(store, new LedgerCatalog(ledger, tenant, assertUploadFits), nodes);
   const context: Context = {
     config,
     settings,
@@ -100,6 +103,7 @@ export async function openContext(
     queue,
     environments,
     content,
+    uploads,
   };
   await journal.assertCurrent().catch((error: unknown) => {
     if (daemon && hasCode(error, "store_mismatch", "format_too_new")) throw error;

@@ -25,6 +25,8 @@ export interface Context {
   /** `render` exists in a long-running process. */
   readonly metrics: Metrics & { render?(): Promise<{ contentType: string; body: string }> };
   content(tenant: string): Content;
+  /** The same for a caller's uploads, which the tenant's quota may refuse. */
+  uploads(tenant: string): Content;
   /** Milliseconds since 1970. */
   now(): number;
 }

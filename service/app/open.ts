@@ -46,7 +46,7 @@ export async function openService(
     processes: processesOf(context),
     previews: previewsOf(context, closeParts),
     events: eventsOf(context),
-    content: ({ tenant }) => context.content(tenant),
+    content: ({ tenant }) => context.uploads(tenant),
     maintenance: {
       deleteWorkspace: async (actor, name) => (await maintenance()).deleteWorkspace(actor, name),
       deleteTenant: async (actor, tenant) => (await maintenance()).deleteTenant(actor, tenant),

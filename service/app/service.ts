@@ -12,6 +12,7 @@ import type { Process, ProcessLogPage } from "../api/process.js";
 import type * as requests from "../api/requests.js";
 import type * as resources from "../api/resources.js";
 import type { Page } from "../api/resources.js";
+import type { TenantScope } from "../api/tenants.js";
 import type { PreviewAddress } from "../previews/hosts.js";
 import type { Upstream } from "../previews/proxy.js";
 import type { Context } from "./context.js";
@@ -38,7 +39,7 @@ export interface Waiting {
 
 export type VersionRef = requests.VersionRef;
 
-export interface OperationFilter extends Paging {
+export interface OperationFilter extends Paging, TenantScope {
   workspace?: string;
   task?: string;
   state?: OperationState;
@@ -144,7 +145,7 @@ export interface Service {
 
   holds: {
     /** Oldest first. Open ones, or with `operation`, all that it ever had. */
-    list(actor: Actor, filter: Paging & { workspace?: string; operation?: string }): Promise<Page<Hold>>;
+    list(actor: Actor, filter: Paging & TenantScope & { workspace?: string; operation?: string }): Promise<Page<Hold>>;
     /** Asks a worker for a recovery and waits for it. One that finds nothing leaves it held, with `hold.lastLook`. */
     recover(actor: Actor, id: string, request: Body<"resolveRequest">, waiting: Waiting): Promise<Operation>;
     /** Returns the new operation. */
@@ -159,7 +160,7 @@ export interface Service {
     /** Live ones, unless `all`. */
     list(
       actor: Actor,
-      filter: Paging & { workspace?: string; environment?: string; all?: boolean },
+      filter: Paging & TenantScope & { workspace?: string; environment?: string; all?: boolean },
     ): Promise<Page<resources.Sandbox>>;
     get(actor: Actor, id: string): Promise<resources.Sandbox>;
     attach(actor: Actor, request: Body<"attachRequest">): Promise<resources.Sandbox>;
@@ -208,7 +209,7 @@ export interface Service {
     waiting?: Waiting,
   ): Promise<Page<Event>>;
 
-  /** The tenant's stored bytes. */
+  /** The tenant's stored bytes. What is added through this is an upload, and has to fit its quota. */
   content(actor: Actor): Content;
 
   maintenance: {
@@ -233,6 +234,6 @@ export const DEFAULT_TENANT = "default";
 export const SERVICE_IDENTITY = "handoff";
 
 /** Operators of the default tenant administer the whole service: other tenants, their keys, and maintenance. */
-export function isAdministrator(actor: Actor): boolean {
+export function isAdministrator(actor: Pick<Actor, "role" | "tenant">): boolean {
   return actor.role === "operator" && actor.tenant === DEFAULT_TENANT;
 }

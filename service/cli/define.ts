@@ -133,6 +133,11 @@ export const pagingOptions = (): Option[] => [
   option("--cursor <cursor>", "only the page that starts here"),
 ];
 
+export const tenantOptions = (): Option[] => [
+  option("--tenant <name>", "this tenant's, for an administrator"),
+  option("--all-tenants", "every tenant's, for an administrator").conflicts("tenant"),
+];
+
 const PAGE_ITEMS = 1000;
 
 /** Prints every item, or one page if a limit or a cursor is given. */

@@ -16,6 +16,7 @@ import { addSandboxes } from "./commands/sandboxes.js";
 import { addServing } from "./commands/serving.js";
 import { addSync } from "./commands/sync.js";
 import { addTags } from "./commands/tags.js";
+import { addTenants } from "./commands/tenants.js";
 import { addWebhooks } from "./commands/webhooks.js";
 import { addWorkspaces } from "./commands/workspaces.js";
 import { Commands, describe } from "./define.js";
@@ -64,6 +65,7 @@ export async function runProgram(argv: string[]): Promise<number> {
   addSandboxes(commands);
   addCarried(commands);
   addServing(commands.heading("Operate"));
+  addTenants(commands);
   addAdministration(commands);
   try {
     await program.parseAsync(argv, { from: "user" });

@@ -12,6 +12,7 @@ import type { PullOptions, PullResult } from "./sync/pull.js";
 import type { PushOptions, PushPreview, PushResult } from "./sync/push.js";
 import type { Peer } from "./sync/remote.js";
 import { Tags } from "./tags.js";
+import { Tenants } from "./tenants.js";
 
 /** The fields of an `exec` request, and how to wait for it. */
 export type ExecOptions = Omit<Extract<OperationInput, { kind: "exec" }>, "kind" | "command"> & RunOptions;
@@ -37,6 +38,7 @@ export class HandoffClient {
   readonly webhooks: Webhooks;
   readonly attestations: Attestations;
   readonly keys: Keys;
+  readonly tenants: Tenants;
   readonly maintenance: Maintenance;
   readonly #peer: Peer;
 
@@ -54,6 +56,7 @@ export class HandoffClient {
     this.webhooks = new Webhooks(api);
     this.attestations = new Attestations(api);
     this.keys = new Keys(api);
+    this.tenants = new Tenants(api);
     this.maintenance = new Maintenance(api);
     this.#peer = { api, workspaces: this.workspaces, operations: this.operations, home: options.home };
   }

@@ -11,6 +11,7 @@ export type { Process } from "../api/process.js";
 export type { Choice, OperationInput, VersionRef } from "../api/requests.js";
 export type { Page, Sandbox, Tag, Version, Workspace } from "../api/resources.js";
 export { hasEnded, needsPerson } from "../api/states.js";
+export type { Tenant, Usage } from "../api/tenants.js";
 export type { Delivery, Webhook } from "../api/webhooks.js";
 export { type ExecOptions, type ExecResult, HandoffClient } from "./client.js";
 export type { ClientOptions, Listing } from "./connection.js";

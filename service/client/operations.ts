@@ -3,6 +3,7 @@ import type { ConflictPage } from "../api/merges.js";
 import type { Availability, Hold, LogPage, LogQuery, Operation, OperationState } from "../api/operation.js";
 import type { Choice, OperationInput } from "../api/requests.js";
 import { hasEnded, isSettled } from "../api/states.js";
+import type { TenantScope } from "../api/tenants.js";
 import { type Abortable, type ApiConnection, type Listing, type Paging, POLL_SECONDS, route } from "./connection.js";
 
 export interface SubmitOptions extends Abortable {
@@ -65,7 +66,8 @@ export class Operations {
 
   /** Newest first. */
   list(
-    filter: Paging & { workspace?: string; task?: string; state?: OperationState; salvage?: boolean } = {},
+    filter: Paging &
+      TenantScope & { workspace?: string; task?: string; state?: OperationState; salvage?: boolean } = {},
   ): Listing<Operation> {
     return this.#api.list("/operations", filter);
   }
@@ -159,7 +161,7 @@ export class Holds {
   }
 
   /** Open holds, oldest first. With `operation`, all that it ever had. */
-  list(filter: Paging & { workspace?: string; operation?: string } = {}): Listing<Hold> {
+  list(filter: Paging & TenantScope & { workspace?: string; operation?: string } = {}): Listing<Hold> {
     return this.#api.list("/holds", filter);
   }
 

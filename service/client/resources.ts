@@ -17,6 +17,7 @@ import type {
   Version,
   Workspace,
 } from "../api/resources.js";
+import type { TenantScope } from "../api/tenants.js";
 import { type Abortable, type ApiConnection, type Listing, type Paging, POLL_SECONDS, route } from "./connection.js";
 
 /** A fork, the workspace that one was forked from, or another relative. The version is its head by default. */
@@ -102,7 +103,9 @@ export class Sandboxes {
   }
 
   /** Live ones, unless `all`. */
-  list(filter: Paging & { workspace?: string; environment?: string; all?: boolean } = {}): Listing<Sandbox> {
+  list(
+    filter: Paging & TenantScope & { workspace?: string; environment?: string; all?: boolean } = {},
+  ): Listing<Sandbox> {
     return this.#api.list("/sandboxes", filter);
   }
 
@@ -199,8 +202,8 @@ export class Keys {
     return this.#api.post("/keys", request);
   }
 
-  list(paging?: Paging): Listing<ApiKey> {
-    return this.#api.list("/keys", paging);
+  list(filter?: Paging & { tenant?: string }): Listing<ApiKey> {
+    return this.#api.list("/keys", filter);
   }
 
   revoke(id: string): Promise<ApiKey> {

@@ -65,7 +65,7 @@ export function addAccess(routes: Routes, options: AccessOptions): void {
   });
 }
 
-const NOT_A_KEY = { status: 401, code: "unauthorized", detail: "That key is unknown or revoked." };
+const NOT_A_KEY = { status: 401, code: "unauthorized", detail: "That key is unknown, revoked or expired." };
 
 function refused(error: unknown): undefined {
   if (!hasCode(error, "unauthorized")) throw error;

@@ -17,6 +17,7 @@ import { addOperations } from "./pages/operations.js";
 import { addProcesses } from "./pages/processes.js";
 import { addSandboxes } from "./pages/sandboxes.js";
 import { addSearch } from "./pages/search.js";
+import { addTenants } from "./pages/tenants.js";
 import { addTrees } from "./pages/trees.js";
 import { addWorkspaces } from "./pages/workspaces.js";
 import type { Env, Routes } from "./visit.js";
@@ -84,7 +85,7 @@ export function createConsole(options: ConsoleOptions): Routes {
   addAccess(routes, options);
   addFeed(routes, options.closing);
   const pages = [addAttention, addOperations, addOperation, addDecisions, addMerge, addWorkspaces, addTrees, addSearch];
-  for (const add of [...pages, addForkMerge, addProcesses, addSandboxes, addDrain]) add(routes);
+  for (const add of [...pages, addForkMerge, addProcesses, addSandboxes, addDrain, addTenants]) add(routes);
   routes.all("*", () => {
     throw new HandoffError("page_not_found", "the console has no such page");
   });

@@ -2,7 +2,7 @@ import type { RateLimiterMemory } from "rate-limiter-flexible";
 import { HandoffError } from "../../common/errors.js";
 import type { Context } from "../app/context.js";
 import type { Actor } from "../app/service.js";
-import { findKey, isLive } from "../keys/keys.js";
+import { findKey, isLive, noteUse } from "../keys/keys.js";
 
 /** A caller who was let in. */
 export interface Pass {
@@ -33,6 +33,7 @@ export class Gate {
       throw secret ? deadKey() : new HandoffError("unauthorized", "send an API key as `Authorization: Bearer KEY`");
     }
     await this.countRequest(key.id);
+    noteUse(this.#context, key);
     return { actor: { tenant: key.tenant, name: key.name, role: key.role, local: false }, keyId: key.id };
   }
 
@@ -66,5 +67,8 @@ export class Gate {
 }
 
 function deadKey(): HandoffError {
-  return new HandoffError("unauthorized", "the API key is unknown or revoked; `handoff keys create` makes one");
+  return new HandoffError(
+    "unauthorized",
+    "the API key is unknown, revoked or expired; `handoff keys create` makes one",
+  );
 }

@@ -40,6 +40,11 @@ export const cursor = z
 
 export const paging = { cursor, limit: decimal(z.int().min(1).max(MAX_PAGE_ITEMS)).optional() };
 
+export const tenantScope = {
+  tenant: name.optional().describe("For an administrator: this tenant's"),
+  allTenants: flag.optional().describe("For an administrator: every tenant's"),
+};
+
 export const pathInTree = path.transform(treePath);
 export const treePaging = {
   path: pathInTree.prefault("."),

@@ -10,11 +10,15 @@ import { newId } from "../ledger/ids.js";
 import type { Tx } from "../ledger/ledger.js";
 import { pageOf } from "../ledger/paging.js";
 import type { ApiKeyRow } from "../ledger/tables.js";
+import { DAY_MS } from "../ledger/usage.js";
 
 /** Too many to guess, so a fast hash is enough to store a key under. */
 const KEY_BYTES = 32;
 
-function describe({ id, name, tenant, role, createdAt, revokedAt }: ApiKeyRow): ApiKey {
+/** A key's last use is written at most this often, so that reading does not become writing. */
+const LAST_USE_STEP_MS = 60_000;
+
+function describe({ id, name, tenant, role, createdAt, revokedAt, expiresAt, lastUsedAt }: ApiKeyRow): ApiKey {
   return {
     id,
     name,
@@ -22,6 +26,8 @@ function describe({ id, name, tenant, role, createdAt, revokedAt }: ApiKeyRow): 
     role,
     createdAt: isoTime(createdAt),
     revokedAt: revokedAt === null ? null : isoTime(revokedAt),
+    expiresAt: expiresAt === null ? null : isoTime(expiresAt),
+    lastUsedAt: lastUsedAt === null ? null : isoTime(lastUsedAt),
   };
 }
 
@@ -30,10 +36,16 @@ function managedTenant(actor: Actor, tenant = actor.tenant): string {
   throw new HandoffError("forbidden", "only an operator of the default tenant manages another tenant's keys");
 }
 
-async function insertKey({ db, now }: Tx, tenant: string, { role, name }: KeyRequest): Promise<CreatedKey> {
+async function insertKey(
+  { db, now }: Tx,
+  tenant: string,
+  { role, name, expiresInDays }: KeyRequest,
+): Promise<CreatedKey> {
   const id = newId("key");
   const key = `hk_${randomBytes(KEY_BYTES).toString("hex")}`;
-  const row = { id, tenant, name: name ?? id, role, hash: sha256(key), createdAt: now, revokedAt: null };
+  const expiresAt = expiresInDays === undefined ? null : now + Math.ceil(expiresInDays * DAY_MS);
+  const times = { createdAt: now, revokedAt: null, expiresAt, lastUsedAt: null };
+  const row = { id, tenant, name: name ?? id, role, hash: sha256(key), ...times };
   await db.insertInto("apiKeys").values(row).execute();
   return { ...describe(row), key };
 }
@@ -91,13 +103,25 @@ export async function revokeKey({ ledger }: Context, actor: Actor, id: string): 
 }
 
 // Never cached, so that a revocation holds at once in every process.
-function liveKey({ ledger }: Context, column: "id" | "hash", value: string): Promise<ApiKeyRow | undefined> {
+function liveKey({ ledger, now }: Context, column: "id" | "hash", value: string): Promise<ApiKeyRow | undefined> {
   const keys = ledger.db.selectFrom("apiKeys").selectAll();
-  return keys.where(column, "=", value).where("revokedAt", "is", null).executeTakeFirst();
+  return keys
+    .where(column, "=", value)
+    .where("revokedAt", "is", null)
+    .where((key) => key.or([key("expiresAt", "is", null), key("expiresAt", ">", now())]))
+    .executeTakeFirst();
 }
 
 export function findKey(context: Context, key: string): Promise<ApiKeyRow | undefined> {
   return liveKey(context, "hash", sha256(key));
+}
+
+/** No request waits for this or fails by it: holds must stay readable while the ledger takes no writes. */
+export function noteUse({ ledger, log, now }: Context, { id, lastUsedAt }: ApiKeyRow): void {
+  if (lastUsedAt !== null && now() - lastUsedAt < LAST_USE_STEP_MS) return;
+  ledger
+    .write("key.use", (tx) => tx.db.updateTable("apiKeys").set({ lastUsedAt: tx.now }).where("id", "=", id).execute())
+    .catch((error: unknown) => log.debug({ keyId: id, error }, "a key's use was not noted"));
 }
 
 export async function isLive(context: Context, id: string): Promise<boolean> {

@@ -15,6 +15,8 @@ export class LedgerCatalog implements Catalog {
   constructor(
     private readonly ledger: Ledger,
     readonly tenant: string,
+    /** Throws to refuse a new pack. */
+    private readonly admit?: (tx: Tx, tenant: string, bytes: number) => Promise<void>,
   ) {}
 
   async locate(digests: readonly Digest[]): Promise<Location[]> {
@@ -33,7 +35,9 @@ export class LedgerCatalog implements Catalog {
   }
 
   reserve(size: number): Promise<string> {
-    return this.ledger.write("pack.reserve", async ({ db, now }) => {
+    return this.ledger.write("pack.reserve", async (tx) => {
+      const { db, now } = tx;
+      await this.admit?.(tx, this.tenant, size);
       const id = newId("pk");
       await db
         .insertInto("packs")

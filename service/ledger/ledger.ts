@@ -6,6 +6,7 @@ import { Changes } from "./changes.js";
 import type { Database, Db } from "./database.js";
 import { encodeRecord, type Fact, STORE_FORMAT, storeAhead } from "./records.js";
 import type { EventRow } from "./tables.js";
+import { addUsage, type Used } from "./usage.js";
 
 /** Only a whole workspace that is journalled again has more, and its facts need not arrive together. */
 const FACTS_PER_RECORD = 256;
@@ -18,6 +19,8 @@ export class Tx {
   readonly events: Omit<EventRow, "seq" | "at">[] = [];
   readonly facts = new Map<string, Fact[]>();
   readonly wakeups: Wakeup[] = [];
+  /** Added last, so that a tenant's transactions do not wait for each other's row any longer than they must. */
+  readonly usage: Used[] = [];
   /** Ids whose waiters in this process should read the ledger again. */
   readonly topics = new Set<string>();
 
@@ -75,6 +78,7 @@ export class Ledger {
         const tx = new Tx(db, this.dialect, this.#now());
         const result = await work(tx);
         await appendNumbered(tx);
+        for (const used of tx.usage) await addUsage(db, used);
         return { tx, result };
       });
       for (const wakeup of tx.wakeups) this.announce(wakeup);

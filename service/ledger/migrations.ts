@@ -133,6 +133,18 @@ const MIGRATIONS: ((dialect: Database["dialect"]) => string[])[] = [
       "expiresAt" bigint not null)`,
     `create index previews_by_process on previews ("processId")`,
     `create index previews_by_expiry on previews ("expiresAt")`,
+
+    `alter table "apiKeys" add column "expiresAt" bigint`,
+    `alter table "apiKeys" add column "lastUsedAt" bigint`,
+    `alter table sandboxes add column "countedUntil" bigint`,
+    `create table tenants (tenant text primary key, id text not null, "maxBytes" bigint, "maxSandboxes" bigint,
+      "maxQueued" bigint)`,
+    `create table usage (tenant text not null, day text not null, operations bigint not null,
+      "sandboxMs" bigint not null, "peakBytes" bigint not null, recorded integer not null, primary key (tenant, day))`,
+    "drop index packs_by_tenant",
+    "create index packs_by_tenant on packs (tenant, state, size)",
+    `create index operations_due_by_tenant on operations (tenant, "dueAt") where "dueAt" is not null`,
+    `create index sandboxes_due_by_tenant on sandboxes (tenant, "dueAt") where "dueAt" is not null`,
   ],
 ];
 

@@ -12,10 +12,12 @@ import type {
   ResolutionRow,
   SandboxRow,
   TagRow,
+  TenantRow,
   TombstoneRow,
   VersionRow,
   WorkspaceRow,
 } from "./tables.js";
+import type { Used } from "./usage.js";
 
 export const STORE_FORMAT = 2;
 export const JOURNAL_PREFIX = "journal/";
@@ -44,6 +46,8 @@ export type Fact =
   | { type: "pruned"; workspaceId: string; versions: number[]; operations: string[] }
   | { type: "tombstone"; workspaces: TombstoneRow[]; keyIds: string[]; webhookIds?: string[] }
   | { type: "signingKey"; signingKey: PublicKeyRow }
+  | { type: "tenant"; tenant: TenantRow }
+  | { type: "usage"; usage: Used }
   /** These numbers were left empty on purpose. */
   | { type: "void"; records: number[] }
   /** Content moved to other packs, so a backup of the ledger from before this looks for it in the wrong place. */

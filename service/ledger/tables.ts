@@ -22,6 +22,7 @@ import type {
 import type { Process, ProcessState } from "../api/process.js";
 import type { OperationRequest, Role } from "../api/requests.js";
 import type { Workspace, WorkspaceSettings } from "../api/resources.js";
+import type { Quotas } from "../api/tenants.js";
 
 // Times are milliseconds since 1970. Columns that hold objects are JSON text, and are named in JSON_COLUMNS.
 
@@ -209,6 +210,8 @@ export interface SandboxRow extends Leasable {
   carryDueAt: number | null;
   /** Someone asked for a clean start, so its carried paths go with it. */
   carryDiscarded: Flag | null;
+  /** Its time until then is in its tenant's usage. Set when it closes, since one that was gone can come back. */
+  countedUntil?: number | null;
   createdAt: number;
   lastUsedAt: number;
 }
@@ -333,6 +336,27 @@ export interface ApiKeyRow {
   hash: string;
   createdAt: number;
   revokedAt: number | null;
+  expiresAt: number | null;
+  lastUsedAt: number | null;
+}
+
+/** Made when a tenant first has usage or quotas. */
+export interface TenantRow extends Quotas {
+  tenant: string;
+  /** Stands for a workspace in the records about the tenant itself, so that a tombstone erases those too. */
+  id: string;
+}
+
+export interface UsageRow {
+  tenant: string;
+  /** In UTC, as 2026-01-31. */
+  day: string;
+  operations: number;
+  /** Only of sandboxes that have closed. */
+  sandboxMs: number;
+  peakBytes: number;
+  /** Whether the journal has these figures. */
+  recorded: Flag;
 }
 
 /** A cursor on the feed. `dueAt` is when it may next be sent to, and `attempts` counts failures of its next event. */
@@ -411,6 +435,8 @@ export interface Tables {
   journal: JournalRow;
   tombstones: TombstoneRow;
   apiKeys: ApiKeyRow;
+  tenants: TenantRow;
+  usage: UsageRow;
   webhooks: WebhookRow;
   deliveries: DeliveryRow;
   signingKeys: SigningKeyRow;

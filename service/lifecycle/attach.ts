@@ -18,6 +18,7 @@ import {
   sandboxOfTask,
 } from "../sandboxes/rows.js";
 import { Restorer } from "../sandboxes/sync/restore.js";
+import { assertUploadFits } from "../tenants/quotas.js";
 import { lockOrCreateWorkspace, lockWorkspace, workspaceNotFound } from "../workspaces/rows.js";
 
 type AttachRequest = Parameters<Service["sandboxes"]["attach"]>[1];
@@ -42,6 +43,8 @@ export async function attachSandbox(context: Context, actor: Actor, request: Att
     );
   }
   await context.journal.assertCurrent();
+  // Its checkpoints will never be refused, so this is the moment at which it is new work.
+  await ledger.write("sandbox.quota", (tx) => assertUploadFits(tx, tenant, 1));
 
   const adapter = await environments.adapter(environment.definition);
   const id = newId("sb");

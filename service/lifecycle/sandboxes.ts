@@ -11,6 +11,7 @@ import type { SandboxRow } from "../ledger/tables.js";
 import { expiryOf } from "../sandboxes/expiry.js";
 import { findSandbox, heldSandboxes, lockSandbox } from "../sandboxes/rows.js";
 import { sandboxTransitions } from "../sandboxes/transitions.js";
+import { listedTenant, withTenants } from "../tenants/scope.js";
 import { lockWorkspace } from "../workspaces/rows.js";
 import { attachSandbox, detachSandbox } from "./attach.js";
 import { discardCopy } from "./carried.js";
@@ -26,13 +27,15 @@ export function sandboxesOf(context: Context): Service["sandboxes"] {
   const { ledger } = context;
   const viewOne = async (row: SandboxRow): Promise<Sandbox> => (await viewSandboxes(context, [row]))[0] as Sandbox;
   return {
-    async list({ tenant }, filter) {
-      let query = ledger.db.selectFrom("sandboxes").selectAll().where("tenant", "=", tenant).orderBy("id");
+    async list(actor, filter) {
+      const tenant = listedTenant(actor, filter);
+      let query = ledger.db.selectFrom("sandboxes").selectAll().orderBy("id");
+      if (tenant !== undefined) query = query.where("tenant", "=", tenant);
       if (!filter.all) query = query.where("open", "=", 1);
       if (filter.workspace) query = query.where("workspace", "=", filter.workspace);
       if (filter.environment) query = query.where("environment", "=", filter.environment);
       const page = await pageOf(query.where("id", ">", filter.cursor ?? ""), filter, (row) => row.id);
-      return { ...page, items: await viewSandboxes(context, page.items) };
+      return { ...page, items: withTenants(filter, page.items, await viewSandboxes(context, page.items)) };
     },
     get: async ({ tenant }, id) => viewOne(await findSandbox(ledger.db, id, tenant)),
     attach: async (actor, request) => viewOne(await attachSandbox(context, actor, request)),

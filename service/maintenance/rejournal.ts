@@ -2,6 +2,7 @@ import type { Tx } from "../ledger/ledger.js";
 import { NO_WORKSPACE } from "../ledger/records.js";
 import { recordOperation } from "../operations/rows.js";
 import { recordSandbox } from "../sandboxes/rows.js";
+import { recordTenant } from "../tenants/usage.js";
 import { copiesOf, recordCopy } from "../workspaces/carried.js";
 import { lockWorkspace } from "../workspaces/rows.js";
 
@@ -10,7 +11,7 @@ export async function rejournal(tx: Tx, workspaceId: string): Promise<void> {
   const { db } = tx;
   if (workspaceId === NO_WORKSPACE) return rejournalInstallation(tx);
   const workspace = await lockWorkspace(tx, workspaceId);
-  if (!workspace) return;
+  if (!workspace) return rejournalTenant(tx, workspaceId);
   tx.record(workspaceId, { type: "workspace", workspace });
 
   const versions = db.selectFrom("versions").selectAll().where("workspaceId", "=", workspaceId);
@@ -43,6 +44,14 @@ export async function rejournal(tx: Tx, workspaceId: string): Promise<void> {
   }
   const checks = db.selectFrom("checks").selectAll().where("workspaceId", "=", workspaceId);
   for (const check of await checks.orderBy("id").execute()) tx.record(workspaceId, { type: "check", check });
+}
+
+async function rejournalTenant(tx: Tx, id: string): Promise<void> {
+  const tenant = await tx.dialect
+    .locked(tx.db.selectFrom("tenants").selectAll().where("id", "=", id))
+    .executeTakeFirst();
+  if (!tenant) return;
+  recordTenant(tx, tenant, await tx.db.selectFrom("usage").selectAll().where("tenant", "=", tenant.tenant).execute());
 }
 
 async function rejournalInstallation(tx: Tx): Promise<void> {

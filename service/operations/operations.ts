@@ -1,10 +1,11 @@
 import type { Operation } from "../api/operation.js";
-import { hasEnded, isSettled } from "../api/states.js";
+import { hasEnded, isSettled, OPEN_STATES } from "../api/states.js";
 import type { Context } from "../app/context.js";
 import type { Service } from "../app/service.js";
 import { pageOf } from "../ledger/paging.js";
 import { storeAhead } from "../ledger/records.js";
 import type { OperationRow } from "../ledger/tables.js";
+import { listedTenant, withTenants } from "../tenants/scope.js";
 import { findWorkspace } from "../workspaces/rows.js";
 import { check, review } from "./check.js";
 import { approve, cancel, reject } from "./decisions.js";
@@ -47,16 +48,23 @@ export function operationsOf(context: Context): Service["operations"] {
       return (await changes.until([id, first.workspaceId], waiting, read, ([, enough]) => enough))[0];
     },
 
-    async list({ tenant }, filter) {
+    async list(actor, filter) {
+      const tenant = listedTenant(actor, filter);
       let query = db.selectFrom("operations").selectAll().orderBy("id", "desc");
-      if (filter.workspace === undefined) query = query.where("tenant", "=", tenant);
+      if (tenant === undefined) {
+        if (filter.workspace) query = query.where("workspace", "=", filter.workspace);
+        // Few operations are open, and naming the tenants lets the index by state find them.
+        if (filter.state && OPEN_STATES.includes(filter.state))
+          query = query.where("tenant", "in", db.selectFrom("workspaces").select("tenant"));
+      } else if (filter.workspace === undefined) query = query.where("tenant", "=", tenant);
       else query = query.where("workspaceId", "=", (await findWorkspace(db, tenant, filter.workspace)).id);
       if (filter.task) query = query.where("task", "=", filter.task);
-      if (filter.state) query = query.where("tenant", "=", tenant).where("state", "=", filter.state);
+      if (filter.state && tenant !== undefined) query = query.where("tenant", "=", tenant);
+      if (filter.state) query = query.where("state", "=", filter.state);
       if (filter.salvage) query = query.where("salvage", "is not", null);
       if (filter.cursor) query = query.where("id", "<", filter.cursor);
       const page = await pageOf(query, filter, (row) => row.id);
-      return { ...page, items: await viewOperations(context, page.items) };
+      return { ...page, items: withTenants(filter, page.items, await viewOperations(context, page.items)) };
     },
 
     trees: async ({ tenant }, id) => treesOf(context, await findOperation(db, tenant, id)),
@@ -93,14 +101,25 @@ export function holdsOf(context: Context): Service["holds"] {
   const { db } = context.ledger;
   const viewed = async (row: Promise<OperationRow>): Promise<Operation> => viewOperation(context, await row);
   return {
-    async list({ tenant }, filter) {
-      let query = db.selectFrom("holds").selectAll().where("tenant", "=", tenant).orderBy("id");
-      if (filter.operation === undefined) query = query.where("open", "=", 1);
-      else query = query.where("operationId", "=", (await findOperation(db, tenant, filter.operation)).id);
-      if (filter.workspace)
-        query = query.where("workspaceId", "=", (await findWorkspace(db, tenant, filter.workspace)).id);
+    async list(actor, filter) {
+      const tenant = listedTenant(actor, filter);
+      const { workspace, operation } = filter;
+      let query = db.selectFrom("holds").selectAll().orderBy("id");
+      query = operation === undefined ? query.where("open", "=", 1) : query.where("operationId", "=", operation);
+      if (tenant !== undefined) {
+        query = query.where("tenant", "=", tenant);
+        // A name that the tenant does not have is an error, not an empty list.
+        if (operation !== undefined) await findOperation(db, tenant, operation);
+        if (workspace) await findWorkspace(db, tenant, workspace);
+      }
+      if (workspace)
+        query = query.where(
+          "workspaceId",
+          "in",
+          db.selectFrom("workspaces").select("id").where("name", "=", workspace),
+        );
       const page = await pageOf(query.where("id", ">", filter.cursor ?? ""), filter, (row) => row.id);
-      return { ...page, items: await viewHolds(context, page.items) };
+      return { ...page, items: withTenants(filter, page.items, await viewHolds(context, page.items)) };
     },
     recover: (actor, id, { hold }, waiting) => viewed(recoverHold(context, actor, id, hold, waiting)),
     reExecute: (actor, id, { hold }) => viewed(reExecute(context, actor, id, hold)),

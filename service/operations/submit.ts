@@ -8,8 +8,10 @@ import type { Tx } from "../ledger/ledger.js";
 import { storeAhead } from "../ledger/records.js";
 import type { OperationRow, WorkspaceRow } from "../ledger/tables.js";
 import { nextPosition } from "../ledger/task-order.js";
-import { attachedToTask } from "../sandboxes/acquire.js";
+import { oneOperation } from "../ledger/usage.js";
+import { assertSandboxFits, attachedToTask } from "../sandboxes/acquire.js";
 import { sandboxOfTask } from "../sandboxes/rows.js";
+import { assertOperationFits, passesEveryQuota, quotasOf } from "../tenants/quotas.js";
 import { lockOrCreateWorkspace } from "../workspaces/rows.js";
 import { announceState } from "./announce.js";
 import { environmentOf } from "./binding.js";
@@ -54,6 +56,13 @@ export async function submitOperation(
       const sandbox = await sandboxOfTask(tx.db, task).executeTakeFirst();
       if (sandbox?.attached) throw attachedToTask(sandbox);
     }
+
+    if (!passesEveryQuota(request)) {
+      const quotas = await quotasOf(tx.db, actor.tenant);
+      await assertOperationFits(tx, actor.tenant, quotas);
+      if (kind.runs === "action") await assertSandboxFits(tx, actor.tenant, task, quotas);
+    }
+    tx.usage.push(oneOperation(actor.tenant, tx.now));
 
     const position = await nextPosition(tx, task);
     const place = { tenant: actor.tenant, workspaceId: workspace.id, workspace: workspace.name };

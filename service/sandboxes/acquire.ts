@@ -1,9 +1,12 @@
 import type { ErrorCode } from "../../common/codes.js";
 import { HandoffError } from "../../common/errors.js";
 import { SandboxBusy } from "../../sandbox-adapters/adapter.js";
+import type { Quotas } from "../api/tenants.js";
 import type { Context } from "../app/context.js";
 import type { Tx } from "../ledger/ledger.js";
 import type { OperationRow, SandboxRow, WorkspaceRow } from "../ledger/tables.js";
+import type { TaskOf } from "../ledger/task-order.js";
+import { passesEveryQuota, quotaExceeded, quotasOf } from "../tenants/quotas.js";
 import { type NamedEnvironment, recipeOf } from "./environments.js";
 import { isExpiring } from "./expiry.js";
 import { sandboxesWithProcesses } from "./processes/rows.js";
@@ -52,11 +55,40 @@ export async function acquireSandbox(
       await sandboxTransitions.freeAndRetireIfOpen(tx, current, { discard: false });
     return waitFor("sandbox_releasing", `the task's previous sandbox, ${current.id}, is being released`);
   }
-  const full = await makeRoom(context, tx, workspace.tenant, environment);
+  const { tenant } = workspace;
+  const { maxSandboxes } = await quotasOf(tx.db, tenant);
+  const atQuota = maxSandboxes !== null && (await evictIfAtLimit(tx, "tenant", tenant, maxSandboxes));
+  if (atQuota && !passesEveryQuota(operation.request)) {
+    return waitFor("quota_exceeded", `tenant ${tenant} is at its quota of ${maxSandboxes} sandboxes`);
+  }
+  // A quota takes the place of the config's limit, which then only bounds the sandboxes that pass the quota.
+  const most = context.config.limits.sandboxesPerTenant + (maxSandboxes ?? 0);
+  const full = await makeRoom(tx, tenant, most, environment);
   if (full) return full;
   const sandbox = { ...newSandbox(workspace, operation.task, environment, tx.now), operationId: operation.id };
+  // One that passes the quota serves this operation alone.
+  if (atQuota) sandbox.retire = 1;
   await tx.db.insertInto("sandboxes").values(sandbox).execute();
   return sandbox;
+}
+
+/** Refuses an action that needs a new sandbox while all that its tenant may have are in use. An idle one would make room. */
+export async function assertSandboxFits(tx: Tx, tenant: string, task: TaskOf, { maxSandboxes }: Quotas): Promise<void> {
+  if (maxSandboxes === null || (await sandboxOfTask(tx.db, task).executeTakeFirst())) return;
+  const { used } = await tx.db
+    .selectFrom("sandboxes")
+    .select(({ fn }) => fn.countAll<number>().as("used"))
+    .where((row) => row.and({ open: 1, tenant, attached: 0 }))
+    .where((row) => row.or([row("operationId", "is not", null), row("id", "in", sandboxesWithProcesses(tx.db))]))
+    .executeTakeFirstOrThrow();
+  if (used < maxSandboxes) return;
+  const state = `tenant ${tenant} has ${used} in use, and a quota of ${maxSandboxes} sandboxes`;
+  throw quotaExceeded(
+    "maxSandboxes",
+    maxSandboxes,
+    used,
+    `${state}; wait for an operation, stop a process, resolve a hold`,
+  );
 }
 
 export function attachedToTask({ id, task }: SandboxRow): HandoffError {
@@ -71,13 +103,13 @@ async function take(tx: Tx, sandbox: SandboxRow, operation: OperationRow): Promi
 
 /** At a limit, retires the sandbox that has been idle longest and says to wait. */
 async function makeRoom(
-  { config }: Context,
   tx: Tx,
   tenant: string,
+  mostOfTenant: number,
   { name, definition }: NamedEnvironment,
 ): Promise<SandboxBusy | undefined> {
   const limits = [
-    { column: "tenant", value: tenant, most: config.limits.sandboxesPerTenant },
+    { column: "tenant", value: tenant, most: mostOfTenant },
     { column: "environment", value: name, most: definition.maxSandboxes },
   ] as const;
   for (const { column, value, most } of limits) {

@@ -4,6 +4,7 @@ import type { CarriedReceipt } from "../api/carried.js";
 import { afterFault } from "../ledger/leases.js";
 import { type SandboxPhase, type SandboxRow, UNLEASED } from "../ledger/tables.js";
 import { transitionsOf } from "../ledger/transitions.js";
+import { sandboxTime } from "../ledger/usage.js";
 
 /** Forgetting an older unfinished restore costs at most a needless salvage. */
 const REMEMBERED_RESTORES = 8;
@@ -13,7 +14,10 @@ const USABLE: SandboxPhase[] = ["creating", "live"];
 const OPEN: SandboxPhase[] = [...USABLE, "releasing", "destroying"];
 const CLOSED: SandboxPhase[] = ["released", "gone", "detached"];
 
-const transition = transitionsOf("sandboxes", (tx, before, { id, dueAt, leaseToken }) => {
+const transition = transitionsOf("sandboxes", (tx, before, { id, dueAt, leaseToken, open }) => {
+  if (before.open && !open && !before.attached) {
+    tx.usage.push(...sandboxTime(before.tenant, before.countedUntil ?? before.createdAt, tx.now));
+  }
   if (dueAt === tx.now && before.dueAt !== dueAt && !leaseToken) tx.wake({ kind: "sandbox", id });
 });
 
@@ -30,6 +34,10 @@ function freed(row: SandboxRow, changes: Partial<SandboxRow>, now: number): Part
 function closed(): Partial<SandboxRow> {
   const emptied = { operationId: null, storedTree: null, restoringTo: null, syncedTree: null };
   return { ...UNLEASED, ...emptied, open: 0, current: 0 };
+}
+
+function counted(_: unknown, __: SandboxRow, now: number): Partial<SandboxRow> {
+  return { ...closed(), countedUntil: now };
 }
 
 /** Every way in which a sandbox's row changes, each named for its precondition. */
@@ -118,9 +126,9 @@ export const sandboxTransitions = {
   }),
   /** The only way to its destruction, short of deleting its workspace (P4). */
   destroyIfStored: transition({ from: ["releasing"], to: "destroying" }),
-  closeIfDestroyed: transition({ from: ["destroying"], to: "released", sets: closed }),
-  closeIfMissing: transition({ from: OPEN, to: "gone", sets: closed }),
-  detachIfLive: transition({ from: ["live"], to: "detached", sets: closed }),
+  closeIfDestroyed: transition<void>({ from: ["destroying"], to: "released", sets: counted }),
+  closeIfMissing: transition<void>({ from: OPEN, to: "gone", sets: counted }),
+  detachIfLive: transition<void>({ from: ["live"], to: "detached", sets: counted }),
   /** It may have work in it, so all that it holds counts as drift. */
   releaseIfReturned: transition({
     from: ["gone"],

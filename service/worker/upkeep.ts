@@ -8,6 +8,7 @@ import { storeIdleCopies } from "../lifecycle/carried.js";
 import { reclaimOrphans, retireIdleSandboxes } from "../lifecycle/cleanup.js";
 import { watchProcesses } from "../lifecycle/processes.js";
 import type { Wakeup } from "../queue/queue.js";
+import { recordUsage } from "../tenants/usage.js";
 import { Dispatcher } from "../webhooks/dispatcher.js";
 
 const KINDS: [LeasedTable, Wakeup["kind"]][] = [
@@ -23,6 +24,9 @@ const UNUSED_LEASES_EVERY_MS = 1000;
 const RECORDS_EVERY_MS = 2000;
 const IDLE_EVERY_MS = 2000;
 const ORPHANS_EVERY_MS = 5 * 60_000;
+/** How much usage a lost ledger takes with it. Shorter writes more records. */
+const USAGE_EVERY_MS = 5 * 60_000;
+const FIRST_USAGE_MS = 60_000;
 
 /** The longest-overdue work, from the ledger alone. */
 export async function findDue(context: Context): Promise<(Wakeup & { dueAt: number | null })[]> {
@@ -101,6 +105,7 @@ export function startUpkeep(context: Context, daemon: boolean, abandon: AbortSig
     repeat("idle sandboxes", IDLE_EVERY_MS, IDLE_EVERY_MS, () => retireIdleSandboxes(context)),
     repeat("carried paths", IDLE_EVERY_MS, IDLE_EVERY_MS, () => storeIdleCopies(context, stopped.signal)),
     repeat("processes", IDLE_EVERY_MS, IDLE_EVERY_MS, () => watchProcesses(context, stopped.signal)),
+    daemon && repeat("usage", USAGE_EVERY_MS, FIRST_USAGE_MS, () => recordUsage(context)),
     daemon && repeat("orphans", ORPHANS_EVERY_MS, IDLE_EVERY_MS, () => reclaimOrphans(context, abandon)),
   ];
   return () => {

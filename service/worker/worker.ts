@@ -5,6 +5,7 @@ import type { Slot } from "../ledger/leases.js";
 import { releaseSandbox } from "../lifecycle/release.js";
 import { advanceOperation } from "../operations/steps/advance.js";
 import type { Wakeup } from "../queue/queue.js";
+import { Rotation } from "./rotation.js";
 import { startUpkeep } from "./upkeep.js";
 
 export interface WorkerOptions {
@@ -29,10 +30,19 @@ export async function startWorker(context: Context, options: WorkerOptions): Pro
   const stopping = new AbortController();
   setMaxListeners(0, stopping.signal);
   const running = new Set<Promise<void>>();
+  const rotation = new Rotation(context);
+  const serve = (wakeup: Wakeup, leaveQueue: () => void): Promise<void> =>
+    rotation.serve(wakeup, (chosen, leaveRotation) => {
+      const leave = (): void => {
+        leaveRotation();
+        leaveQueue();
+      };
+      return handleWakeup(context, chosen, { stop: stopping.signal, leave });
+    });
   const consumer = await context.queue.consume(
     (wakeup) =>
       new Promise((leave) => {
-        const work: Promise<void> = handleWakeup(context, wakeup, { stop: stopping.signal, leave })
+        const work: Promise<void> = serve(wakeup, leave)
           .catch((error: unknown) => context.log.error({ ...wakeup, error }, "work was interrupted"))
           .finally(() => {
             running.delete(work);

@@ -4,6 +4,7 @@ import { startPostgres } from "../../infra/servers.js";
 import { operationRequest } from "../../service/api/requests.js";
 import { openService } from "../../service/app/open.js";
 import type { Actor, Service } from "../../service/app/service.js";
+import { findFronts } from "../../service/worker/rotation.js";
 import { findDue } from "../../service/worker/upkeep.js";
 import { clocked } from "./figures.js";
 import type { Round } from "./round.js";
@@ -15,6 +16,7 @@ const ACTOR: Actor = { tenant: "default", name: "benchmark", role: "operator" };
 /** Each asks for a page of 50. The last three filters match nothing, which is the most work without an index. */
 const QUERIES: Record<string, (service: Service) => Promise<unknown>> = {
   "due work": (service) => findDue(service.context),
+  "whose turn": (service) => findFronts(service.context, []),
   list: (service) => service.operations.list(ACTOR, { limit: 50 }),
   "list a workspace": (service) => service.operations.list(ACTOR, { limit: 50, workspace: "w" }),
   "list by state": (service) => service.operations.list(ACTOR, { limit: 50, workspace: "w", state: "held" }),

@@ -14,6 +14,7 @@ import { ledger } from "./ledger.js";
 import { pauses, previews, processes } from "./live-processes.js";
 import { report } from "./report.js";
 import type { Round } from "./round.js";
+import { tenants } from "./tenants.js";
 import { file, huge, scale, tree } from "./transfers.js";
 import { aged, daytona, empty, production } from "./turns.js";
 
@@ -26,6 +27,7 @@ const SUITES = {
   docker,
   kubernetes,
   production,
+  tenants,
   ledger,
   pauses,
   search,
@@ -44,6 +46,7 @@ const MOST_ROUNDS: Record<string, number> = {
   docker: 1,
   kubernetes: 1,
   production: 1,
+  tenants: 1,
   ledger: 1,
   aged: 1,
   file: 2,

@@ -1,6 +1,7 @@
 import { MIB } from "../../exporters/format/limits.js";
 import { type Figures, median, peaksOf, type Sample } from "./figures.js";
 import { LEDGER_QUERIES } from "./ledger.js";
+import { STACKS } from "./tenants.js";
 
 const MB = 1e6;
 const EXPORTS = ["push", "export from a sandbox"];
@@ -29,6 +30,7 @@ const RATIOS: Ratio[] = [
   ),
   ["carried node_modules: one-file turn", "no node_modules: one-file turn", 1.3],
   ["empty turn", "node -e 0", 6],
+  ...STACKS.flatMap((stack) => against(stack, ["turn beside 1,000 queued"], "quiet turn", 3)),
   ...besideLocal("Docker"),
   ...besideLocal("Kubernetes"),
   ...["", "client: "].flatMap((way) =>

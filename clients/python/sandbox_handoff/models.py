@@ -417,6 +417,8 @@ class Hold(Model):
     digest: str
     allowed: list[SkipValidation[Literal["recover", "re-execute", "abandon", "merge"]]]
     operation: str
+    tenant: str | None = None
+    """Only in a list that was asked for by `tenant` or `allTenants`."""
     workspace: str
     task: str
     sandbox: str | None
@@ -436,6 +438,8 @@ class Hold(Model):
 
 class Operation(Model):
     id: str
+    tenant: str | None = None
+    """Only in a list that was asked for by `tenant` or `allTenants`."""
     workspace: str
     task: str
     request: SubmittedRequest
@@ -793,6 +797,8 @@ class SigningKey(Model):
 
 class Sandbox(Model):
     id: str
+    tenant: str | None = None
+    """Only in a list that was asked for by `tenant` or `allTenants`."""
     workspace: str
     task: str
     environment: str
@@ -921,6 +927,9 @@ class ApiKey(Model):
     role: SkipValidation[Literal["reader", "agent", "approver", "operator"]]
     created_at: str
     revoked_at: str | None
+    expires_at: str | None
+    last_used_at: str | None
+    """Up to a minute behind."""
 
 
 class CreatedKey(Model):
@@ -930,6 +939,9 @@ class CreatedKey(Model):
     role: SkipValidation[Literal["reader", "agent", "approver", "operator"]]
     created_at: str
     revoked_at: str | None
+    expires_at: str | None
+    last_used_at: str | None
+    """Up to a minute behind."""
     key: str
     """Shown only here."""
 
@@ -937,6 +949,56 @@ class CreatedKey(Model):
 class Link(Model):
     url: str
     expires_at: str
+
+
+class Tenant(Model):
+    name: str
+    workspaces: int
+    stored_bytes: int
+    """What its content takes in the store now, carried copies included."""
+    carried_bytes: int
+    """The size of the files in its carried copies, before compression and deduplication."""
+    sandboxes: int
+    """Those that exist, other than attached ones."""
+    queued: int
+    """Operations that have not started."""
+    running: int
+    """Operations that are running or being exported."""
+    holds: int
+    max_bytes: int | None
+    """Of `storedBytes`. Null: no limit."""
+    max_sandboxes: int | None
+    """Null: the config's `limits.sandboxesPerTenant`."""
+    max_queued: int | None
+    """Of operations that have not started. Null: no limit."""
+
+
+class UsageDay(Model):
+    day: str
+    operations: int
+    """Submitted or re-executed. A repeated idempotency key counts once."""
+    sandbox_seconds: float
+    """From each sandbox's creation to its release. Attached ones do not count."""
+    peak_bytes: int
+    """The highest `storedBytes` that was sampled."""
+
+
+class Usage(Model):
+    tenant: str
+    from_: str
+    to: str
+    operations: int
+    """Submitted or re-executed. A repeated idempotency key counts once."""
+    sandbox_seconds: float
+    """From each sandbox's creation to its release. Attached ones do not count."""
+    byte_days: float
+    """The sum of each day's `peakBytes`."""
+    stored_bytes: int
+    """What its content takes in the store now, carried copies included."""
+    carried_bytes: int
+    """The size of the files in its carried copies, before compression and deduplication."""
+    days: list[UsageDay]
+    """In UTC, oldest first. A day with no usage is left out."""
 
 
 class MissingObjects(Model):

@@ -412,6 +412,8 @@ class CreateKeyRequest(TypedDict, total=False):
     """Default: the caller's."""
     name: str
     """The identity it acts as. Keys of one name are one identity. Default: the key's id."""
+    expires_in_days: float
+    """Default: it never expires."""
 
 
 class CreateLinkRequest(TypedDict, total=False):
@@ -420,6 +422,15 @@ class CreateLinkRequest(TypedDict, total=False):
     """The link stays on the version that this names when it is made."""
     path: Required[str]
     ttl_seconds: float
+
+
+class SetTenantRequest(TypedDict, total=False):
+    max_bytes: int | None
+    """Of `storedBytes`. Null: no limit."""
+    max_sandboxes: int | None
+    """Null: the config's `limits.sandboxesPerTenant`."""
+    max_queued: int | None
+    """Of operations that have not started. Null: no limit."""
 
 
 class FindMissingObjectsRequest(TypedDict, total=False):

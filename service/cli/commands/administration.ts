@@ -1,11 +1,10 @@
 import type { KeyRequest } from "../../api/access.js";
-import type { DoctorReport, GcReport, RebuildReport, ScrubReport } from "../../api/resources.js";
+import type { ApiKey, DoctorReport, GcReport, RebuildReport, ScrubReport } from "../../api/resources.js";
 import type { Paging } from "../../client/connection.js";
 import { type Commands, decimal, option, pagingOptions, printList } from "../define.js";
 import { EXIT } from "../status.js";
-import { confirmDeletion, note } from "../terminal.js";
+import { note } from "../terminal.js";
 import { age, columns, count, fields, size, some, table } from "../views/format.js";
-import { deletionLines, yesOption } from "./workspaces.js";
 
 export function addAdministration(commands: Commands): void {
   addAccess(commands);
@@ -14,7 +13,7 @@ export function addAdministration(commands: Commands): void {
 
 function addAccess(commands: Commands): void {
   const keys = commands.group("keys", "create, list and revoke API keys", "keys create --role agent");
-  keys.add<[], KeyRequest>({
+  keys.add<[], KeyRequest & { expires?: number }>({
     usage: "create",
     summary: "make a key and print it, this once",
     examples: ["keys create --role agent --tenant acme --name build-bot"],
@@ -24,34 +23,38 @@ function addAccess(commands: Commands): void {
         .makeOptionMandatory(),
       option("--tenant <name>", "whose workspaces it reaches (default: yours)"),
       option("--name <name>", "the identity it acts as (default: the key's id)"),
+      option("--expires <days>", "stop working after this many days (default: never)", decimal),
     ],
-    async action(session, _, { role, tenant, name }) {
-      const created = await (await session.client()).keys.create({ role, tenant, name });
+    async action(session, _, { role, tenant, name, expires }) {
+      const created = await (await session.client()).keys.create({ role, tenant, name, expiresInDays: expires });
       await session.print(created, () => [created.key]);
       note(`Key ${created.id}: ${created.role} of tenant ${created.tenant}. It cannot be shown again.`);
+      if (created.expiresAt) note(`It expires at ${created.expiresAt}.`);
     },
   });
 
-  keys.add<[], Paging>({
+  keys.add<[], Paging & { tenant?: string }>({
     usage: "list",
     summary: "list keys, without their secrets",
     examples: ["keys list"],
-    options: pagingOptions(),
+    options: [option("--tenant <name>", "only this tenant's"), ...pagingOptions()],
     async action(session, _, options) {
       const client = await session.client();
       await printList(
         session,
         options,
-        (paging) => client.keys.list(paging),
+        (paging) => client.keys.list({ tenant: options.tenant, ...paging }),
         (items) =>
           table(
-            ["KEY", "ROLE", "TENANT", "AGE", "STATE", "NAME"],
+            ["KEY", "ROLE", "TENANT", "AGE", "STATE", "LAST USED", "EXPIRES", "NAME"],
             items.map((key) => [
               key.id,
               key.role,
               key.tenant,
               age(key.createdAt),
-              key.revokedAt ? "revoked" : "valid",
+              keyState(key),
+              key.lastUsedAt && `${age(key.lastUsedAt)} ago`,
+              key.expiresAt,
               key.name,
             ]),
             "No keys.",
@@ -77,18 +80,11 @@ function addAccess(commands: Commands): void {
       await session.print(identity, () => [`${identity.name}: ${identity.role} of tenant ${identity.tenant}`]);
     },
   });
+}
 
-  commands.group("tenants", "delete tenants", "tenants delete acme").add<[string], { yes?: boolean }>({
-    usage: "delete <tenant>",
-    summary: "delete a tenant with all its workspaces, sandboxes and keys",
-    examples: ["tenants delete acme"],
-    options: [yesOption()],
-    async action(session, [tenant], { yes }) {
-      if (!yes) await confirmDeletion("the tenant", tenant);
-      const deletion = await (await session.workingClient()).maintenance.deleteTenant(tenant);
-      await session.print(deletion, () => deletionLines(deletion));
-    },
-  });
+function keyState({ revokedAt, expiresAt }: ApiKey): string {
+  if (revokedAt) return "revoked";
+  return expiresAt && Date.parse(expiresAt) <= Date.now() ? "expired" : "valid";
 }
 
 function addMaintenance(commands: Commands): void {

@@ -1,6 +1,7 @@
 import { isSettled } from "../../api/states.js";
+import type { TenantScope } from "../../api/tenants.js";
 import type { Paging } from "../../client/connection.js";
-import { type Commands, option, pagingOptions, printList } from "../define.js";
+import { type Commands, option, pagingOptions, printList, tenantOptions } from "../define.js";
 import { conclude, follow, settle, withSalvage } from "../follow.js";
 import { EXIT, usageError } from "../status.js";
 import { holdLines } from "../views/holds.js";
@@ -72,18 +73,22 @@ function addJudgements(commands: Commands): void {
 }
 
 function addResolutions(commands: Commands): void {
-  commands.add<[], Paging & { operation?: string }>({
+  commands.add<[], Paging & TenantScope & { operation?: string }>({
     usage: "holds",
     summary: "list what is held, why, and what to run next",
     examples: ["holds", "holds -w site"],
     workspace: true,
-    options: [option("--operation <op>", "every hold that this operation ever had"), ...pagingOptions()],
-    async action(session, _, { operation, ...options }) {
+    options: [
+      option("--operation <op>", "every hold that this operation ever had"),
+      ...tenantOptions(),
+      ...pagingOptions(),
+    ],
+    async action(session, _, { operation, tenant, allTenants, ...options }) {
       const { holds } = await session.client();
       await printList(
         session,
         options,
-        (paging) => holds.list({ workspace: session.optionalWorkspace, operation, ...paging }),
+        (paging) => holds.list({ workspace: session.optionalWorkspace, operation, tenant, allTenants, ...paging }),
         (items) => (items.length > 0 ? items.flatMap((hold) => ["", ...holdLines(hold)]).slice(1) : ["No holds."]),
       );
     },

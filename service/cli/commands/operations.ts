@@ -1,10 +1,11 @@
 import type { Event } from "../../api/events.js";
 import type { Operation, OperationState } from "../../api/operation.js";
 import { hasEnded, isSettled } from "../../api/states.js";
+import type { TenantScope } from "../../api/tenants.js";
 import type { HandoffClient } from "../../client/client.js";
 import type { Paging } from "../../client/connection.js";
 import type { WaitOptions } from "../../client/operations.js";
-import { type Commands, decimal, limitOption, option, pagingOptions, printList } from "../define.js";
+import { type Commands, decimal, limitOption, option, pagingOptions, printList, tenantOptions } from "../define.js";
 import { conclude, explaining, withSalvage } from "../follow.js";
 import { usageError } from "../status.js";
 import { jsonLine, note, textOf, write } from "../terminal.js";
@@ -16,7 +17,7 @@ const RECENT_OPERATIONS = 50;
 const PROPOSED_PATHS_SHOWN = 200;
 
 export function addOperations(commands: Commands): void {
-  commands.add<[], Paging & { task?: string; state?: OperationState; salvage?: boolean }>({
+  commands.add<[], Paging & TenantScope & { task?: string; state?: OperationState; salvage?: boolean }>({
     usage: "operations",
     summary: "list operations, newest first",
     examples: ["operations -w site", "operations --state awaiting_approval"],
@@ -25,11 +26,16 @@ export function addOperations(commands: Commands): void {
       option("--task <name>", "only this task's"),
       option("--state <state>", "only in this state"),
       option("--salvage", "only those whose files are kept as salvage"),
+      ...tenantOptions(),
       ...pagingOptions(),
     ],
-    async action(session, _, { task, state, salvage, cursor, limit = session.json ? undefined : RECENT_OPERATIONS }) {
+    async action(
+      session,
+      _,
+      { task, state, salvage, tenant, allTenants, cursor, limit = session.json ? undefined : RECENT_OPERATIONS },
+    ) {
       const { operations } = await session.client();
-      const filter = { workspace: session.optionalWorkspace, task, state, salvage };
+      const filter = { workspace: session.optionalWorkspace, task, state, salvage, tenant, allTenants };
       await printList(
         session,
         { cursor, limit },

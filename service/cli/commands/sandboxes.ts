@@ -1,23 +1,29 @@
 import { resolve } from "node:path";
 import type { DrainReport, Sandbox } from "../../api/resources.js";
+import type { TenantScope } from "../../api/tenants.js";
 import type { Paging } from "../../client/connection.js";
 import type { AttachRequest } from "../../client/resources.js";
-import { type Commands, option, pagingOptions, printList, type Spec } from "../define.js";
+import { type Commands, option, pagingOptions, printList, type Spec, tenantOptions } from "../define.js";
 import { EXIT, usageError } from "../status.js";
 import { note } from "../terminal.js";
-import { age, columns, fields, table } from "../views/format.js";
+import { age, columns, fields, table, tableOf } from "../views/format.js";
 
 export function addSandboxes(commands: Commands): void {
   const group = commands.group("sandboxes", "list, replace, attach and drain sandboxes", "sandboxes list -w site");
-  group.add<[], Paging & { environment?: string; all?: boolean }>({
+  group.add<[], Paging & TenantScope & { environment?: string; all?: boolean }>({
     usage: "list",
     summary: "list live sandboxes",
     examples: ["sandboxes list -w site"],
     workspace: true,
-    options: [option("--environment <name>", "only its own"), option("--all", "also past ones"), ...pagingOptions()],
-    async action(session, _, { environment, all, ...options }) {
+    options: [
+      option("--environment <name>", "only its own"),
+      option("--all", "also past ones"),
+      ...tenantOptions(),
+      ...pagingOptions(),
+    ],
+    async action(session, _, { environment, all, tenant, allTenants, ...options }) {
       const { sandboxes } = await session.client();
-      const filter = { workspace: session.optionalWorkspace, environment, all };
+      const filter = { workspace: session.optionalWorkspace, environment, all, tenant, allTenants };
       await printList(session, options, (paging) => sandboxes.list({ ...filter, ...paging }), sandboxTable);
     },
   });
@@ -155,7 +161,7 @@ function sandboxTable(sandboxes: Sandbox[]): string[] {
       path ?? externalId,
     ];
   });
-  return table(heading, rows, "No sandboxes.");
+  return tableOf(sandboxes, heading, rows, "No sandboxes.");
 }
 
 function sandboxLines(sandbox: Sandbox): string[] {

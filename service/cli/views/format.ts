@@ -47,6 +47,12 @@ export function table(heading: string[], rows: Cell[][], whenEmpty: string): str
   return rows.length > 0 ? columns([heading, ...rows]) : [whenEmpty];
 }
 
+/** A table that starts with a column of tenants, if its items name theirs. */
+export function tableOf(items: { tenant?: string }[], heading: string[], rows: Cell[][], whenEmpty: string): string[] {
+  if (!items.some(({ tenant }) => tenant)) return table(heading, rows, whenEmpty);
+  return columns([["TENANT", ...heading], ...rows.map((row, index) => [items[index]?.tenant, ...row])]);
+}
+
 type Value = string | number | false | null | undefined;
 
 /** Labelled values, leaving out the empty ones. A list takes a line for each item. */

@@ -29,6 +29,7 @@ export function holdLines(hold: Hold): string[] {
   const stopped = hold.stops === "task" ? `task ${hold.task} of ${hold.workspace}` : `every start in ${hold.workspace}`;
   const more = conflicts.length - CONFLICTS_SHOWN;
   const details = fields({
+    Tenant: hold.tenant && `${hold.tenant}; the commands below need one of its keys`,
     Known: [MEANINGS[kind], `${cause.message} [${cause.code}]`],
     "Last look": lastLook && `${age(lastLook.at)} ago: ${lastLook.message} [${lastLook.code}]`,
     Conflicts: [

@@ -5,7 +5,7 @@ import { describeIncoming, describeNote } from "../../api/merge-words.js";
 import type { Binding, Execution, ImportSource, Operation } from "../../api/operation.js";
 import { hasEnded, startedProcess } from "../../api/states.js";
 import { typedBy } from "../../api/typed.js";
-import { age, clipped, columns, count, fields, indented, size, some, table } from "./format.js";
+import { age, clipped, columns, count, fields, indented, size, some, tableOf } from "./format.js";
 import { holdLines } from "./holds.js";
 
 const EFFECTS = {
@@ -30,7 +30,12 @@ export function operationTable(operations: Operation[]): string[] {
     age(operation.createdAt),
     clipped(operation.summary, 60),
   ]);
-  return table(["OPERATION", "STATE", "WORKSPACE", "TASK", "VERSION", "AGE", "REQUEST"], rows, "No operations.");
+  return tableOf(
+    operations,
+    ["OPERATION", "STATE", "WORKSPACE", "TASK", "VERSION", "AGE", "REQUEST"],
+    rows,
+    "No operations.",
+  );
 }
 
 /** How it stands, and the command to run next. */

@@ -2,6 +2,7 @@ import { html } from "hono/html";
 import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
 import type { ContentfulStatusCode } from "hono/utils/http-status";
+import { isAdministrator } from "../../app/service.js";
 import type { EventFilter } from "../../client/resources.js";
 import { HOME, href } from "../links.js";
 import { type Call, useVisit, VisitContext } from "../visit.js";
@@ -14,6 +15,7 @@ const AREAS = {
   Workspaces: href(["workspaces"]),
   Processes: href(["processes"]),
   Sandboxes: href(["sandboxes"]),
+  Tenants: href(["tenants"]),
 };
 
 export interface Frame {
@@ -80,11 +82,13 @@ function Bar({ area }: Pick<Frame, "area">): JSX.Element {
       {identity && (
         <>
           <nav aria-label="Console">
-            {Object.entries(AREAS).map(([name, address]) => (
-              <a href={address} aria-current={name === area ? "page" : undefined}>
-                {name}
-              </a>
-            ))}
+            {Object.entries(AREAS)
+              .filter(([name]) => name !== "Tenants" || isAdministrator(identity))
+              .map(([name, address]) => (
+                <a href={address} aria-current={name === area ? "page" : undefined}>
+                  {name}
+                </a>
+              ))}
           </nav>
           <div class="account">
             <span id="connection" />

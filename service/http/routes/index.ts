@@ -14,6 +14,7 @@ import { previewRoutes } from "./previews.js";
 import { processRoutes } from "./processes.js";
 import { sandboxRoutes } from "./sandboxes.js";
 import { tagRoutes } from "./tags.js";
+import { tenantRoutes } from "./tenants.js";
 import { treeRoutes } from "./trees.js";
 import { webhookRoutes } from "./webhooks.js";
 import { workspaceRoutes } from "./workspaces.js";
@@ -36,6 +37,7 @@ export const routes: readonly Route[] = [
   ...processRoutes,
   ...previewRoutes,
   ...accessRoutes,
+  ...tenantRoutes,
   ...objectRoutes,
   ...maintenanceRoutes,
   ...healthRoutes,

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { availability, logEncoding, logPage, operation, operationState } from "../../api/operation.js";
 import { approveRequest, name, operationRequest, rejectRequest, reviewRequest } from "../../api/requests.js";
-import { flag, offset, pageOf, paging, wait } from "../parameters.js";
+import { flag, offset, pageOf, paging, tenantScope, wait } from "../parameters.js";
 import { AGENTS, APPROVERS, CHECKERS, READERS, type Route, route } from "../route.js";
 import { action, idempotencyKeyOf, submitted } from "./submission.js";
 
@@ -36,6 +36,7 @@ export const operationRoutes: Route[] = [
       task: name.optional(),
       state: operationState.optional(),
       salvage: flag.optional(),
+      ...tenantScope,
       ...paging,
     },
     answer: pageOf(operation),

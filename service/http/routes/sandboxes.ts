@@ -2,7 +2,7 @@ import { environmentSummary } from "../../api/access.js";
 import { attachRequest, drainRequest, name } from "../../api/requests.js";
 import { drainReport, sandbox } from "../../api/resources.js";
 import { isAdministrator } from "../../app/service.js";
-import { flag, pageOf, paging, wait } from "../parameters.js";
+import { flag, pageOf, paging, tenantScope, wait } from "../parameters.js";
 import { AGENTS, OPERATORS, READERS, type Route, route } from "../route.js";
 
 export const sandboxRoutes: Route[] = [
@@ -12,7 +12,13 @@ export const sandboxRoutes: Route[] = [
     id: "listSandboxes",
     summary: "List live sandboxes, or all",
     access: READERS,
-    query: { workspace: name.optional(), environment: name.optional(), all: flag.optional(), ...paging },
+    query: {
+      workspace: name.optional(),
+      environment: name.optional(),
+      all: flag.optional(),
+      ...tenantScope,
+      ...paging,
+    },
     answer: pageOf(sandbox),
     handle: ({ service, actor, query }) => service.sandboxes.list(actor, query),
   }),

@@ -1,5 +1,4 @@
 import { eachAhead } from "../../../common/concurrency.js";
-import { HandoffError } from "../../../common/errors.js";
 import type { Deletion } from "../../api/resources.js";
 import type { Context } from "../../app/context.js";
 import { type Actor, DEFAULT_TENANT } from "../../app/service.js";
@@ -7,9 +6,11 @@ import type { Db } from "../../ledger/database.js";
 import type { Tx } from "../../ledger/ledger.js";
 import { NO_WORKSPACE } from "../../ledger/records.js";
 import type { SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
+import { sandboxTime } from "../../ledger/usage.js";
 import { removeRunner } from "../../lifecycle/attach.js";
 import { releaseSandbox } from "../../lifecycle/release.js";
 import { importersOf } from "../../operations/source.js";
+import { tenantNotFound } from "../../tenants/tenants.js";
 import { handDownLinks } from "../../workspaces/forks/links.js";
 import { findWorkspace, lockWorkspace, workspaceNotFound } from "../../workspaces/rows.js";
 import { addPendingWork } from "../pending-work.js";
@@ -36,6 +37,9 @@ export function deleteWorkspace(context: Context, actor: Actor, name: string): P
     const heirs = await handDownLinks(tx, workspace);
     const importedBy = await importersOf(tx.db, workspace);
     const sandboxes = await remove(tx, tenant, [workspace], { keyIds: [] });
+    for (const { attached, countedUntil, createdAt } of sandboxes) {
+      if (!attached) tx.usage.push(...sandboxTime(tenant, countedUntil ?? createdAt, tx.now));
+    }
     tx.emit({ tenant, workspaceId: null, workspace: name, operationId: null, type: "workspace.deleted", data: {} });
     return { workspaces: [name], survivingForks, ...(importedBy.length > 0 && { importedBy }), sandboxes, heirs };
   });
@@ -52,12 +56,15 @@ export function deleteTenant(context: Context, tenant: string): Promise<Deletion
     const webhooks = await db.selectFrom("webhooks").select("id").where("tenant", "=", tenant).execute();
     const pack = await db.selectFrom("packs").select("id").where("tenant", "=", tenant).limit(1).executeTakeFirst();
     const events = await db.deleteFrom("events").where("tenant", "=", tenant).executeTakeFirstOrThrow();
-    if (workspaces.length + keys.length + Number(events.numDeletedRows) === 0 && !pack && tenant !== DEFAULT_TENANT) {
-      throw new HandoffError("tenant_not_found", `there is no tenant named ${JSON.stringify(tenant)}`);
-    }
+    const own = await tx.dialect.locked(db.selectFrom("tenants").select("id").where("tenant", "=", tenant)).execute();
+    const owns = workspaces.length + keys.length + Number(events.numDeletedRows) > 0 || pack || own.length > 0;
+    if (!owns && tenant !== DEFAULT_TENANT) throw tenantNotFound(tenant);
     const doomed = keys.filter((key) => !(tenant === DEFAULT_TENANT && key.role === "operator" && !key.revokedAt));
     const keyIds = doomed.map(({ id }) => id);
-    const sandboxes = await remove(tx, tenant, workspaces, { keyIds, webhookIds: webhooks.map(({ id }) => id) });
+    const sandboxes = await remove(tx, tenant, [...workspaces, ...own], {
+      keyIds,
+      webhookIds: webhooks.map(({ id }) => id),
+    });
     return { workspaces: workspaces.map(({ name }) => name).sort(), survivingForks: [], sandboxes };
   });
 }
@@ -65,7 +72,7 @@ export function deleteTenant(context: Context, tenant: string): Promise<Deletion
 async function remove(
   tx: Tx,
   tenant: string,
-  workspaces: WorkspaceRow[],
+  workspaces: (Pick<WorkspaceRow, "id"> & Partial<WorkspaceRow>)[],
   more: Pick<Tombstone, "keyIds" | "webhookIds">,
 ): Promise<SandboxRow[]> {
   const deleted = workspaces.map(({ id, forkedFrom }) => ({ id, parentId: forkedFrom?.id ?? null }));

@@ -50,6 +50,9 @@ export async function eraseWorkspaces(tx: Tx, { workspaces, keyIds, webhookIds =
   await db.deleteFrom("logs").where("operationId", "in", operations).execute();
   for (const table of OWNED_TABLES) await db.deleteFrom(table).where("workspaceId", "in", ids).execute();
   await db.deleteFrom("workspaces").where("id", "in", ids).execute();
+  const tenants = db.selectFrom("tenants").select("tenant").where("id", "in", ids);
+  await db.deleteFrom("usage").where("tenant", "in", tenants).execute();
+  await db.deleteFrom("tenants").where("id", "in", ids).execute();
   await db.deleteFrom("apiKeys").where("id", "in", dialect.among(keyIds)).execute();
   await eraseWebhooks(tx, webhookIds);
 

@@ -3,6 +3,7 @@ import { addSigningKey } from "../../attestations/signing-keys.js";
 import type { Tx } from "../../ledger/ledger.js";
 import type { Fact, OperationFact } from "../../ledger/records.js";
 import { type SandboxRow, UNLEASED, type VersionRow, type WorkspaceRow } from "../../ledger/tables.js";
+import { raiseUsage } from "../../ledger/usage.js";
 import { writeCopy } from "../../workspaces/carried.js";
 import { saveLink } from "../../workspaces/forks/links.js";
 import { removeTag, saveTag } from "../../workspaces/tags.js";
@@ -62,6 +63,12 @@ export async function applyFact(tx: Tx, fact: Fact, complaints: Complaints): Pro
       return;
     case "signingKey":
       return addSigningKey(db, fact.signingKey, null);
+    case "tenant":
+      await db.deleteFrom("tenants").where("tenant", "=", fact.tenant.tenant).execute();
+      await db.insertInto("tenants").values(fact.tenant).execute();
+      return;
+    case "usage":
+      return raiseUsage(db, fact.usage, 1);
     case "void":
     case "repacked":
       return;

@@ -8,6 +8,7 @@ import type { Context } from "../../app/context.js";
 import { type Actor, SERVICE_IDENTITY, type Service, type Waiting } from "../../app/service.js";
 import type { Tx } from "../../ledger/ledger.js";
 import type { HoldRow, OperationRow } from "../../ledger/tables.js";
+import { oneOperation } from "../../ledger/usage.js";
 import { lockSandbox, recordSandbox } from "../../sandboxes/rows.js";
 import { sandboxTransitions } from "../../sandboxes/transitions.js";
 import { findVersion, workspaceOf } from "../../workspaces/rows.js";
@@ -120,6 +121,7 @@ export async function reExecute(context: Context, actor: Actor, id: string, name
     });
     await giveUpSandbox(tx, old, await resolveHold(tx, old, resolving, successor.id));
     await enqueue(tx, successor, true);
+    tx.usage.push(oneOperation(old.tenant, tx.now));
     await recordOperation(tx, successor);
     const error: Failure = { code: "superseded", message: `${actor.name} re-executed it as ${successor.id}` };
     await operationTransitions.nameSuccessorIfHeld(tx, old, { supersededBy: successor.id });

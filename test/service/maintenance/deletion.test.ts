@@ -4,6 +4,8 @@ import { describe, expect, test } from "vitest";
 import { MIB } from "../../../exporters/format/limits.js";
 import { attachRequest } from "../../../service/api/requests.js";
 import { createKey, findKey } from "../../../service/keys/keys.js";
+import { setQuotas } from "../../../service/tenants/tenants.js";
+import { recordUsage } from "../../../service/tenants/usage.js";
 import { tempFolder } from "../../support/cli.js";
 import { stacks } from "../../support/servers.js";
 import { operator, shortcuts } from "../../support/service.js";
@@ -19,6 +21,8 @@ describe.each(stacks)("deletion on the $name stack", (stack) => {
     await world.push("secret-site", { "secret-name": "secret bytes", shared: "in both tenants" }, acme);
     await shortcuts(service, acme).sh("secret-site", "echo secret log; echo secret salvage > f; exit 1");
     await world.push("site", { shared: "in both tenants" });
+    await setQuotas(service.context, operator, acme.tenant, { maxQueued: 5 });
+    await recordUsage(service.context);
     const [sandbox] = (await service.sandboxes.list(acme, {})).items;
     const [others, backup] = [await historyOf(service), await world.backUp()];
 
@@ -28,6 +32,7 @@ describe.each(stacks)("deletion on the $name stack", (stack) => {
       sandboxes: [sandbox?.id],
     });
     expect(existsSync(sandbox?.path as string)).toBe(false);
+    await recordUsage(service.context);
     await world.gc(3600);
     expect((await world.storeText()).match(/.{0,40}secret.{0,40}/g)).toBeNull();
     expect((await world.ledgerText()).match(/.{0,40}secret[- ].{0,40}/g)).toBeNull();

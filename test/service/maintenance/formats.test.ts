@@ -11,7 +11,7 @@ import { nameBytes, readContent, readJournal } from "./reader.js";
 /** The kinds of fact that each format added. */
 const FACTS = [
   "check hold operation pruned repacked resolution sandbox tombstone version void workspace",
-  "carried mergeBase process signingKey tag untagged",
+  "carried mergeBase process signingKey tag tenant untagged usage",
 ];
 
 describe.each(Array.from({ length: STORE_FORMAT }, (_, index) => index + 1))("format %i", (format) => {

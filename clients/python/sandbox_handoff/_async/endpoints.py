@@ -340,6 +340,8 @@ class AsyncOperations(AsyncGroup):
         ]
         | None = None,
         salvage: bool | None = None,
+        tenant: str | None = None,
+        all_tenants: bool | None = None,
         cursor: str | None = None,
         limit: int | None = None,
     ) -> AsyncListing[models.Operation]:
@@ -354,6 +356,8 @@ class AsyncOperations(AsyncGroup):
                     "task": task,
                     "state": state,
                     "salvage": salvage,
+                    "tenant": tenant,
+                    "allTenants": all_tenants,
                     "cursor": cursor,
                     "limit": limit,
                 },
@@ -451,6 +455,8 @@ class AsyncHolds(AsyncGroup):
         *,
         workspace: str | None = None,
         operation: str | None = None,
+        tenant: str | None = None,
+        all_tenants: bool | None = None,
         cursor: str | None = None,
         limit: int | None = None,
     ) -> AsyncListing[models.Hold]:
@@ -461,7 +467,14 @@ class AsyncHolds(AsyncGroup):
             Call(
                 "GET",
                 "/v1/holds",
-                query={"workspace": workspace, "operation": operation, "cursor": cursor, "limit": limit},
+                query={
+                    "workspace": workspace,
+                    "operation": operation,
+                    "tenant": tenant,
+                    "allTenants": all_tenants,
+                    "cursor": cursor,
+                    "limit": limit,
+                },
             ),
             Page[models.Hold],
         )
@@ -586,6 +599,8 @@ class AsyncSandboxes(AsyncGroup):
         workspace: str | None = None,
         environment: str | None = None,
         all: bool | None = None,
+        tenant: str | None = None,
+        all_tenants: bool | None = None,
         cursor: str | None = None,
         limit: int | None = None,
     ) -> AsyncListing[models.Sandbox]:
@@ -599,6 +614,8 @@ class AsyncSandboxes(AsyncGroup):
                     "workspace": workspace,
                     "environment": environment,
                     "all": all,
+                    "tenant": tenant,
+                    "allTenants": all_tenants,
                     "cursor": cursor,
                     "limit": limit,
                 },
@@ -769,21 +786,25 @@ class AsyncKeys(AsyncGroup):
         return await self._api.model(Call("DELETE", f"/v1/keys/{segment(id)}"), models.ApiKey)
 
 
-class AsyncObjects(AsyncGroup):
-    async def missing(self, **request: Unpack[params.FindMissingObjectsRequest]) -> models.MissingObjects:
-        """Ask which of these objects your tenant lacks. Needs the role agent or operator."""
-        return await self._api.model(
-            Call("POST", "/v1/objects/missing", json=request, repeatable=True), models.MissingObjects
+class AsyncTenants(AsyncGroup):
+    def list(self, *, cursor: str | None = None, limit: int | None = None) -> AsyncListing[models.Tenant]:
+        """List tenants by name, with what each uses now and its quotas. Needs an operator of the default
+        tenant."""
+        return AsyncListing(
+            self._api, Call("GET", "/v1/tenants", query={"cursor": cursor, "limit": limit}), Page[models.Tenant]
         )
 
-    async def upload_pack(self, content: Content) -> None:
-        """Store a pack of objects for an import to name. Needs the role agent or operator."""
-        await self._api.read(Call("POST", "/v1/packs", repeatable=True), content)
+    async def get(self, tenant: str) -> models.Tenant:
+        """Read what your tenant uses now and its quotas; an administrator reads any tenant's. Needs the role
+        operator."""
+        return await self._api.model(Call("GET", f"/v1/tenants/{segment(tenant)}"), models.Tenant)
 
-    def fetch(self, **request: Unpack[params.FetchObjectsRequest]) -> AsyncGenerator[bytes, None]:
-        """Download objects as a stream of frames, each holding a pack. Needs the role reader, agent, approver
-        or operator."""
-        return self._api.stream(Call("POST", "/v1/objects/fetch", json=request, repeatable=True))
+    async def set(self, tenant: str, **request: Unpack[params.SetTenantRequest]) -> models.Tenant:
+        """Set quotas, creating the tenant if need be; one that is left out stays, and null removes it. Needs
+        an operator of the default tenant."""
+        return await self._api.model(
+            Call("PUT", f"/v1/tenants/{segment(tenant)}", json=request, repeatable=True), models.Tenant
+        )
 
 
 class AsyncMaintenance(AsyncGroup):
@@ -809,6 +830,53 @@ class AsyncMaintenance(AsyncGroup):
         return await self._api.model(Call("GET", "/v1/maintenance/doctor"), models.DoctorReport)
 
 
+class AsyncUsage(AsyncGroup):
+    def list(
+        self,
+        *,
+        from_: str | None = None,
+        to: str | None = None,
+        tenant: str | None = None,
+        all_tenants: bool | None = None,
+        cursor: str | None = None,
+        limit: int | None = None,
+    ) -> AsyncListing[models.Usage]:
+        """List your tenant's usage by day; an administrator gets every tenant's. Needs the role operator."""
+        return AsyncListing(
+            self._api,
+            Call(
+                "GET",
+                "/v1/usage",
+                query={
+                    "from": from_,
+                    "to": to,
+                    "tenant": tenant,
+                    "allTenants": all_tenants,
+                    "cursor": cursor,
+                    "limit": limit,
+                },
+            ),
+            Page[models.Usage],
+        )
+
+
+class AsyncObjects(AsyncGroup):
+    async def missing(self, **request: Unpack[params.FindMissingObjectsRequest]) -> models.MissingObjects:
+        """Ask which of these objects your tenant lacks. Needs the role agent or operator."""
+        return await self._api.model(
+            Call("POST", "/v1/objects/missing", json=request, repeatable=True), models.MissingObjects
+        )
+
+    async def upload_pack(self, content: Content) -> None:
+        """Store a pack of objects for an import to name. Needs the role agent or operator."""
+        await self._api.read(Call("POST", "/v1/packs", repeatable=True), content)
+
+    def fetch(self, **request: Unpack[params.FetchObjectsRequest]) -> AsyncGenerator[bytes, None]:
+        """Download objects as a stream of frames, each holding a pack. Needs the role reader, agent, approver
+        or operator."""
+        return self._api.stream(Call("POST", "/v1/objects/fetch", json=request, repeatable=True))
+
+
 class AsyncGroups:
     def __init__(self, api: AsyncConnection) -> None:
         self.workspaces = AsyncWorkspaces(api)
@@ -819,5 +887,7 @@ class AsyncGroups:
         self.sandboxes = AsyncSandboxes(api)
         self.service = AsyncService(api)
         self.keys = AsyncKeys(api)
-        self.objects = AsyncObjects(api)
+        self.tenants = AsyncTenants(api)
         self.maintenance = AsyncMaintenance(api)
+        self.usage = AsyncUsage(api)
+        self.objects = AsyncObjects(api)

@@ -336,6 +336,8 @@ class Operations(Group):
         ]
         | None = None,
         salvage: bool | None = None,
+        tenant: str | None = None,
+        all_tenants: bool | None = None,
         cursor: str | None = None,
         limit: int | None = None,
     ) -> Listing[models.Operation]:
@@ -350,6 +352,8 @@ class Operations(Group):
                     "task": task,
                     "state": state,
                     "salvage": salvage,
+                    "tenant": tenant,
+                    "allTenants": all_tenants,
                     "cursor": cursor,
                     "limit": limit,
                 },
@@ -445,6 +449,8 @@ class Holds(Group):
         *,
         workspace: str | None = None,
         operation: str | None = None,
+        tenant: str | None = None,
+        all_tenants: bool | None = None,
         cursor: str | None = None,
         limit: int | None = None,
     ) -> Listing[models.Hold]:
@@ -455,7 +461,14 @@ class Holds(Group):
             Call(
                 "GET",
                 "/v1/holds",
-                query={"workspace": workspace, "operation": operation, "cursor": cursor, "limit": limit},
+                query={
+                    "workspace": workspace,
+                    "operation": operation,
+                    "tenant": tenant,
+                    "allTenants": all_tenants,
+                    "cursor": cursor,
+                    "limit": limit,
+                },
             ),
             Page[models.Hold],
         )
@@ -578,6 +591,8 @@ class Sandboxes(Group):
         workspace: str | None = None,
         environment: str | None = None,
         all: bool | None = None,
+        tenant: str | None = None,
+        all_tenants: bool | None = None,
         cursor: str | None = None,
         limit: int | None = None,
     ) -> Listing[models.Sandbox]:
@@ -591,6 +606,8 @@ class Sandboxes(Group):
                     "workspace": workspace,
                     "environment": environment,
                     "all": all,
+                    "tenant": tenant,
+                    "allTenants": all_tenants,
                     "cursor": cursor,
                     "limit": limit,
                 },
@@ -759,21 +776,25 @@ class Keys(Group):
         return self._api.model(Call("DELETE", f"/v1/keys/{segment(id)}"), models.ApiKey)
 
 
-class Objects(Group):
-    def missing(self, **request: Unpack[params.FindMissingObjectsRequest]) -> models.MissingObjects:
-        """Ask which of these objects your tenant lacks. Needs the role agent or operator."""
-        return self._api.model(
-            Call("POST", "/v1/objects/missing", json=request, repeatable=True), models.MissingObjects
+class Tenants(Group):
+    def list(self, *, cursor: str | None = None, limit: int | None = None) -> Listing[models.Tenant]:
+        """List tenants by name, with what each uses now and its quotas. Needs an operator of the default
+        tenant."""
+        return Listing(
+            self._api, Call("GET", "/v1/tenants", query={"cursor": cursor, "limit": limit}), Page[models.Tenant]
         )
 
-    def upload_pack(self, content: Content) -> None:
-        """Store a pack of objects for an import to name. Needs the role agent or operator."""
-        self._api.read(Call("POST", "/v1/packs", repeatable=True), content)
+    def get(self, tenant: str) -> models.Tenant:
+        """Read what your tenant uses now and its quotas; an administrator reads any tenant's. Needs the role
+        operator."""
+        return self._api.model(Call("GET", f"/v1/tenants/{segment(tenant)}"), models.Tenant)
 
-    def fetch(self, **request: Unpack[params.FetchObjectsRequest]) -> Generator[bytes, None]:
-        """Download objects as a stream of frames, each holding a pack. Needs the role reader, agent, approver
-        or operator."""
-        return self._api.stream(Call("POST", "/v1/objects/fetch", json=request, repeatable=True))
+    def set(self, tenant: str, **request: Unpack[params.SetTenantRequest]) -> models.Tenant:
+        """Set quotas, creating the tenant if need be; one that is left out stays, and null removes it. Needs
+        an operator of the default tenant."""
+        return self._api.model(
+            Call("PUT", f"/v1/tenants/{segment(tenant)}", json=request, repeatable=True), models.Tenant
+        )
 
 
 class Maintenance(Group):
@@ -799,6 +820,53 @@ class Maintenance(Group):
         return self._api.model(Call("GET", "/v1/maintenance/doctor"), models.DoctorReport)
 
 
+class Usage(Group):
+    def list(
+        self,
+        *,
+        from_: str | None = None,
+        to: str | None = None,
+        tenant: str | None = None,
+        all_tenants: bool | None = None,
+        cursor: str | None = None,
+        limit: int | None = None,
+    ) -> Listing[models.Usage]:
+        """List your tenant's usage by day; an administrator gets every tenant's. Needs the role operator."""
+        return Listing(
+            self._api,
+            Call(
+                "GET",
+                "/v1/usage",
+                query={
+                    "from": from_,
+                    "to": to,
+                    "tenant": tenant,
+                    "allTenants": all_tenants,
+                    "cursor": cursor,
+                    "limit": limit,
+                },
+            ),
+            Page[models.Usage],
+        )
+
+
+class Objects(Group):
+    def missing(self, **request: Unpack[params.FindMissingObjectsRequest]) -> models.MissingObjects:
+        """Ask which of these objects your tenant lacks. Needs the role agent or operator."""
+        return self._api.model(
+            Call("POST", "/v1/objects/missing", json=request, repeatable=True), models.MissingObjects
+        )
+
+    def upload_pack(self, content: Content) -> None:
+        """Store a pack of objects for an import to name. Needs the role agent or operator."""
+        self._api.read(Call("POST", "/v1/packs", repeatable=True), content)
+
+    def fetch(self, **request: Unpack[params.FetchObjectsRequest]) -> Generator[bytes, None]:
+        """Download objects as a stream of frames, each holding a pack. Needs the role reader, agent, approver
+        or operator."""
+        return self._api.stream(Call("POST", "/v1/objects/fetch", json=request, repeatable=True))
+
+
 class Groups:
     def __init__(self, api: Connection) -> None:
         self.workspaces = Workspaces(api)
@@ -809,5 +877,7 @@ class Groups:
         self.sandboxes = Sandboxes(api)
         self.service = Service(api)
         self.keys = Keys(api)
-        self.objects = Objects(api)
+        self.tenants = Tenants(api)
         self.maintenance = Maintenance(api)
+        self.usage = Usage(api)
+        self.objects = Objects(api)
