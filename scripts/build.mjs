@@ -41,6 +41,9 @@ const targets = {
       index: "service/index.ts",
       client: "service/client/index.ts",
       adapter: "sandbox-adapters/index.ts",
+      "openai-agents": "service/frameworks/openai-agents/index.ts",
+      deepagents: "service/frameworks/deepagents.ts",
+      "ai-sdk": "service/frameworks/ai-sdk.ts",
     },
     outdir: "dist",
     format: "esm",
@@ -51,6 +54,9 @@ const targets = {
     external: [
       "@daytonaio/*",
       "@kubernetes/*",
+      "@langchain/*",
+      "@openai/*",
+      "deepagents",
       "e2b",
       "@modelcontextprotocol/*",
       "better-sqlite3",
@@ -79,5 +85,7 @@ for (const name of positionals.length > 0 ? positionals : Object.keys(targets)) 
 }
 if (values.types) {
   const flags = ["--declaration", "--emitDeclarationOnly", "--noCheck", "--outDir", "dist/types"];
-  execFileSync("node_modules/.bin/tsc", flags, { stdio: "inherit" });
+  for (const project of [".", "service/frameworks"]) {
+    execFileSync("node_modules/.bin/tsc", ["-p", project, ...flags], { stdio: "inherit" });
+  }
 }

@@ -46,6 +46,12 @@ install_package() {
   keep_sqlite .
 }
 
+no_frameworks() {
+  for name in @openai/agents deepagents @langchain/core ai bash-tool; do
+    [ ! -e "node_modules/$name" ] || { echo "installing the package brought $name" >&2; exit 1; }
+  done
+}
+
 main_job() {
   export HANDOFF_HOME=$PWD/home PATH=$PWD/node_modules/.bin:$PATH
   mkdir site
@@ -61,6 +67,7 @@ library() {
   cat >use.mts <<'END'
 import "sandbox-handoff";
 import "sandbox-handoff/adapter";
+import "sandbox-handoff/ai-sdk";
 import { HandoffClient, type Operation } from "sandbox-handoff/client";
 
 const operation: Operation = await new HandoffClient().run("site", { kind: "exec", command: ["test", "-s", "out.txt"] });
@@ -82,6 +89,7 @@ for folder; do
     cd "$(mktemp -d "$scratch/user.XXXXXX")"
     echo "== Node $(node --version), from $package"
     install_package
+    no_frameworks
     main_job
     library
     echo "== passed on Node $(node --version)"

@@ -45,8 +45,14 @@ export function fetchTransport(fetch: Fetch): Transport {
   return async (url, sending) => {
     // A service in this process answers an aborted wait at once, so a loop that polls it would never yield.
     sending.signal.throwIfAborted();
-    return fetch(url, { ...sending, duplex: "half" } as RequestInit);
+    const body = isStream(sending.body) ? withoutEmptyChunks(sending.body) : sending.body;
+    return fetch(url, { ...sending, body, duplex: "half" } as RequestInit);
   };
+}
+
+/** Node 20's `fetch` waits for ever after an empty chunk. */
+async function* withoutEmptyChunks(body: AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array> {
+  for await (const chunk of body) if (chunk.length > 0) yield chunk;
 }
 
 export function isStream(body: RequestBody | undefined): body is AsyncIterable<Uint8Array> {
