@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { HandoffClient, openHandoff } from "../../../service/index.js";
 import { tempFolder } from "../../support/cli.js";
+import { startWorld } from "./world.js";
 
 test("the main entry runs the service in process, and can serve it too", async () => {
   const [home, folder] = [await tempFolder(), await tempFolder({ "in.txt": "hello\n" })];
@@ -19,4 +20,13 @@ test("the main entry runs the service in process, and can serve it too", async (
   } finally {
     await handoff.close();
   }
+});
+
+test("an upload goes on after an empty chunk", async () => {
+  const { client, head } = await startWorld();
+  async function* chunks() {
+    yield* ["a", "", "b"].map((text) => Buffer.from(text));
+  }
+  await client.operations.wait((await client.files.upload("w", "f", chunks())).id);
+  expect(await head()).toEqual({ f: "ab" });
 });
