@@ -56,8 +56,9 @@ export function markingPrefix(mark: string): string[] {
   return possible ? [PRLIMIT, `--locks=${mark}:`, "--"] : [];
 }
 
-export function isBubblewrap({ line }: Member): boolean {
-  return BUBBLEWRAP_ITSELF.test(line);
+/** Its pid 1 outlives the command for a moment, and has no command line while it exits. */
+export function isBubblewrap({ line, name }: Member): boolean {
+  return line === "" ? name === "bwrap" : BUBBLEWRAP_ITSELF.test(line);
 }
 
 /** `among` spares a look at the whole machine. */
