@@ -157,8 +157,11 @@ export class StoredFiles {
     const processes = await this.task.processes();
     if (processes.length === 0) return;
     const [last] = await turns.recent(1);
-    // A read never queues behind other work.
-    if (!last || !hasEnded(last)) return;
+    // A read queues behind no other work than the checkpoint that the service makes when a process ends.
+    if (!last) return;
+    const { operation } =
+      !hasEnded(last) && last.request.kind === "checkpoint" ? await turns.settle(last.id) : { operation: last };
+    if (!hasEnded(operation)) return;
     if (!processes.some((process) => isAlive(process) || (process.endedAt ?? "") >= last.createdAt)) return;
     await turns.settle((await client.operations.submit(workspace, { kind: "checkpoint", task })).id);
   }

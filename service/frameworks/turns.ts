@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { hasCode } from "../../common/errors.js";
 import { sha256 } from "../../exporters/format/digest.js";
+import { hasLog } from "../api/states.js";
 import { ifFound } from "../client/errors.js";
 import {
   type ApiError,
@@ -38,6 +39,8 @@ export class Turns {
   readonly #unanswered = new Map<string, { key: string; id?: string }>();
   /** Operations whose end a call of this backend was told. */
   readonly #answered = new Set<string>();
+  /** By id, operations that waited for a person and whose end no call of this backend was told. */
+  readonly #inherited = new Map<string, Operation>();
 
   constructor(
     private readonly client: HandoffClient,
@@ -51,6 +54,33 @@ export class Turns {
   }
 
   async carryOut(intent: Intent): Promise<Turn> {
+    const turn = await this.#joinOrSubmit(intent);
+    return turn.repeated && (await this.#isOutdated(turn.operation)) ? this.carryOut(intent) : turn;
+  }
+
+  /** Waits until it has ended, needs a person, or is queued behind one that does. */
+  async settle(id: string): Promise<Turn> {
+    for (;;) {
+      const operation = await this.client.operations.wait(id, { timeoutSeconds: BLOCKER_CHECK_SECONDS });
+      if (hasEnded(operation)) {
+        this.#answered.add(id);
+        this.#inherited.delete(id);
+        return operation.supersededBy
+          ? this.settle(operation.supersededBy)
+          : { operation, blockers: [], repeated: false };
+      }
+      const blockers = await blockersOf(this.client, operation);
+      if ([operation, ...blockers].some(needsPerson)) return { operation, blockers, repeated: false };
+    }
+  }
+
+  /** The task's operations, newest first. */
+  async recent(limit: number = RECENT_OPERATIONS): Promise<Operation[]> {
+    const { workspace, task } = this;
+    return (await ifFound(Promise.resolve(this.client.operations.list({ workspace, task, limit }))))?.items ?? [];
+  }
+
+  async #joinOrSubmit(intent: Intent): Promise<Turn> {
     const fingerprint = sha256(JSON.stringify([this.task, intent.identity]));
     const ownKey = keyFor(this.callOf(), fingerprint);
     const earlier = this.#unanswered.get(fingerprint);
@@ -72,26 +102,6 @@ export class Turns {
     }
   }
 
-  /** Waits until it has ended, needs a person, or is queued behind one that does. */
-  async settle(id: string): Promise<Turn> {
-    for (;;) {
-      const operation = await this.client.operations.wait(id, { timeoutSeconds: BLOCKER_CHECK_SECONDS });
-      if (operation.supersededBy) return this.settle(operation.supersededBy);
-      if (hasEnded(operation)) {
-        this.#answered.add(id);
-        return { operation, blockers: [], repeated: false };
-      }
-      const blockers = await blockersOf(this.client, operation);
-      if ([operation, ...blockers].some(needsPerson)) return { operation, blockers, repeated: false };
-    }
-  }
-
-  /** The task's operations, newest first. */
-  async recent(limit: number = RECENT_OPERATIONS): Promise<Operation[]> {
-    const { workspace, task } = this;
-    return (await ifFound(Promise.resolve(this.client.operations.list({ workspace, task, limit }))))?.items ?? [];
-  }
-
   async #submit(request: OperationInput, idempotencyKey: string): Promise<string> {
     try {
       return (await this.client.operations.submit(this.workspace, { ...request, task: this.task }, { idempotencyKey }))
@@ -103,20 +113,36 @@ export class Turns {
     }
   }
 
-  /** The same operation, if another process submitted it, it waited for a person, and nothing has come after it. */
+  /** The same operation, if another process submitted it and may never have had its result. */
   async #leftWaiting(intent: Intent): Promise<string | undefined> {
-    // Requests carry whole files, so the usual case reads only one.
-    const [newest] = await this.recent(1);
-    if (!newest || this.#answered.has(newest.id)) return undefined;
-    const recent = (await this.recent()).filter(({ request }) => request.kind !== "checkpoint");
-    const last = recent.filter(({ endedAt }) => endedAt === null || endedAt >= (recent[0]?.createdAt ?? ""));
-    if (!(await Promise.all(last.map((operation) => this.#metPerson(operation)))).includes(true)) return undefined;
-    for (const { id, request, baseVersion } of last) {
-      if (this.#answered.has(id)) continue;
+    await this.#inherit();
+    for (const { id, request, baseVersion } of this.#inherited.values()) {
       const wanted = await (async () => intent.request(baseVersion ?? undefined))().catch(() => undefined);
       if (wanted && asksFor(request, wanted)) return id;
     }
     return undefined;
+  }
+
+  /** Notes the operations that were open at the task's last submission, if any of them needed a person. */
+  async #inherit(): Promise<void> {
+    // Requests carry whole files, so the usual case reads only one.
+    const [newest] = await this.recent(1);
+    if (!newest || (this.#answered.has(newest.id) && newest.request.kind !== "checkpoint")) return;
+    const recent = (await this.recent()).filter(({ request }) => request.kind !== "checkpoint");
+    const last = recent.filter(({ endedAt }) => endedAt === null || endedAt >= (recent[0]?.createdAt ?? ""));
+    if (!(await Promise.all(last.map((operation) => this.#metPerson(operation)))).includes(true)) return;
+    for (const operation of last) if (!this.#answered.has(operation.id)) this.#inherited.set(operation.id, operation);
+  }
+
+  /** Whether a file that it changed has changed again, so that its success no longer says what the file holds. */
+  async #isOutdated(operation: Operation): Promise<boolean> {
+    if (hasLog(operation) || operation.state !== "completed") return false;
+    const { workspace, handoff, binding } = operation;
+    for (const { path } of binding?.targets ?? []) {
+      const changes = this.client.files.diff({ workspace }, { from: handoff?.version, path, limit: 1 });
+      if ((await ifFound(Promise.resolve(changes)))?.items.length) return true;
+    }
+    return false;
   }
 
   async #metPerson(operation: Operation): Promise<boolean> {

@@ -21,7 +21,8 @@ test("a held command is not a success, and a repeat gets its result once it is r
   const world = await startAgentWorld();
   const { client, outside } = world;
   const command = `${world.counted}; until [ -e ${outside}/gate ]; do sleep 0.05; done; echo mine > f`;
-  const fresh = () => handoffSandbox({ client, workspace: "w" });
+  const agent = await world.overHttp();
+  const fresh = () => handoffSandbox({ client: agent, workspace: "w" });
   const first = fresh().executeCommand(command);
   await vi.waitUntil(() => world.executions() === 1, PATIENTLY);
   await client.operations.wait((await client.files.upload("w", "f", "theirs", { task: "other" })).id);
@@ -64,6 +65,39 @@ test("a rejected write is a plain result while it waits, and an error after", as
   await approver.operations.reject((await operations())[0].id);
   await expect(write()).rejects.toMatchObject({ details: { state: "rejected" } });
   expect(await operations()).toHaveLength(1);
+});
+
+test("an approved write does not stand for the same write once the file has changed again", async () => {
+  const world = await startAgentWorld();
+  await world.client.workspaces.set("w", { approval: { required: ["write"] } });
+  const call = await toolsOf(world.client);
+  const write = () => call("writeFile", { path: "a", content: "mine" });
+  await write();
+  await world.approveAll();
+  await world.put("a", "theirs");
+  expect(await write()).toMatchObject({ success: false });
+  await world.approveAll();
+  await world.put("b", "unrelated");
+  expect(await write()).toEqual({ success: true });
+  expect((await world.head()).a).toBe("mine");
+});
+
+test("another backend collects each approved command, in any order and after other work", async () => {
+  const world = await startAgentWorld();
+  const { client, counted } = world;
+  await client.workspaces.set("w", { approval: { required: ["exec"] } });
+  const first = handoffSandbox({ client, workspace: "w" });
+  await first.executeCommand(counted);
+  await first.executeCommand(`${counted} too`);
+  await client.workspaces.set("w", { approval: null });
+  await world.approveAll();
+  await client.operations.wait((await world.operations())[0].id, { until: "ended" });
+
+  const second = handoffSandbox({ client, workspace: "w" });
+  await second.executeCommand("true");
+  expect((await second.executeCommand(`${counted} too`)).stdout).toBe("it-ran too\n");
+  expect((await second.executeCommand(counted)).stdout).toBe("it-ran\n");
+  expect(world.executions()).toBe(2);
 });
 
 test("first files are one import, and reads and searches need no command", async () => {

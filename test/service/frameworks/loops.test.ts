@@ -64,7 +64,7 @@ describe.each(Object.entries(FRAMEWORKS))("%s", (name, { write, edit, editKind, 
 
   test("writes code, runs it, loses its sandbox and carries on", async () => {
     const world = await startAgentWorld();
-    const told = await converse(world.client, [
+    const told = await converse(await world.overHttp(), [
       write("/workspace/src/sum.sh", "echo $((1 + 1)) >> sums.txt"),
       run("sh src/sum.sh; exit 3"),
       () =>

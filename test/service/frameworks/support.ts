@@ -40,11 +40,12 @@ export async function startAgentWorld() {
         await world.client.operations.wait(id, { until: "ended" });
       }
     },
-    /** A client over HTTP, which previews need. */
+    /** A client over HTTP, which previews need, with an agent's rights. */
     async overHttp() {
       const listener = await serve(world.service, { host: "127.0.0.1", port: 0 });
       onTestFinished(() => listener.close());
-      return new HandoffClient({ url: listener.url, apiKey: listener.firstKey });
+      const { key } = await world.client.keys.create({ role: "agent", name: "agent" });
+      return new HandoffClient({ url: listener.url, apiKey: key });
     },
   });
 }
