@@ -211,7 +211,12 @@ const importFrom = z.union(
     z.strictObject({ workspace: name, version: versionRef.default("head"), path: path.default(".") }),
     z.strictObject({ operation: text.min(1).max(100), path: path.default(".") }),
   ],
-  "must be { workspace, version?, path? } or { operation, path? }",
+  {
+    // Both forms have a path, so what is wrong with one can be said whichever was meant.
+    error: ({ errors }) =>
+      errors.flat().find((issue) => issue.path[0] === "path")?.message ??
+      "must be { workspace, version?, path? } or { operation, path? }",
+  },
 );
 const importTree = z
   .strictObject({

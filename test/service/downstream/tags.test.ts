@@ -1,6 +1,7 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { operationRequest } from "../../../service/api/requests.js";
 import { stacks } from "../../support/servers.js";
 import { operator, startService } from "../../support/service.js";
 import { signIn } from "../console/console.js";
@@ -122,6 +123,11 @@ describe.each(stacks)("on the $name stack", ({ env }) => {
     expect((await admin.act(waiting, "approve", { digest: waiting.operationDigest })).json.state).toBe("completed");
     expect(await admin.read("a")).toBe("approved");
   });
+});
+
+test("an import says what is wrong with its source's path", () => {
+  const { error } = operationRequest.safeParse(importing({ workspace: "lib", path: "/dist" }));
+  expect(error.issues).toMatchObject([{ path: ["from"], message: expect.stringContaining('"/dist"') }]);
 });
 
 test("an import of a database brings its log, and no other file", async () => {
