@@ -63,6 +63,9 @@ try {
       sandboxes: "/sandboxes",
       sandbox: `/sandboxes/${completed.execution?.sandbox}`,
       drain: "/environments/build/drain",
+      tenants: "/tenants",
+      tenant: "/tenants/default",
+      "all-holds": "/all/holds",
     };
     for (const [name, path] of Object.entries(pages)) {
       await visit(path);

@@ -132,3 +132,15 @@ test("run stops at an approval, or waits through it with its log", async () => {
   expect(await running).toMatchObject({ id: waiting.id, state: "completed" });
   expect(log).toEqual([{ stream: "stdout", text: "héllo\n" }]);
 });
+
+test("quotas are set, met and removed, and usage is read", async () => {
+  const { client } = await startWorld();
+  const run = () => client.run("w", { kind: "revert", version: 0 });
+  expect(await client.tenants.set("default", { maxQueued: 0 })).toMatchObject({ name: "default", maxQueued: 0 });
+  await expect(run()).rejects.toMatchObject({ code: "quota_exceeded" });
+  await client.tenants.set("default", { maxQueued: null });
+  const { id } = await run();
+  expect((await client.operations.list({ allTenants: true })).items).toMatchObject([{ id, tenant: "default" }]);
+  const [{ from }] = (await client.tenants.usage()).items;
+  expect((await client.tenants.usage({ from })).items).toMatchObject([{ tenant: "default", operations: 1 }]);
+});

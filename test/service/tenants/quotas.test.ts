@@ -67,10 +67,13 @@ describe.each(stacks)("quotas on the $name stack", ({ env }) => {
   });
 
   test("with every quota at zero a path can still be deleted, in a sandbox that is not kept", async () => {
-    const { admin, acme } = await startTenants({ env: await env() });
+    const { admin, acme, service, operator } = await startTenants({ env: await env() });
     await upload(acme, "w", "a", "text");
     await admin.tenants.set("acme", { maxBytes: 0, maxSandboxes: 0, maxQueued: 0 });
     expect(await acme.run("w", { kind: "delete", path: "a" })).toMatchObject(COMPLETED);
+    const attach = { workspace: "w", task: "own", root: tempFolder(), mode: "adopt" };
+    const attaching = service.sandboxes.attach({ ...operator, tenant: "acme" }, attach);
+    await expect(attaching).rejects.toMatchObject({ code: "quota_exceeded" });
     await vi.waitUntil(async () => (await acme.tenants.get("acme")).sandboxes === 0, 60_000);
     expect(await admin.tenants.set("acme", { maxBytes: null })).toMatchObject({ maxBytes: null, maxQueued: 0 });
     for (const bad of [{ maxBytes: -1 }, { maxQueued: 1.5 }, { maxbytes: 1 }]) {
