@@ -36,7 +36,7 @@ METHODS = {
     "uploadPack": "objects.upload_pack",
     "findMissingObjects": "objects.missing",
     "deleteTenant": "maintenance.delete_tenant",
-    "getUsage": "tenants.usage",
+    "listUsage": "tenants.usage",
     "collectGarbage": "maintenance.gc",
     "scrubStore": "maintenance.scrub",
     "rebuildLedger": "maintenance.rebuild",

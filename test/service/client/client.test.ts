@@ -141,6 +141,6 @@ test("quotas are set, met and removed, and usage is read", async () => {
   await client.tenants.set("default", { maxQueued: null });
   const { id } = await run();
   expect((await client.operations.list({ allTenants: true })).items).toMatchObject([{ id, tenant: "default" }]);
-  const [{ from }] = (await client.tenants.usage()).items;
-  expect((await client.tenants.usage({ from })).items).toMatchObject([{ tenant: "default", operations: 1 }]);
+  const [{ to }] = (await client.tenants.usage()).items;
+  expect((await client.tenants.usage({ to })).items).toMatchObject([{ tenant: "default", operations: 1 }]);
 });

@@ -806,32 +806,7 @@ class AsyncTenants(AsyncGroup):
             Call("PUT", f"/v1/tenants/{segment(tenant)}", json=request, repeatable=True), models.Tenant
         )
 
-
-class AsyncMaintenance(AsyncGroup):
-    async def delete_tenant(self, tenant: str) -> models.Deletion:
-        """Delete a tenant with its workspaces and keys. Needs an operator of the default tenant."""
-        return await self._api.model(Call("DELETE", f"/v1/tenants/{segment(tenant)}"), models.Deletion)
-
-    async def gc(self, **request: Unpack[params.CollectGarbageRequest]) -> models.GcReport:
-        """Apply retention, and free what nothing needs. Needs an operator of the default tenant."""
-        return await self._api.model(Call("POST", "/v1/maintenance/gc", json=request), models.GcReport)
-
-    async def scrub(self, **request: Unpack[params.ScrubStoreRequest]) -> models.ScrubReport:
-        """Read the store again and name what is damaged. Needs an operator of the default tenant."""
-        return await self._api.model(Call("POST", "/v1/maintenance/scrub", json=request), models.ScrubReport)
-
-    async def rebuild(self) -> models.RebuildReport:
-        """Bring the ledger up to date from the store. Needs an operator of the default tenant."""
-        return await self._api.model(Call("POST", "/v1/maintenance/rebuild"), models.RebuildReport)
-
-    async def doctor(self) -> models.DoctorReport:
-        """Check the ledger, the queue, the store and each environment. Needs an operator of the default
-        tenant."""
-        return await self._api.model(Call("GET", "/v1/maintenance/doctor"), models.DoctorReport)
-
-
-class AsyncUsage(AsyncGroup):
-    def list(
+    def usage(
         self,
         *,
         from_: str | None = None,
@@ -858,6 +833,29 @@ class AsyncUsage(AsyncGroup):
             ),
             Page[models.Usage],
         )
+
+
+class AsyncMaintenance(AsyncGroup):
+    async def delete_tenant(self, tenant: str) -> models.Deletion:
+        """Delete a tenant with its workspaces and keys. Needs an operator of the default tenant."""
+        return await self._api.model(Call("DELETE", f"/v1/tenants/{segment(tenant)}"), models.Deletion)
+
+    async def gc(self, **request: Unpack[params.CollectGarbageRequest]) -> models.GcReport:
+        """Apply retention, and free what nothing needs. Needs an operator of the default tenant."""
+        return await self._api.model(Call("POST", "/v1/maintenance/gc", json=request), models.GcReport)
+
+    async def scrub(self, **request: Unpack[params.ScrubStoreRequest]) -> models.ScrubReport:
+        """Read the store again and name what is damaged. Needs an operator of the default tenant."""
+        return await self._api.model(Call("POST", "/v1/maintenance/scrub", json=request), models.ScrubReport)
+
+    async def rebuild(self) -> models.RebuildReport:
+        """Bring the ledger up to date from the store. Needs an operator of the default tenant."""
+        return await self._api.model(Call("POST", "/v1/maintenance/rebuild"), models.RebuildReport)
+
+    async def doctor(self) -> models.DoctorReport:
+        """Check the ledger, the queue, the store and each environment. Needs an operator of the default
+        tenant."""
+        return await self._api.model(Call("GET", "/v1/maintenance/doctor"), models.DoctorReport)
 
 
 class AsyncObjects(AsyncGroup):
@@ -889,5 +887,4 @@ class AsyncGroups:
         self.keys = AsyncKeys(api)
         self.tenants = AsyncTenants(api)
         self.maintenance = AsyncMaintenance(api)
-        self.usage = AsyncUsage(api)
         self.objects = AsyncObjects(api)

@@ -796,32 +796,7 @@ class Tenants(Group):
             Call("PUT", f"/v1/tenants/{segment(tenant)}", json=request, repeatable=True), models.Tenant
         )
 
-
-class Maintenance(Group):
-    def delete_tenant(self, tenant: str) -> models.Deletion:
-        """Delete a tenant with its workspaces and keys. Needs an operator of the default tenant."""
-        return self._api.model(Call("DELETE", f"/v1/tenants/{segment(tenant)}"), models.Deletion)
-
-    def gc(self, **request: Unpack[params.CollectGarbageRequest]) -> models.GcReport:
-        """Apply retention, and free what nothing needs. Needs an operator of the default tenant."""
-        return self._api.model(Call("POST", "/v1/maintenance/gc", json=request), models.GcReport)
-
-    def scrub(self, **request: Unpack[params.ScrubStoreRequest]) -> models.ScrubReport:
-        """Read the store again and name what is damaged. Needs an operator of the default tenant."""
-        return self._api.model(Call("POST", "/v1/maintenance/scrub", json=request), models.ScrubReport)
-
-    def rebuild(self) -> models.RebuildReport:
-        """Bring the ledger up to date from the store. Needs an operator of the default tenant."""
-        return self._api.model(Call("POST", "/v1/maintenance/rebuild"), models.RebuildReport)
-
-    def doctor(self) -> models.DoctorReport:
-        """Check the ledger, the queue, the store and each environment. Needs an operator of the default
-        tenant."""
-        return self._api.model(Call("GET", "/v1/maintenance/doctor"), models.DoctorReport)
-
-
-class Usage(Group):
-    def list(
+    def usage(
         self,
         *,
         from_: str | None = None,
@@ -848,6 +823,29 @@ class Usage(Group):
             ),
             Page[models.Usage],
         )
+
+
+class Maintenance(Group):
+    def delete_tenant(self, tenant: str) -> models.Deletion:
+        """Delete a tenant with its workspaces and keys. Needs an operator of the default tenant."""
+        return self._api.model(Call("DELETE", f"/v1/tenants/{segment(tenant)}"), models.Deletion)
+
+    def gc(self, **request: Unpack[params.CollectGarbageRequest]) -> models.GcReport:
+        """Apply retention, and free what nothing needs. Needs an operator of the default tenant."""
+        return self._api.model(Call("POST", "/v1/maintenance/gc", json=request), models.GcReport)
+
+    def scrub(self, **request: Unpack[params.ScrubStoreRequest]) -> models.ScrubReport:
+        """Read the store again and name what is damaged. Needs an operator of the default tenant."""
+        return self._api.model(Call("POST", "/v1/maintenance/scrub", json=request), models.ScrubReport)
+
+    def rebuild(self) -> models.RebuildReport:
+        """Bring the ledger up to date from the store. Needs an operator of the default tenant."""
+        return self._api.model(Call("POST", "/v1/maintenance/rebuild"), models.RebuildReport)
+
+    def doctor(self) -> models.DoctorReport:
+        """Check the ledger, the queue, the store and each environment. Needs an operator of the default
+        tenant."""
+        return self._api.model(Call("GET", "/v1/maintenance/doctor"), models.DoctorReport)
 
 
 class Objects(Group):
@@ -879,5 +877,4 @@ class Groups:
         self.keys = Keys(api)
         self.tenants = Tenants(api)
         self.maintenance = Maintenance(api)
-        self.usage = Usage(api)
         self.objects = Objects(api)
