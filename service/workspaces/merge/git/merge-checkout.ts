@@ -200,6 +200,7 @@ class CheckoutMerge {
   async #mergeIndex(indexes: Sides<Index>, path: string | undefined, toCommit: boolean): Promise<Index> {
     const { files, sides, edits, trees, merged, joined } = this.merging;
     const workTreesAt = async (at: string) => ({
+      base: await this.#workTree("base", trees.base, at),
       operation: await this.#workTree("operation", trees.operation, at),
       head: await this.#workTree("head", trees.head, at),
       merged: await this.#workTree("head", merged, at),
@@ -212,7 +213,9 @@ class CheckoutMerge {
         const join = path === undefined ? undefined : joined.get(joinPath(path, submodule));
         return SIDES.every((side) => join?.[side] === tips[side]) ? join?.tip : undefined;
       },
+      readBlob: async (side, id) => (await sides[side].objects.read(id))?.body,
       writeBlob: (body) => writeObject(files, edits, sides.head.format, { type: "blob", body }),
+      note: this.merging.note,
     });
   }
 

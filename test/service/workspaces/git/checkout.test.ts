@@ -119,6 +119,44 @@ describe.runIf(hasPrograms("git"))("commits on both sides to the checked-out bra
     expect(sh(`${PARENTS}; ${STATUS}`)).toBe("head, ours,  M c, ?? notes, ?? scratch");
   });
 
+  const INHERITED = `repository; ${LONG}; ${edit(2, "inherited")}; echo draft > draft`;
+  test.each([
+    ["git stash -q; commit a other", "2:inherited, draft,  M long"],
+    [`git stash -q; ${commitEdit(15, "other")}`, "2:inherited, 15:other, draft,  M long"],
+    ["rm draft; commit a other", "2:inherited, draft,  D draft"],
+    ["echo more >> draft; commit a other", "2:inherited, draft,  M draft"],
+    [commitEdit(15, "other"), "2:inherited, 15:other, draft"],
+  ])("keep an inherited change that one side committed, where the other ran %s", async (other, expected) => {
+    const committer = "git add -A; git commit -qm all";
+    for (const sides of [
+      { head: committer, operation: other },
+      { head: other, operation: committer },
+    ]) {
+      const { sh, details } = await merged({ base: INHERITED, ...sides });
+      expect(sh(`git show HEAD:long | grep -n '[a-z]'; git show HEAD:draft; ${STATUS}`)).toBe(expected);
+      expect(details.some((detail) => detail.includes("uncommitted"))).toBe(!expected.endsWith(", draft"));
+    }
+  });
+
+  test("keep a permission that one side set in the index alone", async () => {
+    const { sh } = await merged({
+      base: "repository; git config core.filemode false",
+      head: "commit a head",
+      operation: "git update-index --chmod=+x a; git commit -qm executable",
+    });
+    expect(sh(`git ls-tree HEAD a | cut -c1-6; git show HEAD:a; ${STATUS}`)).toBe("100755, head");
+  });
+
+  test.each([
+    ["repository", "git rm -q --cached a; git commit -qm untrack"],
+    ["repository; rm a", "git commit -qam remove"],
+  ])("are a conflict where, after %s, one changed a file and the other ran %s", async (base, operation) => {
+    const merge = await diverge({ base, head: "commit a head", operation });
+    expect((await merge()).conflicts).toEqual([
+      { path: ".git", reason: 'both sides changed this repository, and they staged "a" differently' },
+    ]);
+  });
+
   test("leave a reflog with no gap, that ends at the merge", async () => {
     const { sh } = await merged({ head: "commit a head", operation: "commit b ours" });
     for (const ref of ["HEAD", "main"]) {
