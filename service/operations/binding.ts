@@ -72,7 +72,7 @@ export async function bind(
     workspace: workspace.name,
     task,
     kind: request.kind,
-    parameters: parametersOf(operation),
+    parameters: { ...parametersOf(operation), ...(await kind.boundHistory?.(context.ledger.db, operation, workspace)) },
     environment: environment && recipeOf(environment),
     targets: await Promise.all(targets),
     ...(await boundCopy(context, operation, workspace)),
@@ -125,6 +125,12 @@ function describeDifference(before: Binding, after: Binding): string {
   const changed = after.targets.filter((target, index) => stateOf(target) !== stateOf(before.targets[index]));
   if (changed.length === 0 && canonicalize(before.carried) !== canonicalize(after.carried)) {
     return "the task's carried paths changed";
+  }
+  if (
+    changed.length === 0 &&
+    canonicalize(before.parameters.mergeBases) !== canonicalize(after.parameters.mergeBases)
+  ) {
+    return "its merge base changed";
   }
   const paths = changed.map(({ path }) => (path === "." ? "the workspace" : JSON.stringify(path)));
   return `${paths.slice(0, 5).join(", ") || "what it would do"} changed`;

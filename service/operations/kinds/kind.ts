@@ -51,6 +51,8 @@ interface Common {
   foresee?(reader: ContentReader, head: TreeRef): Promise<Foreseen>;
   /** The request's fields as an approval binds them, where that differs. Undefined leaves a field out. */
   bound?(): Record<string, unknown>;
+  /** What else its result follows from, beside the request and the head's files. An approval binds that too. */
+  boundHistory?(db: Db, operation: OperationRow, workspace: WorkspaceRow): Promise<Record<string, unknown>>;
   /** Why it must not be carried out on this head. Asked before it starts, and again if the head moves. */
   refusal?(reader: TreeReader, head: TreeRef): Promise<Failure | null>;
   /** What has to be there, and fresh, for it to succeed (P8). */

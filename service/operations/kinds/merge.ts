@@ -1,3 +1,5 @@
+import { HandoffError } from "../../../common/errors.js";
+import { labelled } from "../../../exporters/format/digest.js";
 import { sameContent, type TreeRef } from "../../../exporters/format/tree.js";
 import type { RequestOf } from "../../api/requests.js";
 import type { WorkspaceRow } from "../../ledger/tables.js";
@@ -27,6 +29,13 @@ export function mergeKind({ from }: RequestOf<"merge">): TreeKind {
       await commonVersions(new Ancestry(db), source, headOf(workspace));
       return { inputTree: tree, mergedFrom: source };
     },
+    // A merge that changes no file still moves the base, and with it what this one would do.
+    async boundHistory(db, { mergedFrom }, workspace) {
+      const ancestry = new Ancestry(db);
+      const bases = await ancestry.bases([filled(mergedFrom, "source")], [headOf(workspace)]);
+      const trees = await Promise.all(bases.map((base) => ancestry.treeOf(base)));
+      return { mergeBases: trees.map((tree) => (tree ? labelled(tree.digest) : null)) };
+    },
     // With the source's side of each conflict, so that its diff shows all that it could change.
     async propose(draft) {
       const { db, editor, content, operation, base: head } = draft;
@@ -44,6 +53,8 @@ export function mergeKind({ from }: RequestOf<"merge">): TreeKind {
     async sidesAgainst(draft, workspace) {
       const { editor, operation } = draft;
       const [base, source] = [await baseAt(draft, workspace, workspace.head), filled(draft.input, "input")];
+      // Whoever ends a hold is shown the merge anew.
+      if (operation.approval && operation.state !== "held") await assertApprovedBase(draft, workspace, base);
       const guarded: string[] = [];
       // An approver saw one head. What has changed there since is not merged with, not even by line.
       for (const path of operation.approval ? await differing(editor.reader, draft.base, workspace.tree) : []) {
@@ -53,6 +64,13 @@ export function mergeKind({ from }: RequestOf<"merge">): TreeKind {
       return { base, operation: source, guarded };
     },
   };
+}
+
+async function assertApprovedBase(draft: Draft, workspace: WorkspaceRow, base: TreeRef): Promise<void> {
+  const approvedAt = filled(draft.operation.baseVersion, "base");
+  if (approvedAt === workspace.head || (await baseAt(draft, workspace, approvedAt)).digest === base.digest) return;
+  const message = "its merge base changed after it was approved, so nothing was merged";
+  throw new HandoffError("approval_stale", message, { details: { final: true } });
 }
 
 async function baseAt(

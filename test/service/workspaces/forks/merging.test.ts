@@ -170,6 +170,34 @@ test("a policy for imports covers it, the approval binds the fork's tree, and wh
   expect(await files("main")).toEqual({ a: text({ 5: "seen", 9: "later" }), b: "later", c: "c" });
 });
 
+test.each([
+  ["waits", "stale"],
+  ["starts", "failed"],
+])("an approval does not outlast a merge that moves its base and changes no file while it %s", async (when, state) => {
+  const { service, change, merge, merged, settle, pause, files, filesOf } = await start();
+  await change("main", { b: "fixed" });
+  await change("fork", { b: "fixed" });
+  await change("fork", { b: "b", c: "c" });
+  const asked = await merge("main", "fork", { task: "merge", requireApproval: true });
+  const proposed = await filesOf((await service.operations.trees(operator, asked.id)).proposed);
+  expect(proposed).toEqual({ a: text(), b: "fixed", c: "c" });
+
+  // From the fork's version 2, its version 3 would undo the fix.
+  const approve = () => service.operations.approve(reviewer, asked.id, { digest: asked.operationDigest });
+  if (when === "waits") {
+    await merged("main", "fork@2");
+    await expect(approve()).rejects.toMatchObject({ code: "approval_stale" });
+  } else {
+    const point = pause("after", "operation.admit");
+    await approve();
+    await point.reached;
+    await merged("main", "fork@2");
+    point.resume();
+  }
+  expect(await settle(asked.id)).toMatchObject({ state, effect: "none", error: { code: "approval_stale" } });
+  expect(await files("main")).toEqual({ a: text(), b: "fixed" });
+});
+
 test("what cannot be merged is refused by name, and changes nothing", async () => {
   const { service, change, merge, resolve, fork, versions } = await start();
   await change("stranger", { a: "other" });
