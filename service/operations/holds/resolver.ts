@@ -4,6 +4,7 @@ import { isWithin } from "../../../exporters/format/names.js";
 import { operationRequest, treePath } from "../../api/requests.js";
 import type { Context } from "../../app/context.js";
 import type { Actor } from "../../app/service.js";
+import type { Db } from "../../ledger/database.js";
 import type { OperationRow, WorkspaceRow } from "../../ledger/tables.js";
 import { settingsOf, workspaceOf } from "../../workspaces/rows.js";
 import { approvalPolicyOf } from "../binding.js";
@@ -23,10 +24,22 @@ export async function assertMayResolve(context: Context, actor: Actor, operation
   if (settingsOf(workspace).resolver !== "submitter") {
     throw forbidden(`workspace ${workspace.name} does not say \`resolver: "submitter"\``);
   }
-  if (!isSubmitter(operation, actor.name)) throw forbidden(`${operation.submittedBy} submitted ${operation.id}`);
-  if (operation.approval || approvalPolicyOf(context, workspace, operation.request).required) {
-    throw forbidden(`${operation.id} needs approval, and a choice would change what was approved`);
+  for (const origin of await originsOf(db, operation)) {
+    if (!isSubmitter(origin, actor.name)) throw forbidden(`${origin.submittedBy} submitted ${origin.id}`);
+    if (origin.approval || approvalPolicyOf(context, workspace, origin.request).required) {
+      throw forbidden(`${origin.id} needs approval, and a choice would change what was approved`);
+    }
   }
+}
+
+/** The service submits the checkpoint of what processes wrote, but it is the work of the operations that started them. */
+async function originsOf(db: Db, operation: OperationRow): Promise<OperationRow[]> {
+  const { request, sandboxId } = operation;
+  if (request.kind !== "checkpoint" || !request.processes?.length || !sandboxId) return [operation];
+  const processes = db.selectFrom("processes").select("operationId").where("sandboxId", "=", sandboxId);
+  const started = processes.where("name", "in", request.processes);
+  const starts = await db.selectFrom("operations").selectAll().where("id", "in", started).execute();
+  return starts.length > 0 ? starts : [operation];
 }
 
 /** The other holds may stand for the only copy of some work. */

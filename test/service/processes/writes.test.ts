@@ -2,7 +2,7 @@ import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { hasPrograms } from "../../support/servers.js";
-import { operator, PATIENTLY } from "../../support/service.js";
+import { operator, PATIENTLY, shortcuts } from "../../support/service.js";
 import { COUNTER, counted, eventually, startWorld, type World } from "./world.js";
 
 const approver = { ...operator, name: "approver" };
@@ -107,6 +107,23 @@ test("another task's change reaches a process without stopping it, unless the pr
   expect(await world.process("counter")).toMatchObject({ state: "running", restarts: first.id });
   const [restart] = (await world.operations()).filter(({ summary }) => summary.startsWith("restart"));
   expect((await world.files("w", restart.baseVersion)).count).toBe("1\n");
+});
+
+test("with resolver: submitter, whoever started a process ends the conflict of what it wrote", async () => {
+  const world = await startWorld();
+  const agent = { ...operator, name: "bot", role: "agent" } as const;
+  await world.service.workspaces.put(operator, "w", { resolver: "submitter" });
+  await shortcuts(world.service, agent).run("w", { kind: "start", name: "counter", command: ["sh", "-c", COUNTER] });
+  await world.grown("count");
+  await world.sh("w", "echo 1 > count", { task: "other" });
+  await world.grown("count");
+  const blocked = await world.sh("w", "true");
+  const held = await world.get(blocked.blockedBy[0]);
+  const merge = (actor) =>
+    world.service.holds.merge(actor, held.id, { hold: held.hold.digest, choices: { count: "head" } });
+  await expect(merge({ ...agent, name: "other" })).rejects.toMatchObject({ code: "forbidden" });
+  expect((await merge(agent)).state).toBe("completed");
+  expect((await world.ended(blocked.id)).state).toBe("completed");
 });
 
 test("a process that only has a file open is stopped before a sync replaces it", async () => {
