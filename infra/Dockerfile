@@ -7,7 +7,9 @@ RUN npm ci --ignore-scripts && npm rebuild better-sqlite3
 COPY . .
 # The image has every adapter's SDK, since nobody can add one to it later.
 RUN npm run build \
- && npm pkg set --json optionalDependencies="$(npm pkg get peerDependencies)" \
+ && for sdk in @kubernetes/client-node e2b; do \
+      npm pkg set "dependencies.$sdk=$(node -p "require('./package.json').peerDependencies['$sdk']")" || exit; \
+    done \
  && npm pkg delete devDependencies peerDependencies peerDependenciesMeta \
  && npm prune --ignore-scripts
 

@@ -75,7 +75,9 @@ test("it has the SDKs that are optional elsewhere, and none of the build's tools
     'await import("e2b"); await import("@kubernetes/client-node"); console.log(fs.readdirSync("node_modules").join())';
   const node = ["run", "--rm", "--workdir=/app", "--entrypoint=node", HANDOFF.name, "--input-type=module", "-e"];
   const names = (await docker(...node, script)).split(",");
-  expect(["pg", "esbuild", "typescript", "vitest"].filter((name) => names.includes(name))).toEqual(["pg"]);
+  expect(["pg", "deepagents", "esbuild", "typescript", "vitest"].filter((name) => names.includes(name))).toEqual([
+    "pg",
+  ]);
 });
 
 test("the compose file serves, passes doctor and takes turns, and keeps them over `down` and `up`", async () => {
