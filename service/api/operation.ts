@@ -134,7 +134,9 @@ export const conflict = z.object({ path: z.string(), reason: z.string() });
 
 export const hold = z
   .object({
-    kind: z.string().describe("export_failed, outcome_unknown, artifact_lost or conflict; later releases may add more"),
+    kind: z
+      .string()
+      .describe("export_failed, outcome_unknown, artifact_lost, conflict or restored; later releases may add more"),
     digest,
     allowed: z.array(resolutionAction),
     operation: z.string(),

@@ -23,6 +23,7 @@ import { keepReserve, ledgerFile, openingOnFullDisk, storeFolder } from "./disk.
 import { type Logger, openLog, silentLog } from "./log.js";
 import { meteredStore, observeEvents, sampleMetrics } from "./metering.js";
 import { noMetrics, openMetrics } from "./metrics.js";
+import { openLedgerCopy, readOnly, readOnlyStore, refusingWrites } from "./read-only.js";
 import { readSettings, type Settings, type Variables } from "./settings.js";
 
 /** Replacements and wrappers for the parts that touch the world. Tests inject faults, pauses and clocks here. */
@@ -56,8 +57,9 @@ export async function openContext(
   const log = seams.log ?? (daemon || env.HANDOFF_LOG_LEVEL ? await openLog(settings.logLevel) : silentLog);
   const now = seams.now ?? Date.now;
 
-  const database = await openDatabase(settings, log);
-  const ledger = new Ledger(database, now, seams.aroundWrite);
+  const { home, isBackup } = settings;
+  const database = await (isBackup ? openLedgerCopy(home, closeParts) : openDatabase(settings, log));
+  const ledger = new Ledger(database, now, isBackup ? refusingWrites(home) : seams.aroundWrite);
   closeParts.push(() => ledger.close());
   await migrate(database);
 
@@ -66,10 +68,11 @@ export async function openContext(
   closeParts.push(() => plainStore.close());
   // A folder on this machine honours create-only writes; anything else has to show that it does.
   if (settings.storeUrl) await probeStore(plainStore).catch((error: unknown) => tolerate(error, daemon));
-  const store = meteredStore(seams.store?.(plainStore) ?? plainStore, metrics);
+  const guarded = isBackup ? readOnlyStore(plainStore, home) : plainStore;
+  const store = meteredStore(seams.store?.(guarded) ?? guarded, metrics);
   const installation = await openInstallation(ledger, store);
   await tieStore(ledger, plainStore);
-  keepReserve(settings);
+  if (!isBackup) keepReserve(settings);
 
   const plainQueue = await openQueue({ url: settings.redisUrl, namespace: installation, log });
   closeParts.push(() => plainQueue.close());
@@ -79,6 +82,7 @@ export async function openContext(
   ledger.observe = (events) => observeEvents(events, metrics, log);
 
   const environments = new Environments(config, (definition) => {
+    if (isBackup) return Promise.reject(readOnly(home));
     const open = (): Promise<SandboxAdapter> => openAdapter(definition, { home: settings.home, env });
     return seams.adapter?.(open, definition) ?? open();
   });

@@ -18,6 +18,7 @@ import { type Config, loadConfig } from "./config.js";
 import type { Context } from "./context.js";
 import { assertRoom } from "./disk.js";
 import { silentLog } from "./log.js";
+import { assertLive } from "./read-only.js";
 import { readSettings, type Settings, type Variables } from "./settings.js";
 
 type Check = DoctorReport["checks"][number];
@@ -37,6 +38,7 @@ const NO_ISOLATION =
 /** By error code. The numbers are PostgreSQL's. */
 const FIXES: Record<string, string> = {
   invalid_config: "Correct that setting",
+  backup_read_only: "Set HANDOFF_HOME to a live home",
   format_too_new: "Upgrade Handoff",
   store_ahead: "Run `handoff rebuild`",
   store_mismatch: "Use the store and the ledger of one installation; to adopt a store, rebuild into an empty ledger",
@@ -152,6 +154,7 @@ function reportOf(...groups: Check[][]): DoctorReport {
 
 /** Checks the parts of a running service. */
 export async function doctor({ settings, config, env, ledger, store, queue }: Context): Promise<DoctorReport> {
+  assertLive(settings);
   const parts = { ledger: Promise.resolve(ledger), store: Promise.resolve(store), queue: Promise.resolve(queue) };
   return reportOf(...(await Promise.all([checkParts(settings, parts), checkEnvironments(config, settings, env)])));
 }
@@ -160,7 +163,10 @@ export async function doctor({ settings, config, env, ledger, store, queue }: Co
 export async function diagnose(env: Variables): Promise<DoctorReport> {
   const read: { settings?: Settings; config?: Config } = {};
   const configured = await check("settings", "Correct that setting", async () => {
-    read.settings = readSettings(env);
+    const settings = readSettings(env);
+    // The checks write, and make sandboxes.
+    assertLive(settings);
+    read.settings = settings;
     read.config = await loadConfig(read.settings.configFile);
     return read.settings.configFile ?? "no config file";
   });

@@ -16,7 +16,7 @@ export interface MetricsSample {
 
 const STEP_BUCKETS_SECONDS = [0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 1800];
 /** Always shown, so that an alert on one of them has a series before the first hold opens. */
-const HOLD_KINDS = ["export_failed", "outcome_unknown", "artifact_lost", "conflict"];
+const HOLD_KINDS = ["export_failed", "outcome_unknown", "artifact_lost", "conflict", "restored"];
 
 const ignore = (): void => {};
 

@@ -8,6 +8,7 @@ import { startWorker } from "../worker/worker.js";
 import { tagsOf } from "../workspaces/tags.js";
 import { workspacesOf } from "../workspaces/workspaces.js";
 import { openContext, type Seams } from "./assembly.js";
+import { assertLive } from "./read-only.js";
 import type { Service } from "./service.js";
 import type { Variables } from "./settings.js";
 
@@ -33,7 +34,10 @@ export async function openService(
     await close();
     throw error;
   });
-  const maintenance = async () => (await import("../maintenance/maintenance.js")).maintenanceOf(context);
+  const maintenance = async () => {
+    assertLive(context.settings);
+    return (await import("../maintenance/maintenance.js")).maintenanceOf(context);
+  };
 
   return {
     context,
@@ -56,6 +60,8 @@ export async function openService(
       doctor: async () => (await import("./doctor.js")).doctor(context),
     },
     async startWorker({ concurrency = DEFAULT_CONCURRENCY } = {}) {
+      // A backup runs nothing, and sends no webhook.
+      if (context.settings.isBackup) return;
       closeParts.push(await startWorker(context, { concurrency, daemon }));
     },
     close,

@@ -5,6 +5,7 @@ import manifest from "../../package.json" with { type: "json" };
 import { ApiError } from "../client/errors.js";
 import { addAdministration } from "./commands/administration.js";
 import { addAttestations } from "./commands/attestations.js";
+import { addBackup } from "./commands/backup.js";
 import { addCarried } from "./commands/carried.js";
 import { addDecisions } from "./commands/decisions.js";
 import { addFileOperations } from "./commands/file-operations.js";
@@ -67,6 +68,7 @@ export async function runProgram(argv: string[]): Promise<number> {
   addServing(commands.heading("Operate"));
   addTenants(commands);
   addAdministration(commands);
+  addBackup(commands);
   try {
     await program.parseAsync(argv, { from: "user" });
   } catch (error) {

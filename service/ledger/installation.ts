@@ -7,6 +7,10 @@ import { STORE_FORMAT } from "./records.js";
 export const MARKER_KEY = "handoff.json";
 const PUT_BACK = "`handoff scrub` puts the file back if the store has this ledger's records";
 
+export function newInstallationId(): string {
+  return randomBytes(8).toString("hex");
+}
+
 export function encodeMarker(installation: string): Buffer {
   return Buffer.from(JSON.stringify({ format: STORE_FORMAT, installation }));
 }
@@ -37,7 +41,7 @@ export async function openInstallation(ledger: Ledger, store: Store): Promise<st
   const known = await recordedInstallation(ledger);
   if (known) return known;
   if (!(await readMarker(store))) {
-    await store.create(MARKER_KEY, encodeMarker(randomBytes(8).toString("hex"))).catch((error: unknown) => {
+    await store.create(MARKER_KEY, encodeMarker(newInstallationId())).catch((error: unknown) => {
       if (!hasCode(error, "store_conflict")) throw error;
     });
   }

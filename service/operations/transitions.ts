@@ -155,6 +155,12 @@ export const operationTransitions = {
     to: "held",
     sets: ({ holdDigest, recoverAt }) => ({ ...UNLEASED, dueAt: recoverAt, holdDigest, recovery: null }),
   }),
+  /** A backup knows nothing of what happened after it, so even one that had only waited may have run. */
+  doubtIfRestored: transition({
+    from: OPEN_STATES,
+    to: "held",
+    sets: (_, { effect }) => ({ effect: effect === "none" ? "possible" : effect }),
+  }),
   askForRecoveryIfHeld: transition<{ by: string }>({
     from: ["held"],
     sets: ({ by }, row, now) => ({ recovery: { id: newId("recovery"), by }, ...(!row.leaseToken && { dueAt: now }) }),

@@ -129,6 +129,8 @@ export const sandboxTransitions = {
   closeIfDestroyed: transition<void>({ from: ["destroying"], to: "released", sets: counted }),
   closeIfMissing: transition<void>({ from: OPEN, to: "gone", sets: counted }),
   detachIfLive: transition<void>({ from: ["live"], to: "detached", sets: counted }),
+  /** It belongs to the installation that was backed up. */
+  detachIfRestored: transition({ from: OPEN, to: "detached", sets: closed }),
   /** It may have work in it, so all that it holds counts as drift. */
   releaseIfReturned: transition({
     from: ["gone"],

@@ -413,7 +413,7 @@ class HoldResolution(Model):
 
 class Hold(Model):
     kind: str
-    """export_failed, outcome_unknown, artifact_lost or conflict; later releases may add more."""
+    """export_failed, outcome_unknown, artifact_lost, conflict or restored; later releases may add more."""
     digest: str
     allowed: list[SkipValidation[Literal["recover", "re-execute", "abandon", "merge"]]]
     operation: str

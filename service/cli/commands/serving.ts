@@ -47,6 +47,7 @@ export function addServing(commands: Commands): void {
     ],
     async action(session, _, { host, metricsPort, concurrency }) {
       const service = await session.service({ daemon: true });
+      (await import("../../app/read-only.js")).assertLive(service.context.settings);
       const probes =
         metricsPort === undefined
           ? undefined

@@ -6,6 +6,7 @@ const MEANINGS: Record<string, string> = {
   outcome_unknown: "It may have run.",
   artifact_lost: "It ran, and its files cannot be found.",
   conflict: "Its result is stored, but other work changed the same paths.",
+  restored: "It may have run after the backup was taken.",
 };
 const CONFLICTS_SHOWN = 20;
 

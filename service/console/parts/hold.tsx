@@ -14,6 +14,7 @@ const MEANINGS = new Map([
   ["outcome_unknown", "It may have run. Nobody knows yet."],
   ["artifact_lost", "It ran, but its files cannot be found."],
   ["conflict", "Its result is stored, but other work changed the same paths."],
+  ["restored", "It may have run after the backup was taken."],
 ]);
 
 /** Safest first. */

@@ -23,7 +23,10 @@ export interface Losses {
 }
 
 /** Goes by what the ledger has recorded of damage; only folder nodes are read. Undefined if nothing is lost. */
-export async function findLosses(context: Context, tenant: string): Promise<Losses | undefined> {
+export async function findLosses(
+  context: Pick<Context, "ledger" | "content">,
+  tenant: string,
+): Promise<Losses | undefined> {
   const { ledger } = context;
   const content = context.content(tenant).uncached();
   const roots = await readRoots(ledger, tenant);

@@ -17,6 +17,7 @@ const ALLOWED = {
   outcome_unknown: ["recover", "re-execute", "abandon"],
   artifact_lost: ["recover", "re-execute", "abandon"],
   conflict: ["merge", "re-execute", "abandon"],
+  restored: ["re-execute", "abandon"],
 } satisfies Record<string, ResolutionAction[]>;
 
 export type HoldKind = keyof typeof ALLOWED;
