@@ -42,6 +42,11 @@ export async function acquireSandbox(
     if (current?.phase !== "live" || !current.syncedTree) {
       throw new HandoffError("no_sandbox", `task ${operation.task} has no sandbox to checkpoint; attach one first`);
     }
+    // What an abandoned action left there is salvage, and a checkpoint could not tell it from later changes.
+    if (current.discard && !current.attached) {
+      const message = `the sandbox of task ${operation.task} was given up; its release stores what it holds as salvage`;
+      throw new HandoffError("no_sandbox", message);
+    }
     return take(tx, current, operation);
   }
   if (current?.attached) throw attachedToTask(current);

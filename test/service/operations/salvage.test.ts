@@ -131,6 +131,19 @@ describe("an abandoned operation", () => {
     }
   });
 
+  test("is not made the head by a checkpoint that comes before the release", async () => {
+    const { rig, held } = await heldExport();
+    const checkpoint = await rig.submit("w", { kind: "checkpoint" });
+    const release = rig.pauseBefore("write:sandbox.mark");
+    await rig.service.holds.abandon(operator, held.id, {});
+    rig.state.storeDown = false;
+    expect(await rig.settle(checkpoint.id)).toMatchObject({ state: "failed", error: { code: "no_sandbox" } });
+    release.open();
+    await rig.event("sandbox.released");
+    expect(await rig.files("w")).toEqual({ f: "base\n" });
+    expect((await rig.get(held.id)).salvagedAs.state).toBe("stored");
+  });
+
   test("says so when nothing could be stored", async () => {
     const { rig, held } = await heldExport();
     rig.state.unreachable = true;
