@@ -84,8 +84,9 @@ function faultOf(name: string, program: string): string | undefined {
 
 /** Gets what it can, and puts it on this process's PATH. It changes the system only as root, and with `CI` set. */
 export async function provideTestPrograms(): Promise<Lacks> {
-  if (isRoot && process.env.CI && findProgram("apt-get") && absent().length > 0) {
-    await installFromDebian(distinct(absent().map(({ debian }) => debian))).catch(warn);
+  const packages = distinct(absent().map(({ debian }) => debian));
+  if (isRoot && process.env.CI && findProgram("apt-get") && packages.length > 0) {
+    await installFromDebian(packages).catch(warn);
   }
   useCondaPrograms();
   for (const name of distinct(absent().map(({ conda }) => conda))) await installFromConda(name).catch(warn);
