@@ -5,7 +5,7 @@ import type { Context } from "../app/context.js";
 import type { Actor } from "../app/service.js";
 import type { OperationRow } from "../ledger/tables.js";
 import { eventAbout } from "./announce.js";
-import { approvalPolicyOf, stalenessNow } from "./binding.js";
+import { approvalPolicyOf, stalenessNow } from "./guards/binding.js";
 import { type Change, changeOperation, endOperation, findOperation, isSubmitter } from "./rows.js";
 import { operationTransitions } from "./transitions.js";
 

@@ -9,9 +9,9 @@ import type { OperationRow, SandboxRow } from "../ledger/tables.js";
 import { exitFailure } from "../sandboxes/exit.js";
 import { isolationOf } from "../sandboxes/isolation.js";
 import { processIdOf } from "../sandboxes/processes/rows.js";
+import { type FoundOutput, outputsFailure, paired } from "./guards/outputs.js";
 import { actionKindOf } from "./kinds/index.js";
 import type { ActionKind, Kind } from "./kinds/kind.js";
-import { type FoundOutput, outputsFailure, paired } from "./outputs.js";
 
 /** What fails an action of any kind, whatever its outputs are. */
 function actionFailure(kind: ActionKind, seal: Seal): Failure | null {

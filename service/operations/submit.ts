@@ -14,11 +14,11 @@ import { sandboxOfTask } from "../sandboxes/rows.js";
 import { assertOperationFits, passesEveryQuota, quotasOf } from "../tenants/quotas.js";
 import { lockOrCreateWorkspace } from "../workspaces/rows.js";
 import { announceState } from "./announce.js";
-import { environmentOf } from "./binding.js";
+import { environmentOf } from "./guards/binding.js";
+import { assertSecretsAllowed } from "./guards/secrets.js";
 import { storedExec } from "./kinds/exec.js";
 import { kindOf } from "./kinds/index.js";
 import { newOperation } from "./rows.js";
-import { assertSecretsAllowed } from "./secrets.js";
 
 export async function submitOperation(
   context: Context,

@@ -7,7 +7,7 @@ import type { Db } from "../ledger/database.js";
 import type { HoldRow, OperationRow } from "../ledger/tables.js";
 import { frontOf } from "../ledger/task-order.js";
 import { deadlineOf } from "../sandboxes/expiry.js";
-import { stalenessNow } from "./binding.js";
+import { stalenessNow } from "./guards/binding.js";
 import { allowedFor, blockersOf, type HoldBody, openHolds, stopsOf, viewResolution } from "./holds/holds.js";
 import { kindOf } from "./kinds/index.js";
 import { salvageOf } from "./salvage.js";

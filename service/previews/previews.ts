@@ -9,7 +9,7 @@ import { operationRequest } from "../api/requests.js";
 import type { Context } from "../app/context.js";
 import type { Actor, PreviewMaker } from "../app/service.js";
 import type { ProcessRow } from "../ledger/tables.js";
-import { approvalPolicyOf } from "../operations/binding.js";
+import { approvalPolicyOf } from "../operations/guards/binding.js";
 import { findProcess, isLive, keepInUse } from "../sandboxes/processes/rows.js";
 import { findSandbox } from "../sandboxes/rows.js";
 import { findWorkspace } from "../workspaces/rows.js";

@@ -7,7 +7,7 @@ import type { Actor } from "../../app/service.js";
 import type { Db } from "../../ledger/database.js";
 import type { OperationRow, WorkspaceRow } from "../../ledger/tables.js";
 import { settingsOf, workspaceOf } from "../../workspaces/rows.js";
-import { approvalPolicyOf } from "../binding.js";
+import { approvalPolicyOf } from "../guards/binding.js";
 import { kindOf } from "../kinds/index.js";
 import { isSubmitter } from "../rows.js";
 import type { Choices } from "./choices.js";

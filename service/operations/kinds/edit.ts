@@ -9,7 +9,7 @@ import type { RequestOf } from "../../api/requests.js";
 import { assertEditable, bytesOf, type Plan } from "../editing/plan.js";
 import { planned } from "../editing/planned-kind.js";
 import { replaceIn } from "../editing/replace.js";
-import { changedTarget } from "../if-digest.js";
+import { changedTarget } from "../guards/if-digest.js";
 import type { ActionKind } from "./kind.js";
 
 export function editKind(request: RequestOf<"edit">): ActionKind {

@@ -6,7 +6,7 @@ import type { Execution } from "../../api/operation.js";
 import { type RequestOf, treePath } from "../../api/requests.js";
 import { confinementOf } from "../../sandboxes/isolation.js";
 import { processIdOf } from "../../sandboxes/processes/rows.js";
-import { incompleteFailure, outputsFailure } from "../outputs.js";
+import { incompleteFailure, outputsFailure } from "../guards/outputs.js";
 import type { ActionKind } from "./kind.js";
 
 const PROOF_LIMIT = "The outputs are new, not empty and stored. That does not vouch for what their content means.";

@@ -8,7 +8,7 @@ import type { OperationRequest } from "../../api/requests.js";
 import type { Db } from "../../ledger/database.js";
 import type { OperationRow, ProcessRow, SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
 import type { TreeEditor } from "../../workspaces/tree-editor.js";
-import type { Output } from "../outputs.js";
+import type { Output } from "../guards/outputs.js";
 
 /** What a kind works out a new tree from. */
 export interface Draft {

@@ -3,7 +3,7 @@ import { join as shellWords } from "shlex";
 import { labelled, sha256 } from "../../../exporters/format/digest.js";
 import type { RequestOf } from "../../api/requests.js";
 import { NEW_FILE_MODE } from "../../workspaces/tree-editor.js";
-import { changedTarget } from "../if-digest.js";
+import { changedTarget } from "../guards/if-digest.js";
 import type { ActionKind } from "./kind.js";
 
 export function writeKind(request: RequestOf<"write">): ActionKind {

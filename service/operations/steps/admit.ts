@@ -5,8 +5,8 @@ import type { OperationRow, ProcessRow, SandboxRow, WorkspaceRow } from "../../l
 import { acquireSandbox } from "../../sandboxes/acquire.js";
 import { activeProcesses } from "../../sandboxes/processes/rows.js";
 import { workspaceOf } from "../../workspaces/rows.js";
-import { approvalPolicyOf, type Bound, bind, staleness } from "../binding.js";
-import { storeCopyForApproval } from "../carried.js";
+import { approvalPolicyOf, type Bound, bind, staleness } from "../guards/binding.js";
+import { storeCopyForApproval } from "../guards/carried.js";
 import { blockersOf, openHolds } from "../holds/holds.js";
 import { kindOf, namesItsBase } from "../kinds/index.js";
 import type { LeasedOperation } from "../leased.js";

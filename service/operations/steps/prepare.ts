@@ -17,15 +17,15 @@ import { sandboxTransitions } from "../../sandboxes/transitions.js";
 import { discardIfCurrent, findCopy } from "../../workspaces/carried.js";
 import { settingsOf } from "../../workspaces/rows.js";
 import { scopeOf } from "../../workspaces/scope.js";
-import { copyIsAsApproved } from "../carried.js";
 import { filled } from "../filled.js";
+import { copyIsAsApproved } from "../guards/carried.js";
+import { secretValues } from "../guards/secrets.js";
 import { incomingOf } from "../incoming.js";
 import { actionKindOf } from "../kinds/index.js";
 import { type LeasedOperation, lockOwnSandbox } from "../leased.js";
 import { assertNewRunner, pauseForAction } from "../processes/preparation.js";
 import { recordOperation } from "../rows.js";
 import { saveDrift } from "../salvage.js";
-import { secretValues } from "../secrets.js";
 import { operationTransitions } from "../transitions.js";
 import { mayStart } from "./admit.js";
 

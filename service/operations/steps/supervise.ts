@@ -7,6 +7,7 @@ import { connect, type RunnerReply, type SandboxConnection } from "../../sandbox
 import { activeProcesses } from "../../sandboxes/processes/rows.js";
 import { findSandbox } from "../../sandboxes/rows.js";
 import { filled } from "../filled.js";
+import { secretValues } from "../guards/secrets.js";
 import { openHold } from "../holds/holds.js";
 import { actionKindOf } from "../kinds/index.js";
 import type { LeasedOperation } from "../leased.js";
@@ -14,7 +15,6 @@ import { appendLogs, hasLogs, logOffsets, previewOf } from "../logs.js";
 import { noteSeal } from "../processes/started.js";
 import { receiptOf } from "../receipt.js";
 import { endOperation } from "../rows.js";
-import { secretValues } from "../secrets.js";
 import { operationTransitions } from "../transitions.js";
 
 /** A command that takes longer than this gives up its worker slot. */

@@ -6,7 +6,7 @@ import { encodeNode } from "../../../../exporters/format/tree.js";
 import { TreeReader } from "../../../../exporters/format/tree-reader.js";
 import { environmentSchema } from "../../../../sandbox-adapters/environments.js";
 import { operationRequest } from "../../../../service/api/requests.js";
-import { bind } from "../../../../service/operations/binding.js";
+import { bind } from "../../../../service/operations/guards/binding.js";
 import { Environments } from "../../../../service/sandboxes/environments.js";
 
 const nodes = new Map();

@@ -1,7 +1,7 @@
-import type { Failure } from "../../common/errors.js";
-import { labelled } from "../../exporters/format/digest.js";
-import { digestOf, type TreeRef } from "../../exporters/format/tree.js";
-import type { TreeReader } from "../../exporters/format/tree-reader.js";
+import type { Failure } from "../../../common/errors.js";
+import { labelled } from "../../../exporters/format/digest.js";
+import { digestOf, type TreeRef } from "../../../exporters/format/tree.js";
+import type { TreeReader } from "../../../exporters/format/tree-reader.js";
 
 /** Why a request must be refused, if `head` no longer has the file that its submitter read. */
 export async function changedTarget(

@@ -1,8 +1,8 @@
-import type { ErrorCode } from "../../common/codes.js";
-import type { Failure } from "../../common/errors.js";
-import { isWithin } from "../../exporters/format/names.js";
-import type { Seal } from "../../sandbox-adapters/runner/protocol.js";
-import type { RequestOf } from "../api/requests.js";
+import type { ErrorCode } from "../../../common/codes.js";
+import type { Failure } from "../../../common/errors.js";
+import { isWithin } from "../../../exporters/format/names.js";
+import type { Seal } from "../../../sandbox-adapters/runner/protocol.js";
+import type { RequestOf } from "../../api/requests.js";
 
 export type Output = RequestOf<"checkpoint">["outputs"][number];
 export type FoundOutput = Seal["outputs"][number];

@@ -1,16 +1,16 @@
 import canonicalize from "canonicalize";
-import type { Failure } from "../../common/errors.js";
-import { type Digest, labelled, sha256 } from "../../exporters/format/digest.js";
-import { digestOf } from "../../exporters/format/tree.js";
-import type { Binding } from "../api/operation.js";
-import { type OperationRequest, treePath } from "../api/requests.js";
-import type { Context } from "../app/context.js";
-import type { OperationRow, ProcessRow, WorkspaceRow } from "../ledger/tables.js";
-import { type NamedEnvironment, recipeOf } from "../sandboxes/environments.js";
-import { activeProcesses, isLive } from "../sandboxes/processes/rows.js";
-import { workspaceOf } from "../workspaces/rows.js";
+import type { Failure } from "../../../common/errors.js";
+import { type Digest, labelled, sha256 } from "../../../exporters/format/digest.js";
+import { digestOf } from "../../../exporters/format/tree.js";
+import type { Binding } from "../../api/operation.js";
+import { type OperationRequest, treePath } from "../../api/requests.js";
+import type { Context } from "../../app/context.js";
+import type { OperationRow, ProcessRow, WorkspaceRow } from "../../ledger/tables.js";
+import { type NamedEnvironment, recipeOf } from "../../sandboxes/environments.js";
+import { activeProcesses, isLive } from "../../sandboxes/processes/rows.js";
+import { workspaceOf } from "../../workspaces/rows.js";
+import { kindOf, namesItsBase } from "../kinds/index.js";
 import { boundCopy } from "./carried.js";
-import { kindOf, namesItsBase } from "./kinds/index.js";
 
 export function environmentOf(
   { environments }: Context,

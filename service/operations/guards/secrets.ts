@@ -1,5 +1,5 @@
-import { HandoffError } from "../../common/errors.js";
-import type { Context } from "../app/context.js";
+import { HandoffError } from "../../../common/errors.js";
+import type { Context } from "../../app/context.js";
 
 function variableOf({ config }: Context, tenant: string, name: string): string {
   const secret = Object.hasOwn(config.secrets, name) ? config.secrets[name] : undefined;

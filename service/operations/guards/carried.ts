@@ -1,16 +1,16 @@
-import { labelled } from "../../exporters/format/digest.js";
-import type { Binding } from "../api/operation.js";
-import type { Context } from "../app/context.js";
-import type { OperationRow, SandboxRow, WorkspaceRow } from "../ledger/tables.js";
-import { scanCarried, storeCopy } from "../sandboxes/carry/store.js";
-import type { SandboxConnection } from "../sandboxes/connection.js";
-import { sandboxOfTask } from "../sandboxes/rows.js";
-import { digestOfCopy, findCopy } from "../workspaces/carried.js";
-import { settingsOf } from "../workspaces/rows.js";
-import { kindOf } from "./kinds/index.js";
-import type { LeasedOperation } from "./leased.js";
-import { endOperation } from "./rows.js";
-import { operationTransitions } from "./transitions.js";
+import { labelled } from "../../../exporters/format/digest.js";
+import type { Binding } from "../../api/operation.js";
+import type { Context } from "../../app/context.js";
+import type { OperationRow, SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
+import { scanCarried, storeCopy } from "../../sandboxes/carry/store.js";
+import type { SandboxConnection } from "../../sandboxes/connection.js";
+import { sandboxOfTask } from "../../sandboxes/rows.js";
+import { digestOfCopy, findCopy } from "../../workspaces/carried.js";
+import { settingsOf } from "../../workspaces/rows.js";
+import { kindOf } from "../kinds/index.js";
+import type { LeasedOperation } from "../leased.js";
+import { endOperation } from "../rows.js";
+import { operationTransitions } from "../transitions.js";
 
 // What a command does depends on `node_modules` as much as on the version, so an approval binds the copy too (P5).
 
