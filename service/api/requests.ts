@@ -73,7 +73,6 @@ const NOT_ENCODED = { path: ["content"], message: "is not valid in the stated en
 const isEncoded = (given: { content: string; encoding: "utf8" | "base64" }): boolean =>
   isIn(given.encoding, given.content);
 
-const NOT_IN_ENCODING = { path: ["content"], message: "is not valid in the stated encoding" };
 const approvalPaths = z.array(path).max(1000).optional();
 const timeoutSeconds = z
   .number()
@@ -108,7 +107,7 @@ const exec = z.strictObject({
   approvalPaths,
   stdin: z
     .strictObject({ content: z.string().max(12 * MIB, "is too long for stdin; import the file instead"), encoding })
-    .refine(({ content, encoding }) => isIn(encoding, content), NOT_IN_ENCODING)
+    .refine(isEncoded, NOT_ENCODED)
     .optional(),
   background: z.enum(["kill", "keep"]).optional().describe("With `keep`, what it leaves running becomes a process"),
 });
@@ -136,7 +135,7 @@ const input = z
     waitMs: z.int().min(0).max(600_000).default(1000).describe("The longest wait for its answer"),
     approvalPaths,
   })
-  .refine(({ content, encoding }) => isIn(encoding, content), NOT_IN_ENCODING)
+  .refine(isEncoded, NOT_ENCODED)
   .refine(({ content, encoding }) => Buffer.byteLength(content, encoding) <= MIB, {
     path: ["content"],
     message: "is more than the 1 MiB that one input may be; send it in parts",
@@ -321,6 +320,7 @@ export const reviewRequest = z.strictObject({
   note,
 });
 export const resolveRequest = z.strictObject({ hold: digest.optional().describe("Default: the open hold") });
+export const discardRequest = z.strictObject({ acknowledgeLoss: z.literal(true) });
 export const reExecuteRequest = z.strictObject({ hold: digest, acknowledgeRepeatedEffects: z.literal(true) });
 const choice = z.union(
   [z.enum(["operation", "head", "lines"]), z.strictObject(fileContent).refine(isEncoded, NOT_ENCODED)],

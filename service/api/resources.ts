@@ -76,6 +76,10 @@ export const sandbox = z
     held: z.boolean(),
     retiring: z.boolean().describe("It is released as soon as that is safe"),
     waiting: failure.nullable().describe("Why its release has not finished"),
+    discardLoses: z
+      .array(z.string())
+      .optional()
+      .describe("What `discard` would lose. Only while its release is stuck."),
     salvage: z.string().nullable().describe("The operation that stored its latest drift"),
     createdAt: time,
     lastUsedAt: time,

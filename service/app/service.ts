@@ -171,6 +171,8 @@ export interface Service {
       waiting: Waiting,
       options?: { discardCarried?: boolean },
     ): Promise<resources.Sandbox>;
+    /** Gives up one whose release is stuck, and with it what its `discardLoses` names. */
+    discard(actor: Actor, id: string, waiting: Waiting): Promise<resources.Sandbox>;
     detach(actor: Actor, id: string): Promise<resources.Sandbox>;
     /** One pass, over every tenant for an administrator and over their own for other operators. */
     drain(

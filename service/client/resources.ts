@@ -125,6 +125,11 @@ export class Sandboxes {
   replace(id: string, { discardCarried }: { discardCarried?: boolean } = {}): Promise<Sandbox> {
     return this.#api.post(route`/sandboxes/${id}/replace`, {}, { query: { discardCarried } });
   }
+
+  /** Gives up one whose release is stuck. Read its `discardLoses` first. */
+  discard(id: string, request: { acknowledgeLoss: true }): Promise<Sandbox> {
+    return this.#api.post(route`/sandboxes/${id}/discard`, request);
+  }
 }
 
 export class Environments {

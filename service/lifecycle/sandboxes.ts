@@ -4,7 +4,7 @@ import { isoTime, within } from "../../common/time.js";
 import type { SandboxPresence } from "../../sandbox-adapters/adapter.js";
 import type { Sandbox } from "../api/resources.js";
 import type { Context } from "../app/context.js";
-import type { Service } from "../app/service.js";
+import type { Service, Waiting } from "../app/service.js";
 import { pageOf } from "../ledger/paging.js";
 import { storeAhead } from "../ledger/records.js";
 import type { SandboxRow } from "../ledger/tables.js";
@@ -15,6 +15,7 @@ import { listedTenant, withTenants } from "../tenants/scope.js";
 import { lockWorkspace } from "../workspaces/rows.js";
 import { attachSandbox, detachSandbox } from "./attach.js";
 import { discardCopy } from "./carried.js";
+import { assertNotHeld, discardSandbox, lossesOf } from "./discard.js";
 import { drainEnvironment } from "./drain.js";
 
 const INSPECTIONS_AT_ONCE = 16;
@@ -26,6 +27,24 @@ const REPLACE_ATTEMPTS = 3;
 export function sandboxesOf(context: Context): Service["sandboxes"] {
   const { ledger } = context;
   const viewOne = async (row: SandboxRow): Promise<Sandbox> => (await viewSandboxes(context, [row]))[0] as Sandbox;
+  const releasable = async (tenant: string, id: string): Promise<SandboxRow> => {
+    const found = await findSandbox(ledger.db, id, tenant);
+    if (found.attached)
+      throw new HandoffError("sandbox_attached", `sandbox ${id} belongs to its caller; detach it instead`);
+    if (await context.journal.isFrozen()) throw storeAhead();
+    return found;
+  };
+  const afterRelease = async (found: SandboxRow, waiting: Waiting): Promise<Sandbox> => {
+    const { id, workspaceId } = found;
+    const read = async (): Promise<[SandboxRow, boolean]> => {
+      const stored = await ledger.db.selectFrom("sandboxes").selectAll().where("id", "=", id).executeTakeFirst();
+      // A deleted workspace keeps no row for a sandbox that has closed.
+      const row: SandboxRow = stored ?? { ...found, phase: "gone", open: 0, waiting: null };
+      // The checkpoint of its processes' last writes may be held.
+      return [row, !row.open || row.attempts >= REPLACE_ATTEMPTS || (await heldSandboxes(ledger.db, [id])).size > 0];
+    };
+    return viewOne((await ledger.changes.until([workspaceId], waiting, read, ([, settled]) => settled))[0]);
+  };
   return {
     async list(actor, filter) {
       const tenant = listedTenant(actor, filter);
@@ -43,28 +62,22 @@ export function sandboxesOf(context: Context): Service["sandboxes"] {
     drain: (actor, environment, request, waiting) => drainEnvironment(context, actor, environment, request, waiting),
 
     async replace({ tenant }, id, waiting, { discardCarried } = {}) {
-      const find = (): Promise<SandboxRow> => findSandbox(ledger.db, id, tenant);
-      const { workspaceId, attached } = await find();
-      if (attached)
-        throw new HandoffError("sandbox_attached", `sandbox ${id} belongs to its caller; detach it instead`);
-      if (await context.journal.isFrozen()) throw storeAhead();
+      const found = await releasable(tenant, id);
       await ledger.write("sandbox.replace", async (tx) => {
-        const discards = discardCarried && (await lockWorkspace(tx, workspaceId));
+        const discards = discardCarried && (await lockWorkspace(tx, found.workspaceId));
         const sandbox = await lockSandbox(tx, id);
         if (discards && sandbox) await discardCopy(tx, sandbox, sandbox);
         if (!sandbox?.open) return;
-        if ((await heldSandboxes(tx.db, [id])).size > 0) {
-          const message = `sandbox ${id} may have the only copy of ${sandbox.operationId}; resolve that hold first`;
-          throw new HandoffError("sandbox_held", message, { details: { operation: sandbox.operationId } });
-        }
+        await assertNotHeld(tx.db, sandbox);
         await sandboxTransitions.replaceIfOpen(tx, sandbox);
       });
-      const read = async (): Promise<[SandboxRow, boolean]> => {
-        const row = await find();
-        // The checkpoint of its processes' last writes may be held.
-        return [row, !row.open || row.attempts >= REPLACE_ATTEMPTS || (await heldSandboxes(ledger.db, [id])).size > 0];
-      };
-      return viewOne((await ledger.changes.until([workspaceId], waiting, read, ([, settled]) => settled))[0]);
+      return afterRelease(found, waiting);
+    },
+
+    async discard(actor, id, waiting) {
+      const found = await releasable(actor.tenant, id);
+      await discardSandbox(context, actor, found);
+      return afterRelease(found, waiting);
     },
   };
 }
@@ -80,7 +93,8 @@ async function viewSandboxes(context: Context, rows: SandboxRow[]): Promise<Sand
     context.ledger.db,
     rows.map(({ id }) => id),
   );
-  return rows.map((row) => ({
+  const losses = await Promise.all(rows.map((row) => lossesOf(context.ledger.db, row)));
+  return rows.map((row, index) => ({
     id: row.id,
     workspace: row.workspace,
     task: row.task,
@@ -95,6 +109,7 @@ async function viewSandboxes(context: Context, rows: SandboxRow[]): Promise<Sand
     held: held.has(row.id),
     retiring: row.retire === 1 && row.open === 1,
     waiting: row.waiting && { code: row.waiting.code, message: row.waiting.message },
+    ...(losses[index] && { discardLoses: losses[index] }),
     salvage: row.salvageId,
     createdAt: isoTime(row.createdAt),
     lastUsedAt: isoTime(row.lastUsedAt),

@@ -113,6 +113,10 @@ export const sandboxTransitions = {
   retireIfOpen: transition({ from: OPEN, sets: (_, row, now) => dueIfRetired(row, { retire: 1 }, now) }),
   /** A person asks, so a release that has been failing is tried at once and counted afresh. */
   replaceIfOpen: transition({ from: OPEN, sets: (_, row, now) => dueIfRetired(row, { retire: 1, attempts: 0 }, now) }),
+  discardIfReleaseIsStuck: transition({
+    from: OPEN,
+    sets: (_, row, now) => dueIfRetired(row, { retire: 1, discard: 1, attempts: 0 }, now),
+  }),
   /** From here on nothing can start in it (P4). */
   beginReleaseIfUnused: transition({ from: [...USABLE, "releasing"], to: "releasing" }),
   declineReleaseIfNotFree: transition({ from: [...OPEN, ...CLOSED], sets: () => UNLEASED }),

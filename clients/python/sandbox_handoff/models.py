@@ -818,6 +818,8 @@ class Sandbox(Model):
     """It is released as soon as that is safe."""
     waiting: Failure | None
     """Why its release has not finished."""
+    discard_loses: list[str] | None = None
+    """What `discard` would lose. Only while its release is stuck."""
     salvage: str | None
     """The operation that stored its latest drift."""
     created_at: str

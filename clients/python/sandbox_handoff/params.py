@@ -393,6 +393,10 @@ class AttachSandboxRequest(TypedDict, total=False):
     mode: Literal["adopt", "restore"]
 
 
+class DiscardSandboxRequest(TypedDict, total=False):
+    acknowledge_loss: Required[Literal[True]]
+
+
 class DrainEnvironmentRequest(TypedDict, total=False):
     to: str
     dry_run: bool

@@ -9,7 +9,11 @@ import { note } from "../terminal.js";
 import { age, columns, fields, table, tableOf } from "../views/format.js";
 
 export function addSandboxes(commands: Commands): void {
-  const group = commands.group("sandboxes", "list, replace, attach and drain sandboxes", "sandboxes list -w site");
+  const group = commands.group(
+    "sandboxes",
+    "list, replace, discard, attach and drain sandboxes",
+    "sandboxes list -w site",
+  );
   group.add<[], Paging & TenantScope & { environment?: string; all?: boolean }>({
     usage: "list",
     summary: "list live sandboxes",
@@ -46,6 +50,21 @@ export function addSandboxes(commands: Commands): void {
     async action(session, [id], { discardCarried }) {
       const sandbox = await (await session.workingClient()).sandboxes.replace(id, { discardCarried });
       await session.print(sandbox, () => sandboxLines(sandbox));
+    },
+  });
+
+  group.add<[string], { acknowledgeLoss?: boolean }>({
+    usage: "discard <id>",
+    summary: "give up a sandbox whose release is stuck; without the flag it only says what would be lost",
+    examples: ["sandboxes discard ID", "sandboxes discard ID --acknowledge-loss"],
+    options: [option("--acknowledge-loss", "you accept losing what only the sandbox has")],
+    async action(session, [id], { acknowledgeLoss }) {
+      const { sandboxes } = await (acknowledgeLoss ? session.workingClient() : session.client());
+      const sandbox = await (acknowledgeLoss ? sandboxes.discard(id, { acknowledgeLoss }) : sandboxes.get(id));
+      await session.print(sandbox, () => sandboxLines(sandbox));
+      if (acknowledgeLoss) return;
+      const next = sandbox.discardLoses ? "add --acknowledge-loss to go ahead" : "its release is not stuck on it";
+      throw usageError(`nothing was discarded; ${next}`);
     },
   });
 
@@ -177,6 +196,7 @@ function sandboxLines(sandbox: Sandbox): string[] {
     Expires: sandbox.expiresAt && `${sandbox.expiresAt}, when its provider destroys it`,
     Operation: sandbox.operation,
     Waiting: sandbox.waiting && `${sandbox.waiting.message} [${sandbox.waiting.code}]`,
+    "Discarding loses": sandbox.discardLoses,
     Salvage: sandbox.salvage && `handoff pull DIR --operation ${sandbox.salvage}`,
   });
 }

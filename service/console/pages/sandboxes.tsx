@@ -1,4 +1,5 @@
 import type { JSX } from "hono/jsx/jsx-runtime";
+import { HandoffError } from "../../../common/errors.js";
 import type { EnvironmentSummary } from "../../api/access.js";
 import type { Sandbox } from "../../api/resources.js";
 import { OPERATORS } from "../../http/route.js";
@@ -18,7 +19,7 @@ import {
 import { Heading, page } from "../parts/layout.js";
 import { Badge, Cause, Notice } from "../parts/status.js";
 import { Code, Time } from "../parts/text.js";
-import { feedCursor, query, type Routes, useMay } from "../visit.js";
+import { feedCursor, field, query, type Routes, useMay } from "../visit.js";
 
 const ENDED: Sandbox["state"][] = ["released", "gone", "detached"];
 
@@ -60,6 +61,14 @@ export function addSandboxes(routes: Routes): void {
 
   routes.post("/sandboxes/:id/replace", async (c) => {
     const { id } = await c.var.client.sandboxes.replace(c.req.param("id"));
+    return c.redirect(href(["sandboxes", id]), 303);
+  });
+
+  routes.post("/sandboxes/:id/discard", async (c) => {
+    if (field(c, "acknowledge") !== "yes") {
+      throw new HandoffError("invalid_request", "nothing was discarded; to go ahead, acknowledge the loss");
+    }
+    const { id } = await c.var.client.sandboxes.discard(c.req.param("id"), { acknowledgeLoss: true });
     return c.redirect(href(["sandboxes", id]), 303);
   });
 }
@@ -164,6 +173,29 @@ function Details({ sandbox }: { sandbox: Sandbox }): JSX.Element {
           </div>
         </Form>
       )}
+      {useMay(OPERATORS) && sandbox.discardLoses && <Discard id={id} losses={sandbox.discardLoses} />}
     </>
+  );
+}
+
+function Discard({ id, losses }: { id: string; losses: string[] }): JSX.Element {
+  return (
+    <Form action={href(["sandboxes", id, "discard"])} class="card stack">
+      <h2>Discard it</h2>
+      <p>Its release is stuck. Stored versions are safe, but discarding it loses:</p>
+      <ul>
+        {losses.map((loss) => (
+          <li>{loss}</li>
+        ))}
+      </ul>
+      <label class="inline acknowledge">
+        <input type="checkbox" name="acknowledge" value="yes" required /> I accept that loss.
+      </label>
+      <div class="actions">
+        <button type="submit" class="button danger">
+          Discard
+        </button>
+      </div>
+    </Form>
   );
 }

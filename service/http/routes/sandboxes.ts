@@ -1,5 +1,5 @@
 import { environmentSummary } from "../../api/access.js";
-import { attachRequest, drainRequest, name } from "../../api/requests.js";
+import { attachRequest, discardRequest, drainRequest, name } from "../../api/requests.js";
 import { drainReport, sandbox } from "../../api/resources.js";
 import { isAdministrator } from "../../app/service.js";
 import { flag, pageOf, paging, tenantScope, wait } from "../parameters.js";
@@ -52,6 +52,18 @@ export const sandboxRoutes: Route[] = [
     answer: sandbox,
     handle: ({ service, actor, params, query, exchange }) =>
       exchange.waitFor(query.wait, (waiting) => service.sandboxes.replace(actor, params.id, waiting, query)),
+  }),
+  route({
+    method: "POST",
+    path: "/v1/sandboxes/{id}/discard",
+    id: "discardSandbox",
+    summary: "Give up a sandbox whose release is stuck, and what its `discardLoses` names",
+    access: OPERATORS,
+    query: { wait: wait(60) },
+    body: discardRequest,
+    answer: sandbox,
+    handle: ({ service, actor, params, query, exchange }) =>
+      exchange.waitFor(query.wait, (waiting) => service.sandboxes.discard(actor, params.id, waiting)),
   }),
   route({
     method: "POST",

@@ -128,6 +128,10 @@ async function table(owner, root: string): Promise<Record<string, (role: string)
     attachSandbox: (role) => ({ may: writes, gets: 201, foreign: 403, body: attaching(role) }),
     getSandbox: row(EVERY, 200, { at: { id: await sandbox("kept") } }),
     replaceSandbox: row("operator", 200, { at: { id: await sandbox("replaced") } }),
+    discardSandbox: row("operator", "invalid_state", {
+      at: { id: await sandbox("kept") },
+      body: { acknowledgeLoss: true },
+    }),
     detachSandbox: async (role) => {
       const { id } = await owner.ok("POST", "/sandboxes", attaching(`detached-${role}`));
       return { may: writes, gets: 200, at: { id } };

@@ -632,6 +632,15 @@ class Sandboxes(Group):
             models.Sandbox,
         )
 
+    def discard(
+        self, id: str, *, wait: float | None = None, **request: Unpack[params.DiscardSandboxRequest]
+    ) -> models.Sandbox:
+        """Give up a sandbox whose release is stuck, and what its `discardLoses` names. Needs the role
+        operator."""
+        return self._api.model(
+            Call("POST", f"/v1/sandboxes/{segment(id)}/discard", query={"wait": wait}, json=request), models.Sandbox
+        )
+
     def detach(self, id: str) -> models.Sandbox:
         """Stop using an attached sandbox, and leave it as it is. Needs the role agent or operator."""
         return self._api.model(Call("POST", f"/v1/sandboxes/{segment(id)}/detach"), models.Sandbox)
