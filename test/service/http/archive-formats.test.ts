@@ -69,7 +69,6 @@ describe.runIf(hasPrograms("tar", "bsdtar", "gzip", "zstd", "xz", "bzip2", "zip"
       zip64: written('zip -qry -fz "$out" .', folder),
       zipStored: written('zip -qry -0 "$out" .', folder),
       zipBzip2: written('zip -qry -Z bzip2 "$out" .', folder),
-      zipPiped: shell("zip -qry - . | cat", folder),
       zipPadded: shell("LC_ALL=C.UTF-8 bsdtar --format=zip -cf - .", folder),
     };
     const trees = {};
@@ -78,6 +77,11 @@ describe.runIf(hasPrograms("tar", "bsdtar", "gzip", "zstd", "xz", "bzip2", "zip"
     }
     expect(trees).toEqual(Object.fromEntries(Object.keys(archives).map((name) => [name, trees.plain])));
     expect(await admin.read("large", "zip64")).toBe(readFileSync(join(folder, "large"), "utf8"));
+
+    // Whether zip can write a link to a pipe depends on the order in which the disk lists it.
+    const piped = await admin.importTar(shell("zip -qr - . -x link | cat", folder), "", "piped");
+    const unlinked = await admin.importTar(shell("tar -c --exclude=./link .", folder), "", "unlinked");
+    expect(piped.request.tree).toBe(unlinked.request.tree);
   });
 
   test("the client and the CLI import them too", async () => {
