@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import fc from "fast-check";
-import { expect, test } from "vitest";
+import { beforeEach, expect, test } from "vitest";
 import { sha256 } from "../../../../exporters/format/digest.js";
 import { encodeNode } from "../../../../exporters/format/tree.js";
 import { TreeReader } from "../../../../exporters/format/tree-reader.js";
@@ -8,6 +8,13 @@ import { environmentSchema } from "../../../../sandbox-adapters/environments.js"
 import { operationRequest } from "../../../../service/api/requests.js";
 import { bind } from "../../../../service/operations/guards/binding.js";
 import { Environments } from "../../../../service/sandboxes/environments.js";
+import { startService } from "../../../support/service.js";
+
+// A merge looks its bases up.
+let ledger: object;
+beforeEach(async () => {
+  ({ ledger } = (await startService({ worker: false })).service.context);
+});
 
 const nodes = new Map();
 function treeOf(entries) {
@@ -94,6 +101,7 @@ async function digestOf(input, { tenant = "t", name = "w", head = TREES[0], loca
     Object.entries(definitions).map(([key, each]) => [key, environmentSchema.parse(each)]),
   );
   const context = {
+    ledger,
     content: () => ({ reader: new TreeReader(async () => nodes) }),
     environments: new Environments({ environments, defaultEnvironment: "local" }, undefined),
   };
@@ -106,6 +114,7 @@ async function digestOf(input, { tenant = "t", name = "w", head = TREES[0], loca
     request,
     inputTree,
     baseTree,
+    mergedFrom: request.kind === "merge" ? { workspaceId: "source", version: 0 } : null,
     sandboxId: id,
     createdAt: id.length,
   };
