@@ -202,6 +202,7 @@ export const operation = z
     workspace: z.string(),
     task: z.string(),
     request: z.looseObject({ kind: z.string() }),
+    contentOmitted: z.literal(true).optional().describe("In a `brief` list: the content in `request` was emptied"),
     summary: z.string().describe("The request in one line"),
     operands: z.array(z.string()).describe("What the request acts on or runs, such as its paths or its command"),
     state: operationState,

@@ -63,6 +63,8 @@ const configSchema = z
           .int()
           .positive()
           .default(16 * MIB),
+        /** Packs that one API process reads at once. Each is whole in memory, and one tenant gets half of them. */
+        packUploads: z.int().min(2).default(12),
         /** Open at once to one process, in each API process. */
         previewConnections: z.int().positive().default(256),
         sandboxesPerTenant: z.int().positive().default(256),

@@ -45,6 +45,8 @@ export interface OperationFilter extends Paging, TenantScope {
   state?: OperationState;
   /** Only those whose result is salvage. */
   salvage?: boolean;
+  /** Leaves the content out of each request. */
+  brief?: boolean;
 }
 
 export interface OperationTrees {

@@ -64,10 +64,16 @@ export class Operations {
     return this.#api.get(route`/operations/${id}`);
   }
 
-  /** Newest first. */
+  /** Newest first. With `brief`, requests come without their content, which can be megabytes each. */
   list(
     filter: Paging &
-      TenantScope & { workspace?: string; task?: string; state?: OperationState; salvage?: boolean } = {},
+      TenantScope & {
+        workspace?: string;
+        task?: string;
+        state?: OperationState;
+        salvage?: boolean;
+        brief?: boolean;
+      } = {},
   ): Listing<Operation> {
     return this.#api.list("/operations", filter);
   }

@@ -11,6 +11,7 @@ import { pathParameters } from "./parameters.js";
 import { problemOf, problemResponse } from "./problems.js";
 import { describeAccess, mayCall, placeholdersOf, type Route } from "./route.js";
 import { routes as allRoutes } from "./routes/index.js";
+import { Uploads } from "./uploads.js";
 
 export type App = Hono<{ Bindings: Partial<HttpBindings> }>;
 
@@ -30,7 +31,8 @@ function sentPath(request: Request): string {
 
 export function createApp(service: Service, { actor, closing, routes = allRoutes }: AppOptions = {}): App {
   const { context } = service;
-  const shared: Shared = { context, gate: new Gate(context, actor), closing };
+  const uploads = new Uploads(context.config.limits.packUploads);
+  const shared: Shared = { context, gate: new Gate(context, actor), uploads, closing };
   const app: App = new Hono({ getPath: sentPath });
 
   async function answer(

@@ -3,11 +3,13 @@ import { HandoffError, hasCode } from "../../common/errors.js";
 import type { Context } from "../app/context.js";
 import type { Waiting } from "../app/service.js";
 import type { Gate, Pass } from "./gate.js";
+import type { Uploads } from "./uploads.js";
 
 /** What the handlers of one app share. */
 export interface Shared {
   context: Context;
   gate: Gate;
+  uploads: Uploads;
   /** Aborted when the server starts to close. */
   closing?: AbortSignal;
 }
@@ -16,6 +18,7 @@ export interface Shared {
 export class Exchange {
   readonly request: Request;
   readonly gate: Gate;
+  readonly uploads: Uploads;
   /** Set once the caller is known. */
   pass?: Pass;
   readonly #context: Context;
@@ -23,9 +26,10 @@ export class Exchange {
   /** Absent in process. */
   readonly #node: Partial<HttpBindings>;
 
-  constructor({ context, gate, closing }: Shared, request: Request, node: Partial<HttpBindings> = {}) {
+  constructor({ context, gate, uploads, closing }: Shared, request: Request, node: Partial<HttpBindings> = {}) {
     this.request = request;
     this.gate = gate;
+    this.uploads = uploads;
     this.#context = context;
     this.#closing = closing;
     this.#node = node;

@@ -19,6 +19,8 @@ export interface Slot {
   stop: AbortSignal;
   /** Says that the work now only waits for a sandbox, so that other work may have its place. */
   leave(): void;
+  /** Trades the slot for one of the places that the worker keeps for `setup`, and waits until one is free. */
+  moveToSetup?(): Promise<void>;
 }
 
 const FIRST_DELAY_MS = 250;

@@ -12,7 +12,9 @@ export async function blockersOf({ operations }: HandoffClient, operation: Opera
   const { id, workspace, task, blockedBy, waiting } = operation;
   if (blockedBy.length > 0) return Promise.all(blockedBy.slice(0, LISTED_BLOCKERS).map((held) => operations.get(held)));
   if (waiting?.code !== "in_line") return [];
-  const pages = await Promise.all(FRONT_STATES.map((state) => operations.list({ workspace, task, state, limit: 1 })));
+  const pages = await Promise.all(
+    FRONT_STATES.map((state) => operations.list({ workspace, task, state, limit: 1, brief: true })),
+  );
   return pages.flatMap(({ items }) => items.filter((other) => other.id !== id)).slice(0, 1);
 }
 

@@ -1,3 +1,4 @@
+import { sql } from "kysely";
 import type { Operation } from "../api/operation.js";
 import { hasEnded, isSettled, OPEN_STATES } from "../api/states.js";
 import type { Context } from "../app/context.js";
@@ -7,6 +8,7 @@ import { storeAhead } from "../ledger/records.js";
 import type { OperationRow } from "../ledger/tables.js";
 import { listedTenant, withTenants } from "../tenants/scope.js";
 import { findWorkspace } from "../workspaces/rows.js";
+import { viewBriefly } from "./brief.js";
 import { check, review } from "./check.js";
 import { approve, cancel, reject } from "./decisions.js";
 import { openConflicts } from "./holds/conflicts.js";
@@ -50,7 +52,7 @@ export function operationsOf(context: Context): Service["operations"] {
 
     async list(actor, filter) {
       const tenant = listedTenant(actor, filter);
-      let query = db.selectFrom("operations").selectAll().orderBy("id", "desc");
+      let query = db.selectFrom("operations").orderBy("id", "desc");
       if (tenant === undefined) {
         if (filter.workspace) query = query.where("workspace", "=", filter.workspace);
         // Few operations are open, and naming the tenants lets the index by state find them.
@@ -63,7 +65,22 @@ export function operationsOf(context: Context): Service["operations"] {
       if (filter.state) query = query.where("state", "=", filter.state);
       if (filter.salvage) query = query.where("salvage", "is not", null);
       if (filter.cursor) query = query.where("id", "<", filter.cursor);
-      const page = await pageOf(query, filter, (row) => row.id);
+      if (filter.brief) {
+        const sized = query.select(["id", "tenant", sql<number>`octet_length(request)`.as("bytes")]);
+        const page = await pageOf(sized, filter, (row) => row.id);
+        const items = await viewBriefly(context, page.items);
+        // A workspace may have been deleted since the page was chosen.
+        const viewed = new Set(items.map(({ id }) => id));
+        return {
+          ...page,
+          items: withTenants(
+            filter,
+            page.items.filter(({ id }) => viewed.has(id)),
+            items,
+          ),
+        };
+      }
+      const page = await pageOf(query.selectAll(), filter, (row) => row.id);
       return { ...page, items: withTenants(filter, page.items, await viewOperations(context, page.items)) };
     },
 

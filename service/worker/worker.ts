@@ -1,4 +1,5 @@
 import { setMaxListeners } from "node:events";
+import pLimit from "p-limit";
 import { within } from "../../common/time.js";
 import type { Context } from "../app/context.js";
 import type { Slot } from "../ledger/leases.js";
@@ -31,13 +32,29 @@ export async function startWorker(context: Context, options: WorkerOptions): Pro
   setMaxListeners(0, stopping.signal);
   const running = new Set<Promise<void>>();
   const rotation = new Rotation(context);
+  // A setup can take minutes, so in a slot it would hold up exports.
+  const setups = pLimit(options.concurrency);
   const serve = (wakeup: Wakeup, leaveQueue: () => void): Promise<void> =>
     rotation.serve(wakeup, (chosen, leaveRotation) => {
+      let leaveSetup = (): void => {};
       const leave = (): void => {
         leaveRotation();
         leaveQueue();
+        leaveSetup();
       };
-      return handleWakeup(context, chosen, { stop: stopping.signal, leave });
+      const moveToSetup = async (): Promise<void> => {
+        leave();
+        await new Promise<void>((entered) =>
+          setups(
+            () =>
+              new Promise<void>((left) => {
+                leaveSetup = left;
+                entered();
+              }),
+          ),
+        );
+      };
+      return handleWakeup(context, chosen, { stop: stopping.signal, leave, moveToSetup }).finally(() => leaveSetup());
     });
   const consumer = await context.queue.consume(
     (wakeup) =>

@@ -443,6 +443,8 @@ class Operation(Model):
     workspace: str
     task: str
     request: SubmittedRequest
+    content_omitted: SkipValidation[Literal[True]] | None = None
+    """In a `brief` list: the content in `request` was emptied."""
     summary: str
     """The request in one line."""
     operands: list[str]

@@ -17,7 +17,10 @@ const RECENT_OPERATIONS = 50;
 const PROPOSED_PATHS_SHOWN = 200;
 
 export function addOperations(commands: Commands): void {
-  commands.add<[], Paging & TenantScope & { task?: string; state?: OperationState; salvage?: boolean }>({
+  commands.add<
+    [],
+    Paging & TenantScope & { task?: string; state?: OperationState; salvage?: boolean; brief?: boolean }
+  >({
     usage: "operations",
     summary: "list operations, newest first",
     examples: ["operations -w site", "operations --state awaiting_approval"],
@@ -26,16 +29,26 @@ export function addOperations(commands: Commands): void {
       option("--task <name>", "only this task's"),
       option("--state <state>", "only in this state"),
       option("--salvage", "only those whose files are kept as salvage"),
+      option("--brief", "with --json, leave the content out of each request"),
       ...tenantOptions(),
       ...pagingOptions(),
     ],
     async action(
       session,
       _,
-      { task, state, salvage, tenant, allTenants, cursor, limit = session.json ? undefined : RECENT_OPERATIONS },
+      {
+        task,
+        state,
+        salvage,
+        brief = !session.json,
+        tenant,
+        allTenants,
+        cursor,
+        limit = session.json ? undefined : RECENT_OPERATIONS,
+      },
     ) {
       const { operations } = await session.client();
-      const filter = { workspace: session.optionalWorkspace, task, state, salvage, tenant, allTenants };
+      const filter = { workspace: session.optionalWorkspace, task, state, salvage, brief, tenant, allTenants };
       await printList(
         session,
         { cursor, limit },

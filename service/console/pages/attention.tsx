@@ -17,8 +17,8 @@ export function addAttention(routes: Routes): void {
     const cursor = await feedCursor(c);
     const [holds, approvals, recent] = await Promise.all([
       client.holds.list({ limit: CARDS }),
-      client.operations.list({ state: "awaiting_approval", limit: CARDS }),
-      client.operations.list({ limit: RECENT }),
+      client.operations.list({ state: "awaiting_approval", limit: CARDS, brief: true }),
+      client.operations.list({ limit: RECENT, brief: true }),
     ]);
     const held = await Promise.all(
       holds.items.map(async (hold) => ({ hold, operation: await client.operations.get(hold.operation) })),

@@ -19,7 +19,7 @@ export function addOperations(routes: Routes): void {
     };
     const filtered = Object.values(filter).some(Boolean);
     const { value, problem } = await attempt(
-      c.var.client.operations.list({ ...filter, cursor: query(c, "cursor"), limit: ROWS_PER_PAGE }),
+      c.var.client.operations.list({ ...filter, cursor: query(c, "cursor"), limit: ROWS_PER_PAGE, brief: true }),
     );
     return page(
       c,

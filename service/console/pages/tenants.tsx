@@ -37,7 +37,7 @@ const LISTS = {
     return { columns: ["Operation", "Cause", "Kind", "Workspace", "Opened"], rows, nextCursor };
   },
   async operations(client: HandoffClient, filter: Paging & TenantScope): Promise<Listed> {
-    const { items, nextCursor } = await client.operations.list(filter);
+    const { items, nextCursor } = await client.operations.list({ ...filter, brief: true });
     const rows = items.map((operation) => ({
       tenant: operation.tenant,
       id: operation.id,

@@ -37,12 +37,13 @@ export const objectRoutes: Route[] = [
     access: AGENTS,
     uploads: BYTES,
     status: 204,
-    async handle({ service, actor, exchange }) {
-      const pack = await exchange.wholeBody(MAX_FRAME_BYTES);
-      await exchange.confirm();
-      await service.content(actor).acceptPack(pack);
-      return new Response(null, { status: 204 });
-    },
+    handle: ({ service, actor, exchange }) =>
+      exchange.uploads.inTurn(actor.tenant, async () => {
+        const pack = await exchange.wholeBody(MAX_FRAME_BYTES);
+        await exchange.confirm();
+        await service.content(actor).acceptPack(pack);
+        return new Response(null, { status: 204 });
+      }),
   }),
   route({
     method: "POST",

@@ -36,6 +36,7 @@ export const operationRoutes: Route[] = [
       task: name.optional(),
       state: operationState.optional(),
       salvage: flag.optional(),
+      brief: flag.optional().describe("Leave out what is written, typed, edited or patched"),
       ...tenantScope,
       ...paging,
     },

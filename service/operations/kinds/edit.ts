@@ -18,6 +18,7 @@ export function editKind(request: RequestOf<"edit">): ActionKind {
     runs: "action",
     summary: shellWords([kind, path]),
     operands: [path],
+    withoutContent: { ...request, edits: [] },
     targets: [path],
     // It names only the text that it replaces, so another task's change to the rest of the file may merge with it.
     guarded: (approved) => (approved || ifDigest ? [path] : []),

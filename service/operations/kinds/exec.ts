@@ -19,6 +19,7 @@ export function execKind(request: RequestOf<"exec">): ActionKind {
     runs: "action",
     summary: shellWords(command),
     operands: command,
+    withoutContent: stdin && { ...request, stdin: { ...stdin, content: "" } },
     targets: approvalPaths ?? ["."],
     // Guarding the whole tree would make a conflict of any two commands.
     guarded: () => approvalPaths ?? [],

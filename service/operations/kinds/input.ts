@@ -15,6 +15,7 @@ export function inputKind(request: RequestOf<"input">): ActionKind {
     runs: "action",
     summary: `${kind} ${name}: ${encoding === "base64" ? "base64 " : ""}${JSON.stringify(shown)}${close ? ", then close" : ""}`,
     operands: [name, shown],
+    withoutContent: { ...request, content: "" },
     targets: approvalPaths ?? ["."],
     guarded: () => approvalPaths ?? [],
     approvedLike: ["exec"],

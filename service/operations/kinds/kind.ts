@@ -41,6 +41,8 @@ interface Common {
   summary: string;
   /** The words that follow the kind's name where each is shown by itself. */
   operands: string[];
+  /** The request for a brief list, if it carries content that can be megabytes long. */
+  withoutContent?: OperationRequest;
   /** The paths whose content an approval binds (P5). */
   targets: string[];
   /** The paths that must not have changed at the head by the time it commits (P9). */

@@ -24,6 +24,7 @@ export function patchKind(request: RequestOf<"patch">): ActionKind {
     runs: "action",
     summary: shellWords([kind, ...paths.slice(0, SHOWN_PATHS)]) + more,
     operands: paths,
+    withoutContent: { ...request, patch: "" },
     targets,
     // It names only the lines that it replaces, so another task's change to the rest of a file may merge with it.
     guarded: (approved) => (approved ? targets : []),

@@ -15,6 +15,7 @@ export function writeKind(request: RequestOf<"write">): ActionKind {
     runs: "action",
     summary: shellWords([kind, path]),
     operands: [path],
+    withoutContent: { ...request, content: "" },
     targets: [path],
     guarded: () => [path],
     bound: () => ({ content: labelled(sha256(bytes())) }),

@@ -38,7 +38,7 @@ export async function runSetup(
     outputs: [],
     ...confinementOf(sandbox),
   };
-  slot.leave();
+  await slot.moveToSetup?.();
 
   let printed = "";
   for (

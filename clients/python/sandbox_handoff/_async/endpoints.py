@@ -340,6 +340,7 @@ class AsyncOperations(AsyncGroup):
         ]
         | None = None,
         salvage: bool | None = None,
+        brief: bool | None = None,
         tenant: str | None = None,
         all_tenants: bool | None = None,
         cursor: str | None = None,
@@ -356,6 +357,7 @@ class AsyncOperations(AsyncGroup):
                     "task": task,
                     "state": state,
                     "salvage": salvage,
+                    "brief": brief,
                     "tenant": tenant,
                     "allTenants": all_tenants,
                     "cursor": cursor,

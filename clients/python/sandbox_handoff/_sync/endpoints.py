@@ -336,6 +336,7 @@ class Operations(Group):
         ]
         | None = None,
         salvage: bool | None = None,
+        brief: bool | None = None,
         tenant: str | None = None,
         all_tenants: bool | None = None,
         cursor: str | None = None,
@@ -352,6 +353,7 @@ class Operations(Group):
                     "task": task,
                     "state": state,
                     "salvage": salvage,
+                    "brief": brief,
                     "tenant": tenant,
                     "allTenants": all_tenants,
                     "cursor": cursor,
