@@ -50,6 +50,7 @@ export const properties: Record<string, (seed: number) => Promise<void>> = {
                 { atRest: (work) => work(), isClosing: () => false },
               )
             ).workspace;
+          for (const name of ["a", "b", "c"]) fs.mkdirSync(`${home}/${name}.state`);
           writeTree(`${home}/a/deps`, after);
           fs.mkdirSync(`${home}/b`);
           writeTree(`${home}/c/deps`, before);
