@@ -11,12 +11,13 @@ import { postgresUser } from "../../../infra/programs.js";
 import { scratchFolder } from "../../sandbox-adapters/runner/fixtures.js";
 import { hasServers, programs } from "../../support/servers.js";
 import { operator } from "../../support/service.js";
+import { sized } from "../../support/sizes.js";
 import { eventually, freePort, NODE, startWorld, type World } from "./world.js";
 
-const TURNS = 50;
+const TURNS = sized({ usual: 15, long: 50 });
 const PATIENTLY = { timeout: 1_800_000 };
-/** Starting PostgreSQL on every version takes minutes, so that is a run of its own: see CONTRIBUTING.md. */
-const CHECK_EVERY = Number(process.env.HANDOFF_CHECK_EVERY ?? 10);
+/** PostgreSQL is started on each version that is checked. */
+const CHECK_EVERY = sized({ usual: 10, long: 1 });
 const moduleAt = (name: string) => JSON.stringify(createRequire(import.meta.url).resolve(name));
 
 /** Each writer numbers its rows from 1, and notes a row outside the sandbox once the database has acknowledged it. */

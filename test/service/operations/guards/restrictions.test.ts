@@ -4,6 +4,7 @@ import { describe, expect, test } from "vitest";
 import { labelled, sha256 } from "../../../../exporters/format/digest.js";
 import { operationKind, operationRequest } from "../../../../service/api/requests.js";
 import { hasPrograms, stacks } from "../../../support/servers.js";
+import { sized } from "../../../support/sizes.js";
 import { scratch, tarOf } from "../../http/api.js";
 import { freePort, server } from "../../processes/world.js";
 import { PLAIN, sh, startWorld } from "./world.js";
@@ -314,31 +315,36 @@ test("every kind can be named in a policy, and every field is an action's or has
   expect(Object.keys(SAMPLES).sort()).toEqual(fields);
 });
 
-describe.each(stacks)("restrictions on the $name stack", ({ env }) => {
-  test.each(Object.keys(shapes))("%s enforces each one that it takes, and refuses the others", async (kind) => {
-    const root = scratch();
-    const local = { ...PLAIN, attach: { default: { roots: [root] } } };
-    const config = {
-      environments: { local, second: PLAIN, theirs: { ...PLAIN, tenants: ["other"] } },
-      secrets: { TOKEN: { env: "SERVICE_TOKEN" } },
-    };
-    const started = await startWorld({ env: { ...(await env()), SERVICE_TOKEN: "hunter2" }, config });
-    const { admin, agent } = started;
-    const seed = await agent.importTar(tarOf("mkdir d; echo a > a; echo b > b; echo x > d/x"), "", "seed");
-    await agent.ok("POST", "/workspaces/seed/forks", { name: "changed" });
-    await agent.put("b", "a\n", "changed");
-    const world = { ...started, root, seed, upload: (await agent.put("b", "a\n", "upload")).request.tree };
+describe.each(stacks)("restrictions on the $name stack", ({ name, env }) => {
+  // The same code enforces them on both stacks, so one kind for each way of running is enough for the slower one.
+  const usual = name === "embedded" ? Object.keys(shapes) : ["exec", "checkpoint", "import"];
+  test.each(sized({ usual, long: Object.keys(shapes) }))(
+    "%s enforces each one that it takes, and refuses the others",
+    async (kind) => {
+      const root = scratch();
+      const local = { ...PLAIN, attach: { default: { roots: [root] } } };
+      const config = {
+        environments: { local, second: PLAIN, theirs: { ...PLAIN, tenants: ["other"] } },
+        secrets: { TOKEN: { env: "SERVICE_TOKEN" } },
+      };
+      const started = await startWorld({ env: { ...(await env()), SERVICE_TOKEN: "hunter2" }, config });
+      const { admin, agent } = started;
+      const seed = await agent.importTar(tarOf("mkdir d; echo a > a; echo b > b; echo x > d/x"), "", "seed");
+      await agent.ok("POST", "/workspaces/seed/forks", { name: "changed" });
+      await agent.put("b", "a\n", "changed");
+      const world = { ...started, root, seed, upload: (await agent.put("b", "a\n", "upload")).request.tree };
 
-    const bench = await benchOf(world, kind, "policy");
-    for (const [field, value] of Object.entries(SAMPLES).filter(([field]) => !(field in shapes[kind]))) {
-      const { json } = await agent.send("POST", "/workspaces/policy/operations", bench.request({ [field]: value }));
-      expect(json).toMatchObject({ status: 400, errors: [{ field }] });
-    }
-    await admin.ok("PUT", "/workspaces/policy", { approval: { required: [kind] } });
-    await PROOFS.requireApproval({ ...bench, submit: () => bench.submit() });
+      const bench = await benchOf(world, kind, "policy");
+      for (const [field, value] of Object.entries(SAMPLES).filter(([field]) => !(field in shapes[kind]))) {
+        const { json } = await agent.send("POST", "/workspaces/policy/operations", bench.request({ [field]: value }));
+        expect(json).toMatchObject({ status: 400, errors: [{ field }] });
+      }
+      await admin.ok("PUT", "/workspaces/policy", { approval: { required: [kind] } });
+      await PROOFS.requireApproval({ ...bench, submit: () => bench.submit() });
 
-    for (const field of fieldsOf(kind).filter((each) => !ACTION_FIELDS.includes(each))) {
-      await PROOFS[field](await benchOf(world, kind, field));
-    }
-  });
+      for (const field of fieldsOf(kind).filter((each) => !ACTION_FIELDS.includes(each))) {
+        await PROOFS[field](await benchOf(world, kind, field));
+      }
+    },
+  );
 });

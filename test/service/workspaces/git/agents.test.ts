@@ -2,6 +2,7 @@ import { fileURLToPath } from "node:url";
 import { describe, expect, test } from "vitest";
 import { hasPrograms } from "../../../support/servers.js";
 import { operator } from "../../../support/service.js";
+import { sized } from "../../../support/sizes.js";
 import { startRig } from "../../operations/rig.js";
 import { TOOLS } from "../real.js";
 import { FSCK, KEPT, REACHABLE, STATUS } from "./rig.js";
@@ -24,8 +25,10 @@ async function start(merge: string) {
   return { ...rig, sh, ask };
 }
 
+const COMMITS = sized({ usual: 6, long: 20 });
+
 describe.runIf(hasPrograms("git"))("agents that share a repository", () => {
-  test("make 20 commits each, eight at once, and need no person", { timeout: 600_000 }, async () => {
+  test(`make ${COMMITS} commits each, eight at once, and need no person`, { timeout: 600_000 }, async () => {
     const { sh, ask } = await start("lines");
     const tasks = ["a", "b", "c", "d", "e", "f", "g", "h"];
     await sh(
@@ -36,7 +39,7 @@ describe.runIf(hasPrograms("git"))("agents that share a repository", () => {
     const subjects = ["first"];
     let merges = 0;
     const work = async (task: string) => {
-      for (let turn = 1; turn <= 20; turn++) {
+      for (let turn = 1; turn <= COMMITS; turn++) {
         // Each has a file of its own and a line of a shared one, and one of them also repacks now and then.
         const script = `test -z "$(${STATUS})"; echo ${turn} >> src/${task}.txt
           sed 's/^${task}:.*/${task}: ${turn}/' progress > next; mv next progress
@@ -48,10 +51,10 @@ describe.runIf(hasPrograms("git"))("agents that share a repository", () => {
     };
     await Promise.all(tasks.map(work));
 
-    expect(merges).toBeGreaterThan(20);
+    expect(merges).toBeGreaterThan(COMMITS);
     expect(await ask("w", `${FSCK}; ${STATUS}; ${KEPT}`)).toEqual([]);
     expect((await ask("w", "git log --no-merges --format=%s")).toSorted()).toEqual(subjects.toSorted());
-    expect(await ask("w", "git show HEAD:progress")).toEqual(tasks.map((task) => `${task}: 20`));
+    expect(await ask("w", "git show HEAD:progress")).toEqual(tasks.map((task) => `${task}: ${COMMITS}`));
   });
 
   test("lose no commit to a choice, where the workspace merges by path", async () => {
