@@ -101,7 +101,8 @@ async function setSandboxAside(tx: Tx, operation: OperationRow, error: unknown, 
   if (gone) await closeSandbox(tx, sandbox, "gone");
   else if (!needsThisOne && (suspect || (failed && !sandbox.used))) {
     // One that never worked has nobody's work, so its release need not wait for it to answer.
-    await sandboxTransitions.freeAndRetireIfOpen(tx, sandbox, { discard: !sandbox.used });
+    const hasWorked = sandbox.used || (sandbox.ready && (sandbox.storedTree ?? sandbox.restoringTo));
+    await sandboxTransitions.freeAndRetireIfOpen(tx, sandbox, { discard: !hasWorked });
   }
   return failed;
 }

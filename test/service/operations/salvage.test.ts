@@ -102,6 +102,31 @@ test("a file that appears during a restore is kept as salvage", async () => {
   expect(await salvages(rig)).toEqual([{ f: "two\n", "by-hand": "only copy" }]);
 });
 
+test("a sandbox that is given up before its first action is kept until a file put there by hand is stored", async () => {
+  const rig = await startRig();
+  await rig.sh("w", "echo one > f", { task: "other" });
+  const breaks = ({ handle }) => {
+    writeFileSync(join(handle.path, "by-hand"), "only copy");
+    return Promise.reject(new Error("the connection was reset"));
+  };
+  const scan = rig.pauseBefore("write:sandbox.mark");
+  rig.intercept("call:restore", ({ handle }) => {
+    rig.intercept(
+      "call:prepare",
+      (call) => (call.handle.name === handle.name ? breaks(call) : call.deliver()),
+      Infinity,
+    );
+    return breaks({ handle });
+  });
+  const { id } = await rig.submit("w", rig.counted("true"));
+  await scan.reached;
+  rig.intercept("call:scan", breaks);
+  scan.open();
+  await rig.event("sandbox.released");
+  expect(await salvages(rig)).toEqual([{ "by-hand": "only copy" }]);
+  expect((await rig.settle(id)).state).toBe("completed");
+});
+
 describe("an abandoned operation", () => {
   async function heldExport() {
     const rig = await startRig();
