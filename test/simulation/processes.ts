@@ -37,6 +37,23 @@ export class BoxProcesses {
     return this.#table.live().flatMap((record) => (isPaused(record) === (state === "paused") ? record.name : []));
   }
 
+  /** Waits until each shell has counted itself and printed, which a busy machine could otherwise put after its stop. */
+  async untilUp() {
+    const isShell = ({ pid }) =>
+      fs.promises.readFile(`/proc/${pid}/cmdline`, "utf8").then(
+        (words) => words === "sh\0",
+        () => true,
+      );
+    for (const record of this.#table.live()) {
+      for (let looks = 0; ; looks++) {
+        const members = this.#table.membersOf(record);
+        if (members.length === 0 || (await Promise.all(members.map(isShell))).includes(true)) break;
+        assert.ok(looks < 10_000, `${record.name} does not come up`);
+        await setTimeout(2);
+      }
+    }
+  }
+
   /** Each one that is not paused appends a row. Returns whether any did. */
   write(row: string): boolean {
     const running = this.named("running");

@@ -95,6 +95,7 @@ export class Box {
     let reply = await this.#runner.handle({ header, body });
     if (header.call === "launch") {
       await this.#runOn();
+      if (header.action?.kind === "start") await this.processes.untilUp();
       reply = await this.#runner.handle({ header: { ...header, call: "watch" }, body: NO_BODY });
     }
     if (before) {

@@ -4,7 +4,7 @@ import { mkdtempSync, realpathSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { expect, onTestFinished } from "vitest";
+import { expect, onTestFinished, vi } from "vitest";
 import { wipe, writeFiles } from "./trees.js";
 
 type Env = Record<string, string>;
@@ -20,7 +20,8 @@ export interface Launch {
 /** A folder that is removed after the test. */
 export function tempFolder(files: Record<string, string | Buffer> = {}): string {
   const folder = realpathSync(mkdtempSync(join(tmpdir(), "handoff-cli-")));
-  onTestFinished(() => wipe(folder));
+  // A runner outlives a killed service for a moment, and saves its stat cache on the way out.
+  onTestFinished(() => vi.waitFor(() => wipe(folder), { timeout: 10_000 }));
   return writeFiles(folder, files);
 }
 

@@ -169,18 +169,21 @@ test("a discard wins against a copy that is being stored", async () => {
   expect(await copies()).toEqual([]);
 });
 
-test("in a container, a copy of the home folder leaves out the workspace and the runner", async () => {
-  const daytona = await startDaytona();
-  onTestFinished(() => daytona.close());
-  const setup = ["sh", "-c", "mkdir -p ~/.cache; echo > ~/.cache/setup"];
-  const config = { ...NEVER_IDLE, environments: { remote: { ...daytona.environment, setup } } };
-  const { service } = await startService({ config, env: daytona.env });
-  const { set, turn, replace, copies } = carrying(service);
-  await set({ carry: ["node_modules/", "~/.gitconfig", "~/.cache/", "~/*handoff*"] });
-  await replace(await turn(`${INSTALL}; echo > source; echo cached > ~/.cache/a`));
-  expect(await copies()).toMatchObject([{ files: 7 }]);
-  expect((await turn(`${SHOW}; cat ~/.cache/a`)).stdout).toBe("package\nme\ncached\n");
-});
+test.runIf(hasPrograms("bwrap"))(
+  "in a container, a copy of the home folder leaves out the workspace and the runner",
+  async () => {
+    const daytona = await startDaytona();
+    onTestFinished(() => daytona.close());
+    const setup = ["sh", "-c", "mkdir -p ~/.cache; echo > ~/.cache/setup"];
+    const config = { ...NEVER_IDLE, environments: { remote: { ...daytona.environment, setup } } };
+    const { service } = await startService({ config, env: daytona.env });
+    const { set, turn, replace, copies } = carrying(service);
+    await set({ carry: ["node_modules/", "~/.gitconfig", "~/.cache/", "~/*handoff*"] });
+    await replace(await turn(`${INSTALL}; echo > source; echo cached > ~/.cache/a`));
+    expect(await copies()).toMatchObject([{ files: 7 }]);
+    expect((await turn(`${SHOW}; cat ~/.cache/a`)).stdout).toBe("package\nme\ncached\n");
+  },
+);
 
 test("the command line sets, pushes around, lists, forks and discards carried paths", async () => {
   const cli = installCli({ env: { HOME: "/home/me" } });
