@@ -75,6 +75,7 @@ export const PROCESS_SCENARIOS: Scenario[] = [
       "adapter stop",
       "ledger process.observe",
       "adapter processLog",
+      "store create packs",
       "ledger process.close",
       "adapter scan",
       ...COMMIT,

@@ -12,9 +12,13 @@ import type { OperationInput } from "../../service/api/requests.js";
 /** What processes write between turns starts with this. */
 export const ROWS = "rows-";
 
-/** A real shell that waits for input, and notes in `tally` each time that it is really started. */
+/**
+ * A real shell that waits for input, and notes in `tally` each time that it is really started.
+ * It prints only as it ends, since the machine's speed would decide how much of earlier output is in its start's log.
+ */
 export function starting(name: string, tally: string, more: object = {}): OperationInput {
-  return { kind: "start", name, command: ["sh", "-c", `echo ${name} >> ${tally}; echo up; exec sh`], ...more };
+  const script = `echo ${name} >> ${tally}; trap : TERM; sh; echo down`;
+  return { kind: "start", name, command: ["sh", "-c", script], ...more };
 }
 
 export function typing(name: string, line: string): OperationInput {
@@ -37,7 +41,7 @@ export class BoxProcesses {
     return this.#table.live().flatMap((record) => (isPaused(record) === (state === "paused") ? record.name : []));
   }
 
-  /** Waits until each shell has counted itself and printed, which a busy machine could otherwise put after its stop. */
+  /** Waits until each shell has counted itself, which a busy machine could otherwise put after its stop. */
   async untilUp() {
     const isShell = ({ pid }) =>
       fs.promises.readFile(`/proc/${pid}/cmdline`, "utf8").then(
