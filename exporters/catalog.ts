@@ -1,14 +1,8 @@
 import type { Digest } from "./format/digest.js";
 import type { Codec, PlacedBlock } from "./format/pack.js";
 
-/** One stored copy of an object. */
-export interface Location {
-  digest: Digest;
-  packId: string;
-  packState: "live" | "condemned";
-  packSize: number;
-  /** Null until a commit has needed the pack. */
-  packUsedAt: number | null;
+/** Where an object lies in its pack. */
+export interface Placement {
   /** The block, within the pack. */
   position: number;
   length: number;
@@ -18,6 +12,16 @@ export interface Location {
   offset: number;
   size: number;
   damaged: 0 | 1;
+}
+
+/** One stored copy of an object. */
+export interface Location extends Placement {
+  digest: Digest;
+  packId: string;
+  packState: "live" | "condemned";
+  packSize: number;
+  /** Null until a commit has needed the pack. */
+  packUsedAt: number | null;
 }
 
 /** The index of one tenant's packs. */

@@ -1,13 +1,10 @@
 import { HandoffError } from "../../common/errors.js";
 import { isoTime } from "../../common/time.js";
-import { operationRequest } from "../api/requests.js";
 import type { Context } from "../app/context.js";
 import type { Actor } from "../app/service.js";
 import type { Db } from "../ledger/database.js";
-import type { Tx } from "../ledger/ledger.js";
 import type { SandboxRow } from "../ledger/tables.js";
-import { announceState } from "../operations/announce.js";
-import { newOperation, recordOperation } from "../operations/rows.js";
+import { recordEndedCheckpoint } from "../operations/salvage.js";
 import { closeSandbox, heldSandboxes, lockSandbox, recordSandbox } from "../sandboxes/rows.js";
 import { sandboxTransitions } from "../sandboxes/transitions.js";
 import { lockWorkspace } from "../workspaces/rows.js";
@@ -49,7 +46,13 @@ export async function discardSandbox(context: Context, actor: Actor, found: Sand
     }
     // Only one that answers is worth another attempt, which stores what it can and then destroys it.
     const answers = sandbox.phase !== "destroying" && sandbox.waiting?.code === "limit_exceeded";
-    if (!sandbox.discard) await recordAbandon(tx, actor, sandbox, losses);
+    if (!sandbox.discard) {
+      const message = `${actor.name} discarded sandbox ${sandbox.id}. Given up: ${losses.join(" ")}`;
+      await recordEndedCheckpoint(tx, sandbox, actor.name, {
+        state: "abandoned",
+        error: { code: "abandoned", message },
+      });
+    }
     await sandboxTransitions.discardIfReleaseIsStuck(tx, sandbox);
     if (answers) recordSandbox(tx, sandbox);
     // As `gone`, it is still searched for work if it ever comes back.
@@ -69,18 +72,4 @@ function notStuck({ id, waiting }: SandboxRow): HandoffError {
     ? `the release of sandbox ${id} finishes by itself once this is mended: ${waiting.message}`
     : `no release of sandbox ${id} has failed; replace it, which first stores all that it holds`;
   return new HandoffError("invalid_state", message);
-}
-
-async function recordAbandon(tx: Tx, { name }: Actor, sandbox: SandboxRow, losses: string[]): Promise<void> {
-  const request = operationRequest.parse({ kind: "checkpoint", task: sandbox.task });
-  const operation = newOperation(sandbox, request, name, tx.now, {
-    state: "abandoned",
-    open: 0,
-    error: { code: "abandoned", message: `${name} discarded sandbox ${sandbox.id}. Given up: ${losses.join(" ")}` },
-    sandboxId: sandbox.id,
-    endedAt: tx.now,
-  });
-  await tx.db.insertInto("operations").values(operation).execute();
-  await recordOperation(tx, operation);
-  announceState(tx, operation);
 }

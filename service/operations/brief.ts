@@ -1,13 +1,17 @@
 import { MIB } from "../../exporters/format/limits.js";
 import type { Operation } from "../api/operation.js";
 import type { Context } from "../app/context.js";
+import type { OperationRow } from "../ledger/tables.js";
 import { kindOf } from "./kinds/index.js";
-import { viewOperations } from "./views.js";
 
 const REQUEST_BYTES_AT_ONCE = 4 * MIB;
 
 /** Views these operations without the content in their requests. Few large requests are in memory at any time. */
-export async function viewBriefly(context: Context, wanted: { id: string; bytes: number }[]): Promise<Operation[]> {
+export async function viewBriefly(
+  context: Context,
+  wanted: { id: string; bytes: number }[],
+  viewRows: (rows: OperationRow[]) => Promise<Operation[]>,
+): Promise<Operation[]> {
   const { db, dialect } = context.ledger;
   const groups: string[][] = [];
   let room = 0;
@@ -22,7 +26,7 @@ export async function viewBriefly(context: Context, wanted: { id: string; bytes:
   const views: Operation[] = [];
   for (const ids of groups) {
     const query = db.selectFrom("operations").selectAll().where("id", "in", dialect.among(ids)).orderBy("id", "desc");
-    for (const view of await viewOperations(context, await query.execute())) {
+    for (const view of await viewRows(await query.execute())) {
       const { withoutContent: request } = kindOf(view);
       views.push(request ? { ...view, request, contentOmitted: true } : view);
     }

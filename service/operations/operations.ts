@@ -65,23 +65,15 @@ export function operationsOf(context: Context): Service["operations"] {
       if (filter.state) query = query.where("state", "=", filter.state);
       if (filter.salvage) query = query.where("salvage", "is not", null);
       if (filter.cursor) query = query.where("id", "<", filter.cursor);
+      const view = async (rows: OperationRow[]): Promise<Operation[]> =>
+        withTenants(filter, rows, await viewOperations(context, rows));
       if (filter.brief) {
-        const sized = query.select(["id", "tenant", sql<number>`octet_length(request)`.as("bytes")]);
+        const sized = query.select(["id", sql<number>`octet_length(request)`.as("bytes")]);
         const page = await pageOf(sized, filter, (row) => row.id);
-        const items = await viewBriefly(context, page.items);
-        // A workspace may have been deleted since the page was chosen.
-        const viewed = new Set(items.map(({ id }) => id));
-        return {
-          ...page,
-          items: withTenants(
-            filter,
-            page.items.filter(({ id }) => viewed.has(id)),
-            items,
-          ),
-        };
+        return { ...page, items: await viewBriefly(context, page.items, view) };
       }
       const page = await pageOf(query.selectAll(), filter, (row) => row.id);
-      return { ...page, items: withTenants(filter, page.items, await viewOperations(context, page.items)) };
+      return { ...page, items: await view(page.items) };
     },
 
     trees: async ({ tenant }, id) => treesOf(context, await findOperation(db, tenant, id)),

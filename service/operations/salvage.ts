@@ -12,27 +12,40 @@ import { sandboxTransitions } from "../sandboxes/transitions.js";
 import { announceState } from "./announce.js";
 import { newOperation, recordOperation } from "./rows.js";
 
-/** Keeps what no operation accounts for as the salvage of an operation of its own, so it can be listed and pulled. */
-export async function saveDrift(tx: Tx, sandbox: SandboxRow, { tree, packs }: Verified): Promise<void> {
-  const bytesUploaded = await stampPacks(tx, packs);
+/** Puts what became of a sandbox's files in its workspace's history, as an operation that nobody had to run. */
+export async function recordEndedCheckpoint(
+  tx: Tx,
+  sandbox: SandboxRow,
+  by: string,
+  ending: Pick<OperationRow, "state" | "error"> & Partial<OperationRow>,
+): Promise<OperationRow> {
   const request = operationRequest.parse({ kind: "checkpoint", task: sandbox.task });
-  const operation = newOperation(sandbox, request, SERVICE_IDENTITY, tx.now, {
-    state: "failed",
+  const operation = newOperation(sandbox, request, by, tx.now, {
     open: 0,
-    error: {
-      code: "drift",
-      message: `sandbox ${sandbox.id} held files that no operation made; they are kept as salvage`,
-    },
     sandboxId: sandbox.id,
-    baseVersion: sandbox.syncedVersion,
-    baseTree: sandbox.storedTree,
-    resultTree: tree,
-    salvage: { treeDigest: labelled(tree.digest), verifiedAt: isoTime(tx.now), bytesUploaded },
     endedAt: tx.now,
+    ...ending,
   });
   await tx.db.insertInto("operations").values(operation).execute();
   await recordOperation(tx, operation);
   announceState(tx, operation);
+  return operation;
+}
+
+/** Keeps what no operation accounts for as the salvage of an operation of its own, so it can be listed and pulled. */
+export async function saveDrift(tx: Tx, sandbox: SandboxRow, { tree, packs }: Verified): Promise<void> {
+  const bytesUploaded = await stampPacks(tx, packs);
+  const operation = await recordEndedCheckpoint(tx, sandbox, SERVICE_IDENTITY, {
+    state: "failed",
+    error: {
+      code: "drift",
+      message: `sandbox ${sandbox.id} held files that no operation made; they are kept as salvage`,
+    },
+    baseVersion: sandbox.syncedVersion,
+    baseTree: sandbox.storedTree,
+    resultTree: tree,
+    salvage: { treeDigest: labelled(tree.digest), verifiedAt: isoTime(tx.now), bytesUploaded },
+  });
   await sandboxTransitions.storeDriftIfOpen(tx, sandbox, { tree, salvageId: operation.id });
   announceSandbox(tx, sandbox, "sandbox.drifted");
 }

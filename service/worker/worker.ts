@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import pLimit from "p-limit";
+import pLimit, { type LimitFunction } from "p-limit";
 import { within } from "../../common/time.js";
 import type { Context } from "../app/context.js";
 import type { Slot } from "../ledger/leases.js";
@@ -26,6 +26,11 @@ export function handleWakeup(context: Context, { kind, id }: Wakeup, slot: Slot)
   return kind === "operation" ? advanceOperation(context, id, slot) : releaseSandbox(context, id, slot);
 }
 
+/** Waits for a place, and returns the function that gives it back. */
+function takePlace(places: LimitFunction): Promise<() => void> {
+  return new Promise((taken) => places(() => new Promise<void>((giveBack) => taken(giveBack))));
+}
+
 /** Returns the function that stops it. Stopping leaves actions running, for the next worker to attach to. */
 export async function startWorker(context: Context, options: WorkerOptions): Promise<() => Promise<void>> {
   const stopping = new AbortController();
@@ -44,15 +49,7 @@ export async function startWorker(context: Context, options: WorkerOptions): Pro
       };
       const moveToSetup = async (): Promise<void> => {
         leave();
-        await new Promise<void>((entered) =>
-          setups(
-            () =>
-              new Promise<void>((left) => {
-                leaveSetup = left;
-                entered();
-              }),
-          ),
-        );
+        leaveSetup = await takePlace(setups);
       };
       return handleWakeup(context, chosen, { stop: stopping.signal, leave, moveToSetup }).finally(() => leaveSetup());
     });

@@ -1,6 +1,5 @@
+import type { Placement } from "../../../exporters/catalog.js";
 import type { Digest } from "../../../exporters/format/digest.js";
-import type { Codec } from "../../../exporters/format/pack.js";
-import type { Flag } from "./columns.js";
 
 export interface PackRow {
   id: string;
@@ -16,17 +15,10 @@ export interface PackRow {
   condemnedAt: number | null;
 }
 
-export interface ObjectRow {
+export interface ObjectRow extends Placement {
   tenant: string;
   digest: Digest;
   packId: string;
-  position: number;
-  length: number;
-  codec: Codec;
-  rawLength: number;
-  offset: number;
-  size: number;
-  damaged: Flag;
 }
 
 export interface JournalRow {

@@ -1,16 +1,13 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { builtRelease, RELEASED_COMMIT } from "../../../infra/release.js";
 import { HandoffClient } from "../../../service/client/index.js";
 import { installCli, launch, tempFolder, UNISOLATED } from "../../support/cli.js";
-import { didNotRun, hasPrograms, stacks } from "../../support/servers.js";
+import { releasedDist } from "../../support/release.js";
+import { stacks } from "../../support/servers.js";
 import { until } from "./fixture.js";
 
-const dist =
-  hasPrograms("git", "tar") &&
-  ((await builtRelease()) ??
-    didNotRun("an upgrade", `this checkout lacks ${RELEASED_COMMIT}; \`git fetch --unshallow\` brings it.`));
+const dist = await releasedDist("an upgrade");
 
 describe.runIf(dist).each(stacks)("on the $name stack", ({ env }) => {
   test("the release's running command, open hold and pending approval carry on under this build", async () => {

@@ -3,14 +3,12 @@ import { randomBytes } from "node:crypto";
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { builtRelease, RELEASED_COMMIT } from "../../../infra/release.js";
+import { builtRelease } from "../../../infra/release.js";
 import { installCli, launch, tempFolder, UNISOLATED } from "../../support/cli.js";
-import { didNotRun, hasPrograms } from "../../support/servers.js";
+import { releasedDist } from "../../support/release.js";
+import { hasPrograms } from "../../support/servers.js";
 
-const dist =
-  hasPrograms("git", "tar") &&
-  ((await builtRelease()) ??
-    didNotRun("the released client", `this checkout lacks ${RELEASED_COMMIT}; \`git fetch --unshallow\` brings it.`));
+const dist = await releasedDist("the released client");
 
 const sh = (script: string, more = {}) => ({ kind: "exec", command: ["sh", "-c", script], ...more });
 const textIn = (folder: string, path: string) => readFileSync(join(folder, path), "utf8");
