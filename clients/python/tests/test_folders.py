@@ -1,6 +1,7 @@
 """What the cases shared with the TypeScript client, in test/python, cannot show."""
 
 import asyncio
+import concurrent.futures
 import errno
 import json
 import os
@@ -65,7 +66,18 @@ sandbox_handoff.Handoff().pull(*sys.argv[1:])
     assert (os.listdir(mine), read(mine)) == (["d"], read(theirs))
 
 
-def test_a_cancelled_pull_has_stopped_by_the_time_it_says_so(handoff, w, tmp_path):
+@pytest.mark.parametrize("lags", [False, True])
+def test_a_cancelled_pull_has_stopped_by_the_time_it_says_so(handoff, w, tmp_path, monkeypatch, lags):
+    submit = asyncio.run_coroutine_threadsafe
+
+    def submit_and_lag(step, loop):
+        # As on a busy machine, the loop gets as far as it can before the thread runs again.
+        pending = submit(step, loop)
+        concurrent.futures.wait([pending], timeout=0.2)
+        return pending
+
+    if lags:
+        monkeypatch.setattr(asyncio, "run_coroutine_threadsafe", submit_and_lag)
     handoff.push(write(tmp_path / "theirs", {"a": "1"}), w)
 
     async def main():

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import threading
 from asyncio import sleep
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
@@ -73,20 +74,22 @@ class _Bridge(httpx.BaseTransport):
         self._loop = asyncio.get_running_loop()
         self._stopped = False
         self._pending: Future[Any] | None = None
+        # Without it, a step could begin and end before `stop` can know of it.
+        self._lock = threading.Lock()
 
     def stop(self) -> None:
-        self._stopped = True
-        if self._pending:
-            self._pending.cancel()
+        with self._lock:
+            self._stopped = True
+            if self._pending:
+                self._pending.cancel()
 
     def on_loop(self, step: Coroutine[Any, Any, T], even_if_stopped: bool = False) -> T:
-        if self._stopped and not even_if_stopped:
-            step.close()
-            raise CancelledError
-        pending = asyncio.run_coroutine_threadsafe(step, self._loop)
-        self._pending = pending
-        if self._stopped and not even_if_stopped:
-            pending.cancel()
+        with self._lock:
+            if self._stopped and not even_if_stopped:
+                step.close()
+                raise CancelledError
+            pending = asyncio.run_coroutine_threadsafe(step, self._loop)
+            self._pending = pending
         return pending.result()
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
