@@ -1,6 +1,11 @@
-import type { Incoming, MergeNote } from "./operation.js";
+import type { Conflict, Incoming, MergeNote } from "./operation.js";
 
 const SHOWN_PATHS = 20;
+
+/** Whether only the head changed the path, which the operation needed to stay as it was. */
+export function isReliedOn({ reason }: Conflict): boolean {
+  return reason.endsWith("that this operation relied on");
+}
 
 export function describeNote({ rule, kept, detail }: MergeNote): string {
   if (detail) return detail;

@@ -149,7 +149,9 @@ export const hold = z
     cause: failure.describe("What is known"),
     stops: z.enum(["workspace", "task"]),
     blocks: z.array(z.string()).describe("Operations waiting behind it"),
-    conflicts: z.array(conflict),
+    head: z.int().optional().describe("For a conflict: the version that `cause` and `conflicts` are about"),
+    conflicts: z.array(conflict).describe("At most 1,000 in a `brief` list, once resolved, or while the store is down"),
+    conflictCount: z.int().describe("How many there are in all"),
     lastLook: z
       .object({ at: time, ...failure.shape })
       .nullable()

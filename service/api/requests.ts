@@ -322,8 +322,9 @@ export const reviewRequest = z.strictObject({
 export const resolveRequest = z.strictObject({ hold: digest.optional().describe("Default: the open hold") });
 export const discardRequest = z.strictObject({ acknowledgeLoss: z.literal(true) });
 export const reExecuteRequest = z.strictObject({ hold: digest, acknowledgeRepeatedEffects: z.literal(true) });
+const namedChoice = z.enum(["operation", "head", "lines"]);
 const choice = z.union(
-  [z.enum(["operation", "head", "lines"]), z.strictObject(fileContent).refine(isEncoded, NOT_ENCODED)],
+  [namedChoice, z.strictObject(fileContent).refine(isEncoded, NOT_ENCODED)],
   'must be "operation", "head", "lines" or { content, encoding }',
 );
 export const mergeRequest = z.strictObject({
@@ -332,6 +333,7 @@ export const mergeRequest = z.strictObject({
     .record(z.string(), choice)
     .default({})
     .describe("For each path a side, `lines` to merge it by line, or the content that it is to have"),
+  rest: namedChoice.optional().describe("The choice for every other conflict with `head`"),
   head: versionNumber
     .optional()
     .describe(
@@ -370,6 +372,7 @@ interface ServiceFields {
 }
 export type RequestOf<Kind extends OperationRequest["kind"]> = Extract<OperationRequest, { kind: Kind }>;
 export type Choice = z.input<typeof choice>;
+export type NamedChoice = z.input<typeof namedChoice>;
 export type Role = z.output<typeof role>;
 export type SettingsRequest = z.output<typeof settingsRequest>;
 export type ImportFrom = z.output<typeof importFrom>;

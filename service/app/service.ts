@@ -45,7 +45,7 @@ export interface OperationFilter extends Paging, TenantScope {
   state?: OperationState;
   /** Only those whose result is salvage. */
   salvage?: boolean;
-  /** Leaves the content out of each request. */
+  /** Leaves the content out of each request, and lists only the conflicts that a hold stores. */
   brief?: boolean;
 }
 
@@ -147,7 +147,10 @@ export interface Service {
 
   holds: {
     /** Oldest first. Open ones, or with `operation`, all that it ever had. */
-    list(actor: Actor, filter: Paging & TenantScope & { workspace?: string; operation?: string }): Promise<Page<Hold>>;
+    list(
+      actor: Actor,
+      filter: Paging & TenantScope & { workspace?: string; operation?: string; brief?: boolean },
+    ): Promise<Page<Hold>>;
     /** Asks a worker for a recovery and waits for it. One that finds nothing leaves it held, with `hold.lastLook`. */
     recover(actor: Actor, id: string, request: Body<"resolveRequest">, waiting: Waiting): Promise<Operation>;
     /** Returns the new operation. */

@@ -1,7 +1,7 @@
 import type { OperationTreeSummaries } from "../api/files.js";
 import type { ConflictPage } from "../api/merges.js";
 import type { Availability, Hold, LogPage, LogQuery, Operation, OperationState } from "../api/operation.js";
-import type { Choice, OperationInput } from "../api/requests.js";
+import type { Choice, NamedChoice, OperationInput } from "../api/requests.js";
 import { hasEnded, isSettled } from "../api/states.js";
 import type { TenantScope } from "../api/tenants.js";
 import { type Abortable, type ApiConnection, type Listing, type Paging, POLL_SECONDS, route } from "./connection.js";
@@ -166,8 +166,8 @@ export class Holds {
     this.#api = api;
   }
 
-  /** Open holds, oldest first. With `operation`, all that it ever had. */
-  list(filter: Paging & TenantScope & { workspace?: string; operation?: string } = {}): Listing<Hold> {
+  /** Open holds, oldest first. With `operation`, all that it ever had. With `brief`, at most 1,000 conflicts each. */
+  list(filter: Paging & TenantScope & { workspace?: string; operation?: string; brief?: boolean } = {}): Listing<Hold> {
     return this.#api.list("/holds", filter);
   }
 
@@ -190,8 +190,14 @@ export class Holds {
     return this.#api.get(route`/operations/${id}/conflicts`, options);
   }
 
-  /** With `head`, the version that the chooser saw, it throws `head_moved` if a chosen path has changed since. */
-  merge(id: string, request: { hold: string; choices?: Record<string, Choice>; head?: number }): Promise<Operation> {
+  /**
+   * With `head`, the version that the chooser saw, it throws `head_moved` if a chosen path has changed since.
+   * `rest` is the choice for every other conflict with that version.
+   */
+  merge(
+    id: string,
+    request: { hold: string; choices?: Record<string, Choice>; rest?: NamedChoice; head?: number },
+  ): Promise<Operation> {
     return this.#api.post(route`/operations/${id}/merge`, request);
   }
 }

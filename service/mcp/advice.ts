@@ -52,7 +52,7 @@ export function adviceFor(operation: Operation, blockers: Operation[]): string |
 
 /** For an operation that is in a conflict that the agent may end, or is queued behind one. */
 export function resolveAdvice({ id }: Operation, held: string): string {
-  const how = `Other work changed the same paths. Call resolve on ${held} to see both sides and choose`;
+  const how = `Other work changed paths that it changed or relied on. Call resolve on ${held} to see both sides and choose`;
   return id === held ? `${how}; do not run it again.` : `It is queued behind held ${held}. ${how}. Then call check.`;
 }
 

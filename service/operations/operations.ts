@@ -66,7 +66,7 @@ export function operationsOf(context: Context): Service["operations"] {
       if (filter.salvage) query = query.where("salvage", "is not", null);
       if (filter.cursor) query = query.where("id", "<", filter.cursor);
       const view = async (rows: OperationRow[]): Promise<Operation[]> =>
-        withTenants(filter, rows, await viewOperations(context, rows));
+        withTenants(filter, rows, await viewOperations(context, rows, filter));
       if (filter.brief) {
         const sized = query.select(["id", sql<number>`octet_length(request)`.as("bytes")]);
         const page = await pageOf(sized, filter, (row) => row.id);
@@ -128,7 +128,7 @@ export function holdsOf(context: Context): Service["holds"] {
           db.selectFrom("workspaces").select("id").where("name", "=", workspace),
         );
       const page = await pageOf(query.where("id", ">", filter.cursor ?? ""), filter, (row) => row.id);
-      return { ...page, items: withTenants(filter, page.items, await viewHolds(context, page.items)) };
+      return { ...page, items: withTenants(filter, page.items, await viewHolds(context, page.items, filter)) };
     },
     recover: (actor, id, { hold }, waiting) => viewed(recoverHold(context, actor, id, hold, waiting)),
     reExecute: (actor, id, { hold }) => viewed(reExecute(context, actor, id, hold)),

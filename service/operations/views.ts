@@ -8,21 +8,32 @@ import type { HoldRow, OperationRow } from "../ledger/tables.js";
 import { frontOf } from "../ledger/task-order.js";
 import { deadlineOf } from "../sandboxes/expiry.js";
 import { stalenessNow } from "./guards/binding.js";
+import { headInMessage } from "./holds/choices.js";
 import { allowedFor, blockersOf, type HoldBody, openHolds, stopsOf, viewResolution } from "./holds/holds.js";
+import { conflictsWith } from "./holds/seen-conflicts.js";
 import { kindOf } from "./kinds/index.js";
 import { salvageOf } from "./salvage.js";
 
 const NOT_STARTED: OperationState[] = ["queued", "awaiting_approval", "preparing"];
 const MAX_BLOCKED = 1000;
 
-export async function viewOperations(context: Context, rows: OperationRow[]): Promise<Operation[]> {
+export interface Detail {
+  /** A hold then lists only the conflicts that it stores. */
+  brief?: boolean;
+}
+
+export async function viewOperations(
+  context: Context,
+  rows: OperationRow[],
+  detail: Detail = {},
+): Promise<Operation[]> {
   const { db } = context.ledger;
   const mayBeBlocked = (row: OperationRow): boolean => NOT_STARTED.includes(row.state);
   const blockers = await openHolds(db, [...new Set(rows.filter(mayBeBlocked).map((row) => row.workspaceId))]);
   const digests = rows.flatMap((row) => row.holdDigest ?? []);
   const held =
     digests.length > 0 ? await db.selectFrom("holds").selectAll().where("digest", "in", digests).execute() : [];
-  const holds = new Map((await viewHolds(context, held)).map((hold) => [hold.operation, hold]));
+  const holds = new Map((await viewHolds(context, held, detail)).map((hold) => [hold.operation, hold]));
   const behind = await reasonsForWaiting(db, rows);
 
   const views = rows.map(async (row): Promise<Operation> => {
@@ -100,8 +111,18 @@ export async function viewOperation(context: Context, row: OperationRow): Promis
   return (await viewOperations(context, [row]))[0] as Operation;
 }
 
-export function viewHolds(context: Context, rows: HoldRow[]): Promise<Hold[]> {
-  return Promise.all(rows.map((row) => viewHold(context, row)));
+export async function viewHolds(context: Context, rows: HoldRow[], { brief }: Detail): Promise<Hold[]> {
+  const holds = await Promise.all(rows.map((row) => viewHold(context, row)));
+  if (brief) return holds;
+  // Released clients choose for every path that an open hold lists, so it has to list them all.
+  for (const [at, row] of rows.entries()) {
+    const hold = holds[at] as Hold;
+    if (!row.open || hold.conflicts.length === hold.conflictCount) continue;
+    // A store that is down must not hide the hold.
+    hold.conflicts = await conflictsWith(context, row).catch(() => hold.conflicts);
+    hold.conflictCount = Math.max(hold.conflictCount, hold.conflicts.length);
+  }
+  return holds;
 }
 
 async function viewHold({ ledger: { db } }: Context, row: HoldRow): Promise<Hold> {
@@ -130,7 +151,9 @@ async function viewHold({ ledger: { db } }: Context, row: HoldRow): Promise<Hold
     cause: body.cause ?? { code: row.kind, message: "this build does not know this kind of hold" },
     stops,
     blocks: blocked.map(({ id }) => id).sort(),
+    ...(row.kind === "conflict" && body.cause && { head: headInMessage(body.cause.message) }),
     conflicts: body.conflicts ?? [],
+    conflictCount: body.conflictCount ?? body.conflicts?.length ?? 0,
     lastLook: row.lastLook && { ...row.lastLook, at: isoTime(row.lastLook.at) },
     resolution: resolution ? viewResolution(resolution) : null,
   };

@@ -430,7 +430,12 @@ class Hold(Model):
     stops: SkipValidation[Literal["workspace", "task"]]
     blocks: list[str]
     """Operations waiting behind it."""
+    head: int | None = None
+    """For a conflict: the version that `cause` and `conflicts` are about."""
     conflicts: list[HoldConflict]
+    """At most 1,000 in a `brief` list, once resolved, or while the store is down."""
+    conflict_count: int
+    """How many there are in all."""
     last_look: HoldLastLook | None
     """Why the latest recovery found nothing."""
     resolution: HoldResolution | None

@@ -330,6 +330,8 @@ class MergeOperationRequest(TypedDict, total=False):
     hold: Required[str]
     choices: Mapping[str, Literal["operation", "head", "lines"] | ContentChoice]
     """For each path a side, `lines` to merge it by line, or the content that it is to have."""
+    rest: Literal["operation", "head", "lines"]
+    """The choice for every other conflict with `head`."""
     head: int
     """The version the chooser saw, by default the one that the hold names; refused if a chosen path has
     changed since."""

@@ -73,22 +73,24 @@ function addJudgements(commands: Commands): void {
 }
 
 function addResolutions(commands: Commands): void {
-  commands.add<[], Paging & TenantScope & { operation?: string }>({
+  commands.add<[], Paging & TenantScope & { operation?: string; brief?: boolean }>({
     usage: "holds",
     summary: "list what is held, why, and what to run next",
     examples: ["holds", "holds -w site"],
     workspace: true,
     options: [
       option("--operation <op>", "every hold that this operation ever had"),
+      option("--brief", "with --json, list at most 1,000 conflicts of each"),
       ...tenantOptions(),
       ...pagingOptions(),
     ],
-    async action(session, _, { operation, tenant, allTenants, ...options }) {
+    async action(session, _, { operation, brief = !session.json, tenant, allTenants, ...options }) {
       const { holds } = await session.client();
       await printList(
         session,
         options,
-        (paging) => holds.list({ workspace: session.optionalWorkspace, operation, tenant, allTenants, ...paging }),
+        (paging) =>
+          holds.list({ workspace: session.optionalWorkspace, operation, brief, tenant, allTenants, ...paging }),
         (items) => (items.length > 0 ? items.flatMap((hold) => ["", ...holdLines(hold)]).slice(1) : ["No holds."]),
       );
     },

@@ -4,7 +4,7 @@ import { HandoffError } from "../../../common/errors.js";
 import { MIB } from "../../../exporters/format/limits.js";
 import { parsePath } from "../../../exporters/format/names.js";
 import type { ConflictPage } from "../../api/merges.js";
-import type { Choice } from "../../api/requests.js";
+import type { Choice, NamedChoice } from "../../api/requests.js";
 import type { MergeSource } from "../../client/resources.js";
 import { type Commands, option, repeatable, versionRef, wholeNumber } from "../define.js";
 import { carryOut, conclude, type SubmitFlags, settle, submitOptions } from "../follow.js";
@@ -13,13 +13,11 @@ import { EXIT, usageError } from "../status.js";
 import { write } from "../terminal.js";
 import { conflictLines, previewLines } from "../views/merges.js";
 
-type Named = Extract<Choice, string>;
-
 interface ResolveFlags {
   hold?: string;
-  choose?: [string, Named][];
+  choose?: [string, NamedChoice][];
   content?: [string, string][];
-  rest?: Named;
+  rest?: NamedChoice;
   head?: number;
 }
 
@@ -32,10 +30,10 @@ const RESOLVE_FLAGS = ["hold", "choose", "content", "rest", "head"];
 /** The most that fits a request as base64. */
 const MAX_CONTENT_BYTES = 9 * MIB;
 
-function choice(text: string): [string, Named] {
+function choice(text: string): [string, NamedChoice] {
   const [, path, side] = /^(.+)=(operation|head|lines)$/s.exec(text) ?? [];
   if (!path) throw new InvalidArgumentError("Write it as PATH=operation, PATH=head or PATH=lines.");
-  return [path, side as Named];
+  return [path, side as NamedChoice];
 }
 
 function content(text: string): [string, string] {
@@ -124,9 +122,8 @@ async function resolve(session: Session, id: string, flags: ResolveFlags): Promi
   const held = await client.operations.get(id);
   const digest = hold ?? held.hold?.digest;
   if (!digest) throw new HandoffError("not_held", `${id} is ${held.state}, so there is nothing to merge`);
-  const others = rest ? (held.hold?.conflicts ?? []).map(({ path }) => [path, rest] as const) : [];
-  const choices = Object.fromEntries<Choice>([...others, ...choose, ...given]);
-  return conclude(session, await settle(client, await client.holds.merge(id, { hold: digest, head, choices })));
+  const choices = Object.fromEntries<Choice>([...choose, ...given]);
+  return conclude(session, await settle(client, await client.holds.merge(id, { hold: digest, head, choices, rest })));
 }
 
 async function contentOf(file: string): Promise<Choice> {

@@ -5,7 +5,7 @@ const MEANINGS: Record<string, string> = {
   export_failed: "It ran, and its files should still be in the sandbox.",
   outcome_unknown: "It may have run.",
   artifact_lost: "It ran, and its files cannot be found.",
-  conflict: "Its result is stored, but other work changed the same paths.",
+  conflict: "Its result is stored, but other work changed paths that it changed or relied on.",
   restored: "It may have run after the backup was taken.",
 };
 const CONFLICTS_SHOWN = 20;
@@ -28,14 +28,14 @@ export function resolutions({ operation, digest, allowed }: Hold): string[] {
 export function holdLines(hold: Hold): string[] {
   const { kind, cause, lastLook, conflicts, resolution } = hold;
   const stopped = hold.stops === "task" ? `task ${hold.task} of ${hold.workspace}` : `every start in ${hold.workspace}`;
-  const more = conflicts.length - CONFLICTS_SHOWN;
+  const more = hold.conflictCount - CONFLICTS_SHOWN;
   const details = fields({
     Tenant: hold.tenant && `${hold.tenant}; the commands below need one of its keys`,
     Known: [MEANINGS[kind], `${cause.message} [${cause.code}]`],
     "Last look": lastLook && `${age(lastLook.at)} ago: ${lastLook.message} [${lastLook.code}]`,
     Conflicts: [
       ...columns(conflicts.slice(0, CONFLICTS_SHOWN).map(({ path, reason }) => [path, reason])),
-      more > 0 && `and ${more} more; see --json`,
+      more > 0 && `and ${more} more; see handoff conflicts`,
     ],
     Blocks: !resolution && stopped + (hold.blocks.length > 0 ? `; waiting: ${some(hold.blocks)}` : ""),
     Sandbox: hold.sandbox,

@@ -16,7 +16,7 @@ export function addAttention(routes: Routes): void {
     const { client } = c.var;
     const cursor = await feedCursor(c);
     const [holds, approvals, recent] = await Promise.all([
-      client.holds.list({ limit: CARDS }),
+      client.holds.list({ limit: CARDS, brief: true }),
       client.operations.list({ state: "awaiting_approval", limit: CARDS, brief: true }),
       client.operations.list({ limit: RECENT, brief: true }),
     ]);

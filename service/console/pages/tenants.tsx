@@ -28,7 +28,7 @@ interface Listed {
 /** Nothing here links to an operation or a workspace, since those pages open only with a key of their tenant. */
 const LISTS = {
   async holds(client: HandoffClient, filter: Paging & TenantScope): Promise<Listed> {
-    const { items, nextCursor } = await client.holds.list(filter);
+    const { items, nextCursor } = await client.holds.list({ ...filter, brief: true });
     const rows = items.map(({ tenant, operation, kind, cause, workspace, task, openedAt }) => ({
       tenant,
       id: operation,

@@ -24,7 +24,7 @@ export function addWorkspaces(routes: Routes): void {
     const cursor = await feedCursor(c);
     const [workspaces, holds] = await Promise.all([
       c.var.client.workspaces.list({ cursor: query(c, "cursor"), limit: ROWS_PER_PAGE }),
-      c.var.client.holds.list(),
+      c.var.client.holds.list({ brief: true }),
     ]);
     const held = new Set(holds.items.map((hold) => hold.workspace));
     const rows = workspaces.items.map(({ id, name, head, files, bytes: size, settings, createdAt }) => ({
@@ -64,7 +64,7 @@ export function addWorkspaces(routes: Routes): void {
     const [versions, tags, holds] = await Promise.all([
       client.workspaces.versions(name, { cursor: query(c, "cursor"), limit: ROWS_PER_PAGE }),
       client.tags.list(name, { cursor: query(c, "tags"), limit: ROWS_PER_PAGE }),
-      client.holds.list({ workspace: name }),
+      client.holds.list({ workspace: name, brief: true }),
     ]);
     const rows = versions.items.map(({ version, kind, operation, by, files, bytes: size, treeDigest, createdAt }) => ({
       id: `v${version}`,

@@ -1,6 +1,6 @@
 import { hold, operation } from "../../api/operation.js";
 import { mergeRequest, name, reExecuteRequest, resolveRequest } from "../../api/requests.js";
-import { pageOf, paging, pathParameters, tenantScope, wait } from "../parameters.js";
+import { flag, pageOf, paging, pathParameters, tenantScope, wait } from "../parameters.js";
 import { AGENTS, OPERATORS, READERS, type Route, route } from "../route.js";
 import { action } from "./submission.js";
 
@@ -11,7 +11,13 @@ export const holdRoutes: Route[] = [
     id: "listHolds",
     summary: "List open holds, oldest first, or all that one operation ever had",
     access: READERS,
-    query: { workspace: name.optional(), operation: pathParameters.id.optional(), ...tenantScope, ...paging },
+    query: {
+      workspace: name.optional(),
+      operation: pathParameters.id.optional(),
+      brief: flag.optional().describe("List at most 1,000 conflicts of each"),
+      ...tenantScope,
+      ...paging,
+    },
     answer: pageOf(hold),
     handle: ({ service, actor, query }) => service.holds.list(actor, query),
   }),

@@ -4,6 +4,7 @@ import type { Contents } from "../../../exporters/directory/families/family-data
 import { FamilyFinder, sameData, type Unit } from "../../../exporters/directory/families/family-finder.js";
 import { splitPath } from "../../../exporters/format/names.js";
 import type { TreeRef } from "../../../exporters/format/tree.js";
+import { isReliedOn } from "../../api/merge-words.js";
 import type { Conflict } from "../../api/operation.js";
 import { type Choice as Requested, treePath } from "../../api/requests.js";
 import type { OperationRow, WorkspaceRow } from "../../ledger/tables.js";
@@ -18,11 +19,20 @@ export function decodeChoices(requested: Record<string, Requested>): Choices {
 }
 
 /** A hold is stored for good, and this sentence is where it names the head that the conflict was with. */
-export function conflictMessage(head: number, conflicts: number, { baseVersion, mergedFrom }: OperationRow): string {
+export function conflictMessage(
+  head: number,
+  conflicts: Conflict[],
+  { baseVersion, mergedFrom }: OperationRow,
+): string {
   const rival = mergedFrom
     ? `as version ${mergedFrom.version} of ${mergedFrom.workspace}`
     : `since version ${baseVersion}`;
-  return `version ${head} changed ${conflicts} of the same paths ${rival}`;
+  const reliedOn = conflicts.filter(isReliedOn).length;
+  const changes = [
+    reliedOn < conflicts.length && `${conflicts.length - reliedOn} of the same paths ${rival}`,
+    reliedOn > 0 && `${reliedOn} ${reliedOn === 1 ? "path" : "paths"} that this operation relied on`,
+  ];
+  return `version ${head} changed ${changes.filter(Boolean).join(", and ")}`;
 }
 
 export function headInMessage(message: string): number {

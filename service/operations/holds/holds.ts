@@ -25,6 +25,9 @@ export type HoldKind = keyof typeof ALLOWED;
 /** The shortest pause before a background recovery. */
 export const FIRST_RECOVERY_MS = 1000;
 
+/** A hold is read whole by every list, and is kept for good. */
+const MAX_STORED_CONFLICTS = 1000;
+
 /** What a hold's stored bytes say. */
 export interface HoldBody {
   format: number;
@@ -37,6 +40,8 @@ export interface HoldBody {
   openedAt: string;
   cause: Failure;
   conflicts: Conflict[];
+  /** Only where there were more than `conflicts` has. */
+  conflictCount?: number;
 }
 
 /** The resolution that a commit takes, or fails for want of. */
@@ -96,7 +101,8 @@ export async function openHold(
     sandbox: sandboxId,
     openedAt: isoTime(tx.now),
     cause,
-    conflicts,
+    conflicts: conflicts.slice(0, MAX_STORED_CONFLICTS),
+    ...(conflicts.length > MAX_STORED_CONFLICTS && { conflictCount: conflicts.length }),
   };
   const body = JSON.stringify(told);
   const hold = {

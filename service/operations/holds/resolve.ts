@@ -23,6 +23,7 @@ import { choicesByFamily, decodeChoices, headInMessage } from "./choices.js";
 import type { Resolving } from "./holds.js";
 import { allowedFor, alreadyResolved, findHold, type HoldBody, resolveHold } from "./holds.js";
 import { assertMayChoose, assertMayEnd, assertMayResolve } from "./resolver.js";
+import { conflictsWith } from "./seen-conflicts.js";
 
 /** Without a digest the latest hold is meant, so that someone who comes too late is shown who won. */
 async function holdDigestOf({ ledger }: Context, operation: OperationRow, named: string | undefined): Promise<Digest> {
@@ -137,7 +138,7 @@ export async function mergeHold(
   context: Context,
   actor: Actor,
   id: string,
-  { hold: named, choices, head }: Parameters<Service["holds"]["merge"]>[2],
+  { hold: named, choices, rest, head }: Parameters<Service["holds"]["merge"]>[2],
 ): Promise<OperationRow> {
   const { operation, resolving } = await intend(context, actor, id, "merge", named);
   const hold = await findHold(context.ledger.db, operation, resolving.hold, "merge");
@@ -156,7 +157,8 @@ export async function mergeHold(
   const seen = (await findVersion(db, workspace, head ?? headInMessage(cause.message))).tree;
   const sides = [filled(operation.baseTree, "base"), tree, workspace.tree];
   const finder = new FamilyFinder(context.content(actor.tenant).reader, sides);
-  const chosen = await choicesByFamily(finder, decodeChoices(choices ?? {}), conflicts);
+  const others = rest ? (await conflictsWith(context, hold, head)).map(({ path }) => [path, rest] as const) : [];
+  const chosen = await choicesByFamily(finder, decodeChoices({ ...Object.fromEntries(others), ...choices }), conflicts);
   await assertMayChoose(context, actor, { operation, workspace, finder }, chosen);
   await commit(context, owner, { result, resolving, choices: chosen, seen });
   // If the store is down a worker finishes it later.

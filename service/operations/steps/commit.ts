@@ -85,7 +85,7 @@ async function land(
     await operationTransitions.keepSideIfInConflict(tx, operation, { ...result, salvage: stored });
     if (sandbox) await sandboxTransitions.storeResultIfOpen(tx, sandbox, onDisk);
     const { conflicts, head } = landing;
-    const message = conflictMessage(head, conflicts.length, operation);
+    const message = conflictMessage(head, conflicts, operation);
     return openHold(tx, operation, "conflict", { code: "conflict", message }, conflicts);
   }
 

@@ -4,10 +4,11 @@ import { request } from "node:http";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { MIB } from "../../../exporters/format/limits.js";
+import { HandoffClient } from "../../../service/client/client.js";
 import { installCli, tempFolder } from "../../support/cli.js";
 import { stacks } from "../../support/servers.js";
 import { operator, startService } from "../../support/service.js";
-import { startApi } from "../http/api.js";
+import { startApi, tarOf } from "../http/api.js";
 import { POLL } from "../lifecycle/world.js";
 
 describe.each(stacks)("on the $name stack", ({ env }) => {
@@ -33,6 +34,43 @@ describe.each(stacks)("on the $name stack", ({ env }) => {
     const cli = installCli({ env: { HANDOFF_URL: url, HANDOFF_API_KEY: admin.key } });
     expect((await cli.json(["operations", "--brief"])).items).toEqual(brief.json.items);
     expect((await cli.json(["operations"])).items[4].request.content).toHaveLength(content.length);
+  });
+
+  test("a hold stores 1,000 of its conflicts, lists them all while it is open, and `rest` covers them", async () => {
+    const { admin, url, service } = await startApi({ env: await env() });
+    const client = new HandoffClient({ url, apiKey: admin.key });
+    const paths = Array.from({ length: 1005 }, (_, index) => `f${String(index).padStart(4, "0")}`);
+    const put = async (names: string[], text: string, options = {}) => {
+      const tar = tarOf(`for name in ${names.join(" ")}; do printf ${text} > $name; done`);
+      return client.operations.wait((await client.files.importTar("w", tar, options)).id);
+    };
+    await put([...paths, "late"], "base");
+    await put(paths, "head", { baseVersion: 1 });
+    const { id, hold } = await put([...paths, "late"], "ours", { baseVersion: 1, task: "side" });
+    await put(["late"], "unseen", { overwrite: true });
+
+    const { body } = await service.context.ledger.db.selectFrom("holds").select("body").executeTakeFirstOrThrow();
+    expect(JSON.parse(body).conflicts).toHaveLength(1000);
+    expect(hold.conflicts.map(({ path }) => path)).toEqual(paths);
+    const listed = async (brief: boolean) => {
+      const operations = await client.operations.list({ state: "held", brief });
+      const holds = [
+        ...(await client.holds.list({ operation: id, brief })).items,
+        ...operations.items.map((o) => o.hold),
+      ];
+      return holds.map(({ conflicts, conflictCount, head }) => `${conflicts.length} of ${conflictCount} with ${head}`);
+    };
+    expect(await listed(false)).toEqual(["1005 of 1005 with 2", "1005 of 1005 with 2"]);
+    expect(await listed(true)).toEqual(["1000 of 1005 with 2", "1000 of 1005 with 2"]);
+
+    const request = { hold: hold.digest, choices: { f1004: "head" }, rest: "operation" } as const;
+    await expect(client.holds.merge(id, request)).rejects.toMatchObject({
+      problem: { code: "unresolved_conflict", conflicts: [{ path: "late" }] },
+    });
+    await client.holds.merge(id, { ...request, head: 3 });
+    const read = async (path: string) => String(await client.files.read({ workspace: "w" }, path));
+    expect(await Promise.all(["f1003", "f1004", "late"].map(read))).toEqual(["ours", "head", "ours"]);
+    expect(await listed(false)).toEqual(["1000 of 1005 with 2"]);
   });
 
   test("no more setups run at once than the concurrency, and they hold up no other work", async () => {

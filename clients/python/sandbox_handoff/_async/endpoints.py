@@ -457,6 +457,7 @@ class AsyncHolds(AsyncGroup):
         *,
         workspace: str | None = None,
         operation: str | None = None,
+        brief: bool | None = None,
         tenant: str | None = None,
         all_tenants: bool | None = None,
         cursor: str | None = None,
@@ -472,6 +473,7 @@ class AsyncHolds(AsyncGroup):
                 query={
                     "workspace": workspace,
                     "operation": operation,
+                    "brief": brief,
                     "tenant": tenant,
                     "allTenants": all_tenants,
                     "cursor": cursor,

@@ -451,6 +451,7 @@ class Holds(Group):
         *,
         workspace: str | None = None,
         operation: str | None = None,
+        brief: bool | None = None,
         tenant: str | None = None,
         all_tenants: bool | None = None,
         cursor: str | None = None,
@@ -466,6 +467,7 @@ class Holds(Group):
                 query={
                     "workspace": workspace,
                     "operation": operation,
+                    "brief": brief,
                     "tenant": tenant,
                     "allTenants": all_tenants,
                     "cursor": cursor,
