@@ -1,5 +1,5 @@
 import { EventEmitter } from "node:events";
-import type { Db } from "./database.js";
+import type { Database } from "./database.js";
 import type { EventRow } from "./tables.js";
 
 /** How soon a waiter hears of another process's event. One query serves every waiter in this process. */
@@ -15,14 +15,14 @@ export function tenantTopic(tenant: string): string {
 
 /** Lets callers wait for the ledger to change. A topic is a workspace's, operation's or tenant's. */
 export class Changes {
-  readonly #db: Db;
+  readonly #database: Database;
   readonly #emitter = new EventEmitter().setMaxListeners(0);
   readonly #closed = new AbortController();
   #waiters = 0;
   #polling = false;
 
-  constructor(db: Db) {
-    this.#db = db;
+  constructor(database: Database) {
+    this.#database = database;
   }
 
   notify(events: readonly Subjects[], more: Iterable<string> = []): void {
@@ -76,18 +76,22 @@ export class Changes {
     if (this.#polling) return;
     this.#polling = true;
     try {
-      let { event: after } = await this.#db.selectFrom("sequence").select("event").executeTakeFirstOrThrow();
+      const { db, dialect } = this.#database;
+      let after = await dialect.feed.end(db);
       for (;;) {
         await new Promise((resolve) => setTimeout(resolve, EVENT_POLL_MS).unref());
         if (this.#waiters === 0 || this.#closed.signal.aborted) return;
-        const events = await this.#db
+        const end = await dialect.feed.end(db);
+        if (end <= after) continue;
+        const events = await db
           .selectFrom("events")
           .select(["seq", "tenant", "workspaceId", "operationId"])
           .where("seq", ">", after)
+          .where("seq", "<=", end)
           .orderBy("seq")
           .limit(1000)
           .execute();
-        after = events.at(-1)?.seq ?? after;
+        after = events.at(-1)?.seq ?? end;
         this.notify(events);
       }
     } catch {

@@ -1,14 +1,25 @@
-import type { Kysely, KyselyPlugin, RawBuilder, SelectQueryBuilder } from "kysely";
+import type { Compilable, Kysely, KyselyPlugin, RawBuilder, SelectQueryBuilder } from "kysely";
 import { HandoffError } from "../../common/errors.js";
 import { JSON_COLUMNS, type Tables } from "./tables.js";
 
 export type Db = Kysely<Tables>;
 
+/** `atCommit` takes statements whose answers nobody needs. They are sent last, in order, with no wait for each. */
+export type Work<T> = (db: Db, atCommit: (statements: Compilable[]) => void) => Promise<T>;
+
+/** How events get their numbers. Numbers rise, and may have gaps. */
+export interface Feed {
+  /** The statement that comes before a transaction's events, and each one's number. */
+  numbering(count: number): { first: RawBuilder<unknown>; numberOf(index: number): RawBuilder<number> };
+  /** No event will ever appear at or below this number that a later query does not see. */
+  end(db: Db): Promise<number>;
+}
+
 /** All that differs between SQLite and PostgreSQL. Every query is written once, against this. */
 export interface Database {
   db: Db;
   /** Runs `work` again if it loses a race for locks, so `work` must have no effect outside the database. */
-  transaction<T>(work: (db: Db) => Promise<T>): Promise<T>;
+  transaction<T>(work: Work<T>): Promise<T>;
   dialect: {
     name: "sqlite" | "postgresql";
     /** The column type for raw bytes. */
@@ -27,6 +38,7 @@ export interface Database {
     among(values: readonly string[]): RawBuilder<string>;
     /** The same for tuples, whose fields are `value ->> 0` and so on. */
     tuples(values: readonly unknown[][]): RawBuilder<unknown>;
+    feed: Feed;
   };
 }
 

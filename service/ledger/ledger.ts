@@ -1,3 +1,4 @@
+import type { Compilable } from "kysely";
 import { inGroups } from "../../common/concurrency.js";
 import { sha256 } from "../../exporters/format/digest.js";
 import type { EventContent } from "../api/events.js";
@@ -6,7 +7,7 @@ import { Changes } from "./changes.js";
 import type { Database, Db } from "./database.js";
 import { encodeRecord, type Fact, STORE_FORMAT, storeAhead } from "./records.js";
 import type { EventRow } from "./tables.js";
-import { addUsage, type Used } from "./usage.js";
+import { addingUsage, type Used } from "./usage.js";
 
 /** Only a whole workspace that is journalled again has more, and its facts need not arrive together. */
 const FACTS_PER_RECORD = 256;
@@ -65,7 +66,7 @@ export class Ledger {
   constructor(database: Database, now: () => number, around: AroundWrite = (_name, write) => write()) {
     this.db = database.db;
     this.dialect = database.dialect;
-    this.changes = new Changes(database.db);
+    this.changes = new Changes(database);
     this.#database = database;
     this.#now = now;
     this.#around = around;
@@ -74,11 +75,13 @@ export class Ledger {
   /** `work` may be run again after a deadlock, so it must touch nothing but `tx`. */
   write<T>(name: string, work: (tx: Tx) => Promise<T>): Promise<T> {
     return this.#around(name, async () => {
-      const { tx, result } = await this.#database.transaction(async (db) => {
+      const { tx, result } = await this.#database.transaction(async (db, atCommit) => {
         const tx = new Tx(db, this.dialect, this.#now());
         const result = await work(tx);
-        await appendNumbered(tx);
-        for (const used of tx.usage) await addUsage(db, used);
+        atCommit(await addingRecords(tx));
+        for (const used of tx.usage) atCommit(addingUsage(db, used));
+        // Last, because readers of the feed wait from here until the commit.
+        atCommit(addingEvents(tx));
         return { tx, result };
       });
       for (const wakeup of tx.wakeups) this.announce(wakeup);
@@ -94,31 +97,28 @@ export class Ledger {
   }
 }
 
-async function appendNumbered({ db, events, facts, now }: Tx): Promise<void> {
-  if (events.length === 0 && facts.size === 0) return;
+async function addingRecords({ db, facts, now }: Tx): Promise<Compilable[]> {
+  if (facts.size === 0) return [];
   const records = [...facts].flatMap(([workspaceId, all]) =>
     [...inGroups(all, FACTS_PER_RECORD)].map((told) => ({ workspaceId, told })),
   );
   const last = await db
     .updateTable("sequence")
-    .set((row) => ({ event: row("event", "+", events.length), journal: row("journal", "+", records.length) }))
+    .set((row) => ({ journal: row("journal", "+", records.length) }))
     .returningAll()
     .executeTakeFirstOrThrow();
   // A ledger that is behind its store would give new records numbers that are taken.
-  if (last.frozen && facts.size > 0) throw storeAhead();
-  for (const [index, event] of events.entries()) {
-    const seq = last.event - events.length + index + 1;
-    await db
-      .insertInto("events")
-      .values({ ...event, seq, at: now })
-      .execute();
-  }
-  for (const [index, { workspaceId, told }] of records.entries()) {
+  if (last.frozen) throw storeAhead();
+  return records.map(({ workspaceId, told }, index) => {
     const seq = last.journal - records.length + index + 1;
     const body = encodeRecord({ format: STORE_FORMAT, seq, at: now, workspaceId, facts: told });
-    await db
-      .insertInto("journal")
-      .values({ seq, workspaceId, digest: sha256(body), body })
-      .execute();
-  }
+    return db.insertInto("journal").values({ seq, workspaceId, digest: sha256(body), body });
+  });
+}
+
+function addingEvents({ db, dialect, events, now }: Tx): Compilable[] {
+  if (events.length === 0) return [];
+  const { first, numberOf } = dialect.feed.numbering(events.length);
+  const inserts = events.map((event, at) => db.insertInto("events").values({ ...event, seq: numberOf(at), at: now }));
+  return [{ compile: () => first.compile(db) }, ...inserts];
 }

@@ -88,7 +88,8 @@ const MIGRATIONS: ((dialect: Database["dialect"]) => string[])[] = [
     `create table "apiKeys" (id text primary key, tenant text not null, name text not null, role text not null,
       hash text not null unique, "createdAt" bigint not null, "revokedAt" bigint)`,
   ],
-  () => [
+  ({ name }) => [
+    ...(name === "postgresql" ? ["create sequence event_numbers"] : []),
     `alter table sandboxes add column "restoringTo" text`,
     "alter table operations rename column look to recovery",
     `alter table operations add column "mergedFrom" text`,

@@ -2,13 +2,13 @@ import { statfsSync } from "node:fs";
 import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import Sqlite from "better-sqlite3";
-import { Kysely, SqliteDialect, SqliteQueryCompiler, type SqliteStatement, sql } from "kysely";
+import { type Compilable, Kysely, SqliteDialect, SqliteQueryCompiler, type SqliteStatement, sql } from "kysely";
 import { LRUCache } from "lru-cache";
 import type { ErrorCode } from "../../common/codes.js";
 import { codeOf, HandoffError, messageOf } from "../../common/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
 import { DISK_FULL_FIX } from "../app/disk.js";
-import { type Database, parseJsonColumns, toParameter } from "./database.js";
+import { type Database, type Feed, parseJsonColumns, toParameter } from "./database.js";
 import type { Tables } from "./tables.js";
 
 /** SQLite's own wait blocks the event loop, so it is kept short and repeated here instead. */
@@ -28,6 +28,15 @@ class Dialect extends SqliteDialect {
     return new Compiler();
   }
 }
+
+/** Writers take turns anyway, so one counter is enough. */
+const feed: Feed = {
+  numbering: (count) => ({
+    first: sql`update sequence set event = event + ${count}`,
+    numberOf: (index) => sql`(select event from sequence) - ${count - index - 1}`,
+  }),
+  end: async (db) => (await db.selectFrom("sequence").select("event").executeTakeFirstOrThrow()).event,
+};
 
 async function whenUnlocked<T>(attempt: () => T | Promise<T>): Promise<T> {
   for (const deadline = Date.now() + LOCK_PATIENCE_MS; ; await sleep(Math.random() * 10)) {
@@ -105,7 +114,9 @@ export async function openSqlite(file: string): Promise<Database> {
           // Taking the write lock first makes every row lock unnecessary.
           naming(() => connection.exec("begin immediate"));
           try {
-            const result = await work(held);
+            const last: Compilable[][] = [];
+            const result = await work(held, (statements) => last.push(statements));
+            for (const statement of last.flat()) await held.executeQuery(statement);
             naming(() => connection.exec("commit"));
             return result;
           } finally {
@@ -122,6 +133,7 @@ export async function openSqlite(file: string): Promise<Database> {
       strings: each,
       among: (values) => sql`(select value from ${each(values)})`,
       tuples: each,
+      feed,
     },
   };
 }

@@ -20,7 +20,7 @@ export type * from "./tables/workspaces.js";
 
 export interface Tables {
   meta: { key: string; value: string };
-  /** One row. Locking it last makes events and records commit in the order of their numbers. */
+  /** One row. Locking it last numbers records without a gap, so a gap in the store is a loss. `event` is the `Feed`'s. */
   sequence: { id: number; event: number; journal: number; frozen: Flag };
   workspaces: WorkspaceRow;
   versions: VersionRow;

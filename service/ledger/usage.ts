@@ -1,3 +1,4 @@
+import type { Compilable } from "kysely";
 import type { Db } from "./database.js";
 import { newId } from "./ids.js";
 import type { UsageRow } from "./tables.js";
@@ -28,15 +29,17 @@ export function sandboxTime(tenant: string, from: number, until: number): Used[]
   return days;
 }
 
-export async function ensureTenant(db: Db, tenant: string): Promise<void> {
-  if (await db.selectFrom("tenants").select("id").where("tenant", "=", tenant).executeTakeFirst()) return;
+function addingTenant(db: Db, tenant: string): Compilable {
   const insert = db.insertInto("tenants").values({ tenant, id: newId("tn") });
-  await insert.onConflict((conflict) => conflict.doNothing()).execute();
+  return insert.onConflict((conflict) => conflict.doNothing());
 }
 
-export async function addUsage(db: Db, used: Used): Promise<void> {
-  await ensureTenant(db, used.tenant);
-  await db
+export async function ensureTenant(db: Db, tenant: string): Promise<void> {
+  await db.executeQuery(addingTenant(db, tenant));
+}
+
+export function addingUsage(db: Db, used: Used): Compilable[] {
+  const adding = db
     .insertInto("usage")
     .values({ ...used, recorded: 0 })
     .onConflict((conflict) =>
@@ -45,8 +48,8 @@ export async function addUsage(db: Db, used: Used): Promise<void> {
         sandboxMs: row("usage.sandboxMs", "+", used.sandboxMs),
         recorded: 0,
       })),
-    )
-    .execute();
+    );
+  return [addingTenant(db, used.tenant), adding];
 }
 
 /** Every figure only grows, so of two accounts of one day the higher is the later. */

@@ -7,12 +7,11 @@ import { limitOf, numericCursor } from "../ledger/paging.js";
 import type { EventRow } from "../ledger/tables.js";
 import { findOperation } from "./rows.js";
 
-/** Events commit in the order of their numbers, so a cursor never skips one. */
-export function eventsOf({ ledger: { db, changes } }: Context): Service["events"] {
+/** It reads only up to the feed's end, so a cursor never skips an event. */
+export function eventsOf({ ledger: { db, dialect, changes } }: Context): Service["events"] {
   return async ({ tenant }, filter, waiting) => {
     const { cursor = "0", workspace, operation } = filter;
-    const latest = db.selectFrom("sequence").select("event");
-    const after = cursor === "now" ? (await latest.executeTakeFirstOrThrow()).event : numericCursor(cursor);
+    const after = cursor === "now" ? await dialect.feed.end(db) : numericCursor(cursor);
     let query = db.selectFrom("events").selectAll().where("seq", ">", after).orderBy("seq").limit(limitOf(filter));
     if (operation === undefined) query = query.where("tenant", "=", tenant);
     else query = query.where("operationId", "=", (await findOperation(db, tenant, operation)).id);
@@ -20,7 +19,7 @@ export function eventsOf({ ledger: { db, changes } }: Context): Service["events"
     const rows = await changes.until(
       [tenantTopic(tenant)],
       waiting,
-      () => query.execute(),
+      async () => query.where("seq", "<=", await dialect.feed.end(db)).execute(),
       (found) => found.length > 0,
     );
     return { items: rows.map(viewEvent), nextCursor: String(rows.at(-1)?.seq ?? after) };

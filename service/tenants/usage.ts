@@ -30,7 +30,7 @@ export async function recordUsage({ ledger, journal }: Context): Promise<void> {
     const unknown = await owners.where("tenant", "not in", db.selectFrom("tenants").select("tenant")).execute();
     for (const { tenant } of unknown) await ensureTenant(db, tenant);
     const rows = await tenants.execute();
-    // Other transactions add their usage while they hold this row, so the same order spares a deadlock.
+    // Other transactions may add their usage while they hold this row, so the same order spares a deadlock.
     await tx.dialect.locked(db.selectFrom("sequence").select("id")).execute();
     for (const tenant of rows) {
       const peakBytes = stored.get(tenant.tenant) ?? 0;

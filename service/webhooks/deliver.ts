@@ -1,8 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Context } from "../app/context.js";
-import type { Db } from "../ledger/database.js";
 import { type Lease, leaseLost, parked, withLease } from "../ledger/leases.js";
-import type { Tx } from "../ledger/ledger.js";
+import type { Ledger, Tx } from "../ledger/ledger.js";
 import type { EventRow, WebhookRow } from "../ledger/tables.js";
 import { viewEvent } from "../operations/events.js";
 import { type Outcome, Sender } from "./send.js";
@@ -21,7 +20,7 @@ export function deliverEvents(context: Context, id: string, stop: AbortSignal): 
     const sender = new Sender(webhook, context.config.webhooks);
     try {
       for (;;) {
-        const { events, newest } = await pendingEvents(context.ledger.db, webhook);
+        const { events, newest } = await pendingEvents(context.ledger, webhook);
         for (const event of events) if (!(await deliverEvent(context, sender, webhook, lease, event))) return;
         if (events.length === EVENTS_AT_ONCE) continue;
         const idle = { cursor: Math.max(newest, webhook.cursor), attempts: 0, waiting: null };
@@ -35,11 +34,15 @@ export function deliverEvents(context: Context, id: string, stop: AbortSignal): 
   });
 }
 
-/** Events commit in the order of their numbers, so none can appear later below `newest`. */
-async function pendingEvents(db: Db, webhook: WebhookRow): Promise<{ events: EventRow[]; newest: number }> {
+/** None can appear later below `newest`. */
+async function pendingEvents(
+  { db, dialect }: Ledger,
+  webhook: WebhookRow,
+): Promise<{ events: EventRow[]; newest: number }> {
   const { tenant, cursor, workspace, types } = webhook;
-  const { event: newest } = await db.selectFrom("sequence").select("event").executeTakeFirstOrThrow();
+  const newest = await dialect.feed.end(db);
   let query = db.selectFrom("events").selectAll().where("tenant", "=", tenant).where("seq", ">", cursor);
+  query = query.where("seq", "<=", newest);
   if (workspace !== null) query = query.where("workspace", "=", workspace);
   if (types !== null) query = query.where("type", "in", types);
   return { events: await query.orderBy("seq").limit(EVENTS_AT_ONCE).execute(), newest };

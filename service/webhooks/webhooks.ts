@@ -44,7 +44,7 @@ export async function createWebhook(context: Context, actor: Actor, request: Web
       secret: SECRET_PREFIX + randomBytes(SECRET_BYTES).toString("base64"),
       types: request.types ?? null,
       workspace: request.workspace ?? null,
-      cursor: (await db.selectFrom("sequence").select("event").executeTakeFirstOrThrow()).event,
+      cursor: await dialect.feed.end(db),
       sent: 0,
       createdBy: actor.name,
       createdAt: now,

@@ -58,6 +58,8 @@ export async function snapshotLedger(ledger: Ledger, file: string): Promise<Data
         await sql`set transaction isolation level repeatable read, read only`.execute(from);
         for (const table of await tablesOf(to))
           await replaceRows(untyped(to), table, postgresRows(untyped(from), table));
+        // PostgreSQL keeps only a base there, and SQLite goes on from it.
+        await sql`update sequence set event = max(event, coalesce((select max(seq) from events), 0))`.execute(to);
       }),
     );
     return snapshot;
