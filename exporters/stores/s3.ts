@@ -28,6 +28,8 @@ import type { ByteRange, Store, StoredKey } from "./store.js";
 export interface S3Limits {
   /** Silence that ends a request. Too short gives up on a busy server; too long ties a worker to a dead one. */
   idleMs: number;
+  /** Silence after which a small request is sent again beside the first. */
+  hedgeMs: number;
   attempts: number;
   /** Doubles after each attempt. */
   firstBackoffMs: number;
@@ -35,7 +37,7 @@ export interface S3Limits {
   callsInFlight: number;
 }
 
-const LIMITS: S3Limits = { idleMs: 15_000, attempts: 7, firstBackoffMs: 100, callsInFlight: 32 };
+const LIMITS: S3Limits = { idleMs: 15_000, hedgeMs: 3000, attempts: 7, firstBackoffMs: 100, callsInFlight: 32 };
 /** No new attempt starts this long after the first, so that stalls do not add up to minutes. */
 const RETRY_WINDOW_MS = 25_000;
 /** Packs are far smaller. Above this, sending parts side by side is worth two more requests. */
@@ -68,7 +70,7 @@ export class S3Store implements Store {
     this.#address = parseS3Url(url);
     this.location = url.replace(/\/$/, "");
     this.#limits = { ...LIMITS, ...limits };
-    this.#client = createS3Client(env, this.#limits.idleMs);
+    this.#client = createS3Client(env, this.#limits.idleMs, this.#limits.hedgeMs);
     this.#inTurn = pLimit(this.#limits.callsInFlight);
   }
 

@@ -12,6 +12,8 @@ import { NO_CLUSTER, queueUnavailable } from "./redis-errors.js";
 
 /** Requests wait on an announcement, and a lost one only delays work until the ledger repeats it. */
 const ANSWER_MS = 2000;
+/** A connection that owes an answer for this long was cut without being closed. It has to outlast the idle poll. */
+const SILENT_MS = 4000;
 const RECONNECT_MAX_MS = 1000;
 /** How soon a dead worker's job is delivered again. Too short costs only a repeated wake-up. */
 const LOCK_MS = 10_000;
@@ -174,6 +176,7 @@ export class BullQueue implements Queue {
       // Node sends no server name unless asked, and hosted servers route by it. An address is not allowed as one.
       ...(protocol === "rediss:" && !isAddress && { tls: { servername: hostname } }),
       connectTimeout: ANSWER_MS,
+      socketTimeout: SILENT_MS,
       disconnectTimeout: 0,
       retryStrategy: reconnectDelayMs,
       reconnectOnError: isReadOnly,

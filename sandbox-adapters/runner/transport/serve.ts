@@ -8,6 +8,8 @@ import { GREETING, type ServedReply, type ServedRequest } from "./connection.js"
 
 /** The stat cache is saved after this long without a call, so that saving never delays a reply. */
 const SAVE_AFTER_MS = 1500;
+/** A caller closes a connection that it has not used for half this long, so after this it has been cut off. */
+const ABANDONED_AFTER_MS = 10 * 60_000;
 
 /** Answers numbered calls on stdin and stdout. It outlives its caller for as long as an action runs. */
 export async function serve(config: RunnerConfig): Promise<void> {
@@ -27,6 +29,8 @@ export async function serve(config: RunnerConfig): Promise<void> {
   const idle = setTimeout(() => {
     if (answering.size === 0) saving = saving.then(() => runner.saveCache());
   }, SAVE_AFTER_MS);
+  const abandoned = setTimeout(() => answering.size === 0 && process.stdin.destroy(), ABANDONED_AFTER_MS);
+  const timers = [idle, abandoned];
   try {
     for await (const { header, body } of readFrames(process.stdin)) {
       const { id, request } = header as ServedRequest;
@@ -38,14 +42,14 @@ export async function serve(config: RunnerConfig): Promise<void> {
         )
         .finally(() => {
           answering.delete(answer);
-          idle.refresh();
+          for (const timer of timers) timer.refresh();
         });
       answering.add(answer);
     }
   } catch {
     // The caller died in the middle of a request. That is one more way of closing stdin.
   }
-  clearTimeout(idle);
+  for (const timer of timers.splice(0)) clearTimeout(timer);
   const leave = (): void => send({ leaving: true }, NO_BODY);
   if (runner.busy) leave();
   await saving;

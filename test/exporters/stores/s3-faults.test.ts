@@ -20,7 +20,8 @@ async function setUp(limits: Partial<S3Limits> = {}) {
   const proxy = await faultProxy(env.AWS_ENDPOINT_URL);
   const open = (changes, storeLimits = {}) => {
     const settings = { ...env, ...changes };
-    const store = new S3Store(settings.HANDOFF_STORE_URL, settings, storeLimits);
+    // Requests are counted here, so a slow machine must not add any.
+    const store = new S3Store(settings.HANDOFF_STORE_URL, settings, { hedgeMs: 600_000, ...storeLimits });
     onTestFinished(() => store.close());
     return store;
   };
@@ -129,6 +130,20 @@ describe.runIf(hasServers())("the S3 store, with faults on the wire", () => {
       proxy.inject(/^GET/, fault, 1);
       expect(await call(open({ AWS_ENDPOINT_URL: proxy.url }, { idleMs: 200, firstBackoffMs: 20 }))).toEqual(expected);
     });
+  });
+
+  test("a request that meets silence is sent again long before its deadline, and a slow answer still counts", async () => {
+    const { proxy, store } = await setUp({ hedgeMs: 50, idleMs: 600_000, attempts: 1 });
+    for (const method of [/^PUT/, /^GET/]) proxy.inject(method, () => {}, 1);
+    await store.create("k", bytes);
+    expect(await store.read("k")).toEqual(bytes);
+
+    proxy.heal();
+    const repeated = new Promise((resolve) => {
+      proxy.inject(/^GET/, (first) => repeated.then(() => passOn(first)), 1);
+      proxy.inject(/^GET/, resolve);
+    });
+    expect(await store.read("k")).toEqual(bytes);
   });
 
   test("a write that gets no answer ends at the idle deadline", async () => {
