@@ -1,9 +1,28 @@
+import { availableParallelism } from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
 import { sql } from "kysely";
+import pLimit from "p-limit";
 import type { Context } from "../app/context.js";
 import type { Wakeup } from "../queue/queue.js";
+import { watchLoad } from "./load.js";
 
 /** After a failure each wake-up gets its own work for this long, so that none is announced again in a tight loop. */
 const REST_MS = 1000;
+/** A step that has had its slot for longer is taken to be waiting for something, and not computing. */
+const COMPUTING_MS = 1000;
+/** How soon a slot that is being held back goes to another tenant's new work. */
+const LOOK_AGAIN_MS = 15;
+
+interface Slot extends Wakeup {
+  tenant?: string;
+  since: number;
+}
+
+/** What the machine can compute at once. */
+export interface Capacity {
+  processors: number;
+  isFull(): boolean;
+}
 
 interface Due extends Wakeup {
   tenant: string;
@@ -38,14 +57,18 @@ export async function findFronts({ ledger, now }: Context, taken: string[]): Pro
 export class Rotation {
   readonly #context: Context;
   /** The tenant of each piece of work that has a slot, or was just given one. */
-  readonly #slots = new Set<Wakeup & { tenant?: string }>();
+  readonly #slots = new Set<Slot>();
   /** The number of each tenant's latest slot. */
   readonly #served = new Map<string, number>();
+  readonly #capacity: Capacity;
+  /** While slots are held back, one of them looks for other work on behalf of all. */
+  readonly #heldBack = pLimit(1);
   #given = 0;
   #restUntil = 0;
 
-  constructor(context: Context) {
+  constructor(context: Context, capacity: Capacity = { processors: availableParallelism(), isFull: watchLoad() }) {
     this.#context = context;
+    this.#capacity = capacity;
   }
 
   /** Runs the work whose turn it is in the slot of `wakeup`. `work` calls `leave` if it gives the slot up early. */
@@ -64,18 +87,38 @@ export class Rotation {
     }
   }
 
-  async #take(wakeup: Wakeup): Promise<Wakeup> {
+  async #take(wakeup: Wakeup): Promise<Slot> {
+    const waitForOne = async (): Promise<Slot> => {
+      for (; ; await sleep(LOOK_AGAIN_MS)) {
+        const slot = await this.#tryToTake(wakeup);
+        if (slot) return slot;
+      }
+    };
+    return (await this.#tryToTake(wakeup)) ?? this.#heldBack(waitForOne);
+  }
+
+  /** Nothing if the only work that is due would crowd the machine. */
+  async #tryToTake(wakeup: Wakeup): Promise<Slot | undefined> {
     for (;;) {
       const fronts = performance.now() < this.#restUntil ? [] : await findFronts(this.#context, this.#taken());
-      const [next] = fronts.sort((a, b) => this.#compare(a, b));
+      const [next] = fronts.filter((front) => !this.#wouldCrowd(front)).sort((a, b) => this.#compare(a, b));
+      if (!next && fronts.length > 0) return undefined;
       const isContested = next !== undefined && fronts.some(({ tenant }) => tenant !== next.tenant);
       // Another slot took it while the ledger was answering.
       if (isContested && this.#taken().includes(next.id)) continue;
-      const slot = isContested ? next : { ...wakeup, tenant: next?.tenant };
+      const slot = { ...(isContested ? next : wakeup), tenant: next?.tenant, since: performance.now() };
       this.#slots.add(slot);
       if (next) this.#served.set(next.tenant, ++this.#given);
       return slot;
     }
+  }
+
+  /** On a full machine, more steps than processors finish none of a tenant's work sooner, and slow every other's. */
+  #wouldCrowd({ tenant }: Due): boolean {
+    if (this.#served.size < 2 || !this.#capacity.isFull()) return false;
+    const recently = performance.now() - COMPUTING_MS;
+    const computing = [...this.#slots].filter((slot) => slot.tenant === tenant && slot.since > recently);
+    return computing.length >= this.#capacity.processors;
   }
 
   #taken(): string[] {
