@@ -279,6 +279,23 @@ export const SCENARIOS: Scenario[] = [
     head: { seen: "set\n" },
   },
   {
+    name: "discarding a sandbox that does not answer",
+    async arrange(world) {
+      await run(world, write("a"));
+      const [box] = world.provider.existing();
+      box.outage = "unreachable";
+      await world.ask(({ sandboxes }) => sandboxes.replace(operator, box.name, NO_WAIT));
+      box.lose();
+      box.outage = undefined;
+      // Otherwise its release would find it gone before the request is sent again.
+      await world.observer.context.ledger.db.updateTable("sandboxes").set({ dueAt: null }).execute();
+      return ({ sandboxes }) => sandboxes.discard(operator, box.name, NO_WAIT);
+    },
+    effects: ["ledger sandbox.discard", ...RECORD],
+    operations: [DONE, ["abandoned", 0]],
+    head: { a: "main wrote a" },
+  },
+  {
     name: "a collection that prunes versions and compacts packs",
     async arrange(world) {
       await world.ask(({ workspaces }) => workspaces.put(operator, "w", { retention: { keepVersions: 1 } }));
