@@ -73,8 +73,8 @@ export class Cluster {
     return this.#start(["serve", "--port"], await freePort(), {});
   }
 
-  async api(port?: number): Promise<Member> {
-    return this.#start(["serve", "--no-worker", "--port"], port ?? (await freePort()), {});
+  async api(port?: number, env: Record<string, string> = {}): Promise<Member> {
+    return this.#start(["serve", "--no-worker", "--port"], port ?? (await freePort()), env);
   }
 
   async worker(concurrency = 4, env: Record<string, string> = {}): Promise<Member> {

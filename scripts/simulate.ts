@@ -4,6 +4,7 @@
 import { parseArgs } from "node:util";
 import { sha256 } from "../exporters/format/digest.js";
 import { simulate } from "../test/simulation/simulation.js";
+import { wholeNumber } from "./whole-number.js";
 
 const { values } = parseArgs({
   options: {
@@ -14,10 +15,6 @@ const { values } = parseArgs({
     branches: { type: "boolean", default: false },
   },
 });
-if (![values.seeds, values.first].every((value) => /^[1-9]\d{0,14}$/.test(value))) {
-  console.error("--seeds and --first must be whole numbers above 0");
-  process.exit(2);
-}
 
 const { merge } = values;
 if (merge !== undefined && merge !== "paths" && merge !== "lines") {
@@ -25,7 +22,7 @@ if (merge !== undefined && merge !== "paths" && merge !== "lines") {
   process.exit(2);
 }
 
-const [seeds, first] = [Number(values.seeds), Number(values.first)];
+const [seeds, first] = [wholeNumber(values, "seeds"), wholeNumber(values, "first")];
 const reached = new Map<string, number>();
 const totals = { steps: 0, executions: 0, fingerprint: "", failed: [] as number[] };
 for (let done = 0; done < seeds; done++) {

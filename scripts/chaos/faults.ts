@@ -1,73 +1,80 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Cluster, isAlive, type Member } from "../../infra/cluster.js";
+import { isAlive, type Member } from "../../infra/cluster.js";
 import type { Server } from "../../infra/server.js";
-import { redisCommand, type Servers } from "../../infra/servers.js";
+import { redisCommand } from "../../infra/servers.js";
+import type { Stage } from "./stage.js";
 
 const MAX_OUTAGE_MS = 1500;
 
-export interface Victims {
-  cluster: Cluster;
-  servers: Servers;
-  /** Updated as they are replaced. */
-  api: Member;
-  workers: Member[];
-  leaseMs: number;
+export interface Lengths {
+  leaseSeconds: number;
+  longestCutSeconds: number;
 }
 
 /** Causes faults, and plays the supervisor that starts a killed process again. */
 export class Faults {
-  readonly counts: Record<string, number> = {};
-  readonly #victims: Victims;
+  readonly #stage: Stage;
+  readonly #lengths: Lengths;
   readonly #random: () => number;
   readonly #killed = new Set<Member>();
   readonly #paused = new Map<Member, Promise<void>>();
+  readonly #caused = new Set<string>();
   #round: string[] = [];
 
   readonly #kinds: Record<string, () => Promise<unknown>> = {
     "kill a worker": async () => {
-      const { workers, cluster } = this.#victims;
+      const { workers, startWorker } = this.#stage;
       const index = Math.floor(this.#random() * workers.length);
       await this.#kill(workers[index] as Member);
-      workers[index] = await cluster.worker();
+      workers[index] = await startWorker();
       await workers[index].listening;
     },
     // It stays paused past its lease, while the next faults happen.
     "pause a worker": async () => {
-      const { workers, leaseMs } = this.#victims;
+      const { workers } = this.#stage;
       const worker = workers[Math.floor(this.#random() * workers.length)] as Member;
       await this.#paused.get(worker);
       worker.child.kill("SIGSTOP");
       const resume = () => void worker.child.kill("SIGCONT");
-      this.#paused.set(worker, sleep(leaseMs * (1.2 + this.#random())).then(resume));
+      this.#paused.set(worker, sleep(this.#lengths.leaseSeconds * 1000 * (1.2 + this.#random())).then(resume));
     },
     "kill the API": async () => {
-      const victims = this.#victims;
-      await this.#kill(victims.api);
-      victims.api = await victims.cluster.api(Number(new URL(victims.api.url).port));
-      await victims.api.listening;
+      const stage = this.#stage;
+      await this.#kill(stage.api);
+      stage.api = await stage.startApi();
+      await stage.api.listening;
     },
-    "flush Redis": () => redisCommand(this.#victims.servers.env.HANDOFF_REDIS_URL as string, "flushall"),
-    "restart Redis": () => this.#crash(this.#victims.servers.valkey),
-    "restart PostgreSQL": () => this.#crash(this.#victims.servers.postgres),
-    "restart MinIO": () => this.#crash(this.#victims.servers.minio),
+    "flush Redis": () => redisCommand(this.#stage.servers.env.HANDOFF_REDIS_URL as string, "flushall"),
+    "restart Redis": () => this.#crash(this.#stage.servers.valkey),
+    "restart PostgreSQL": () => this.#crash(this.#stage.servers.postgres),
+    "restart MinIO": () => this.#crash(this.#stage.servers.minio),
   };
 
-  constructor(victims: Victims, random: () => number) {
-    this.#victims = victims;
+  constructor(stage: Stage, lengths: Lengths, random: () => number) {
+    this.#stage = stage;
+    this.#lengths = lengths;
     this.#random = random;
+    for (const [name, link] of stage.links) {
+      this.#kinds[`cut ${name}`] = async () => {
+        link.cut();
+        await sleep(random() * lengths.longestCutSeconds * 1000);
+        link.repair();
+      };
+    }
   }
 
   /** From 0 to 1: how much of one fault of every kind has happened. */
   get coverage(): number {
-    return Object.keys(this.counts).length / Object.keys(this.#kinds).length;
+    return this.#caused.size / Object.keys(this.#kinds).length;
   }
 
-  /** Every kind happens once, in a random order, before any happens again. */
-  async next(): Promise<void> {
+  /** Every kind happens once, in a random order, before any happens again. Returns its name once it is repaired. */
+  async next(): Promise<string> {
     if (this.#round.length === 0) this.#round = Object.keys(this.#kinds);
     const [kind = ""] = this.#round.splice(Math.floor(this.#random() * this.#round.length), 1);
     await this.#kinds[kind]?.();
-    this.counts[kind] = (this.counts[kind] ?? 0) + 1;
+    this.#caused.add(kind);
+    return kind;
   }
 
   async end(): Promise<void> {
@@ -76,7 +83,7 @@ export class Faults {
 
   /** Processes that ended although nobody killed them. */
   crashed(): Member[] {
-    return this.#victims.cluster.members.filter((member) => !isAlive(member.child) && !this.#killed.has(member));
+    return this.#stage.cluster.members.filter((member) => !isAlive(member.child) && !this.#killed.has(member));
   }
 
   async #kill(member: Member): Promise<void> {

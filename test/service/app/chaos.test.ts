@@ -5,16 +5,23 @@ import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { check } from "../../../scripts/chaos/checker.js";
 import { runChaos } from "../../../scripts/chaos/run.js";
-import { hasServers } from "../../support/servers.js";
+import { hasPrograms, hasServers } from "../../support/servers.js";
 
-describe.runIf(hasServers())("chaos", () => {
+describe.runIf(hasServers() && hasPrograms("sshd", "ssh"))("chaos", () => {
   test("a short run with every kind of fault repeats nothing, loses nothing and ends", {
-    timeout: 400_000,
+    timeout: 600_000,
   }, async () => {
-    const sizes = { operations: 40, workspaces: 4, workers: 3, maxFaults: 7 };
-    const report = await runChaos({ ...sizes, seed: "suite", leaseSeconds: 2, calmSeconds: 0.7, stuckSeconds: 120 });
+    const sizes = { operations: 40, operationsPerWorkspace: 10, workspacesAtOnce: 4, workers: 2, maxFaults: 15 };
+    const lengths = {
+      leaseSeconds: 3,
+      calmSeconds: 0.1,
+      longestCutSeconds: 0.3,
+      collectEverySeconds: 15,
+      stuckSeconds: 150,
+    };
+    const report = await runChaos({ ...sizes, ...lengths, seed: "suite" });
     expect(report.problems).toEqual([]);
-    expect(Object.keys(report.faults)).toHaveLength(7);
+    expect(Object.keys(report.resumed)).toHaveLength(15);
     expect(report.versionsRestored).toBeGreaterThan(20);
   });
 });
@@ -31,7 +38,15 @@ test.each([
   onTestFinished(() => rmSync(folder, { recursive: true }));
   writeFileSync(join(folder, "n0"), content);
   writeFileSync(join(folder, "history-main"), "n0\n");
-  const operation = { id: "op", workspace: "w", state: "completed", handoff: { version: 1 }, endedAt: "now", ...seen };
+  const operation = {
+    id: "op",
+    workspace: "w",
+    request: { kind: "exec" },
+    state: "completed",
+    handoff: { version: 1 },
+    endedAt: "now",
+    ...seen,
+  };
   const verdict = await check({
     submitted: [{ id: "op", planned: { name: "n0", workspace: "w", task: "main", kind: "exec", size: 3 } }],
     tally,
