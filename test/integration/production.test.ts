@@ -68,6 +68,12 @@ describe.runIf(hasServers() && hasPrograms("bwrap", "sshd", "ssh"))("on PostgreS
       onTestFinished(() => server.close());
       const startWorker = async () => (await startService({ env })).service;
       const api = new HandoffClient({ url: server.url, apiKey: server.firstKey });
+      async function atProvider() {
+        const adapter = await service.context.environments.adapter(service.context.config.environments[name]);
+        const handles = [];
+        for await (const handle of adapter.list(service.context.installation)) handles.push(handle);
+        return { adapter, handles };
+      }
       return {
         api,
         store,
@@ -77,18 +83,14 @@ describe.runIf(hasServers() && hasPrograms("bwrap", "sshd", "ssh"))("on PostgreS
         read: async (path: string, source: object = { workspace: "w" }) => String(await api.files.read(source, path)),
         untilReleased: (id: string) =>
           expect.poll(() => api.sandboxes.get(id), POLL).toMatchObject({ state: "released" }),
-        async atProvider() {
-          const adapter = await service.context.environments.adapter(service.context.config.environments[name]);
-          const handles = [];
-          for await (const handle of adapter.list(service.context.installation)) handles.push(handle);
-          return { adapter, handles };
-        },
+        atProvider,
+        untilNoneAtProvider: () => expect.poll(async () => (await atProvider()).handles, POLL).toEqual([]),
       };
     }
 
     test("a log is followed, and a cancelled run's log and files outlast a replacement", async () => {
-      const { api, outside, read, untilReleased, atProvider } = await start();
-      const script = `echo half > half.txt; echo one; ${outside.callAndWait}; echo two >&2; ${outside.callAndWait}`;
+      const { api, outside, read, untilReleased, untilNoneAtProvider } = await start();
+      const script = `echo half > half.txt; echo one; ${outside.callAndWait}; echo two >&2; exec ${outside.callAndWait}`;
       const { id } = await api.operations.submit("w", sh(script));
       const log = api.operations.logs(id, { follow: true });
       expect((await log.next()).value).toEqual({ stream: "stdout", text: "one\n" });
@@ -102,7 +104,7 @@ describe.runIf(hasServers() && hasPrograms("bwrap", "sshd", "ssh"))("on PostgreS
 
       await api.sandboxes.replace(cancelled.execution.sandbox);
       await untilReleased(cancelled.execution.sandbox);
-      expect((await atProvider()).handles).toEqual([]);
+      await untilNoneAtProvider();
       expect(await read("half.txt", { operation: id })).toBe("half\n");
       expect(await api.operations.logPage(id)).toMatchObject({ stdout: "one\n", stderr: "two\n", done: true });
       expect((await api.files.list({ workspace: "w" })).items).toEqual([]);
@@ -148,7 +150,7 @@ describe.runIf(hasServers() && hasPrograms("bwrap", "sshd", "ssh"))("on PostgreS
     });
 
     test(`a drain to ${other} lets a running command finish, and the next turn has its files`, async () => {
-      const { api, outside, atProvider } = await start();
+      const { api, outside, untilNoneAtProvider } = await start();
       const { id } = await api.operations.submit("w", sh(`${outside.callAndWait}; echo late > late.txt`));
       const letGo = await outside.caller();
       expect(await api.environments.drain(name, { dryRun: true })).toMatchObject({ busy: [{ operation: id }] });
@@ -157,7 +159,7 @@ describe.runIf(hasServers() && hasPrograms("bwrap", "sshd", "ssh"))("on PostgreS
       await expect.poll(() => api.sandboxes.list(), POLL).toMatchObject({ items: [{ retiring: true }] });
       letGo();
       expect(await draining).toMatchObject({ moved: [{ workspace: "w" }], busy: [], held: [], workspaces: ["w"] });
-      expect((await atProvider()).handles).toEqual([]);
+      await untilNoneAtProvider();
 
       const { stdout, operation } = await api.exec("w", "cat late.txt");
       expect(operation).toMatchObject({ baseVersion: 1, execution: { environment: other, sandboxFresh: true } });
