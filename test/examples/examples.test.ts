@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { startDaytona } from "../fakes/daytona/index.js";
 import { installCli, launch, tempFolder } from "../support/cli.js";
@@ -33,6 +34,17 @@ test("the agent finishes, and starting it again repeats nothing", async () => {
     expect(printed).toMatch(/turn 2: exec failed.*turn 4: exec completed.*report.txt holds: sum is fixed/s);
   }
   expect((await cli.json(["operations"])).items).toHaveLength(6);
+});
+
+test("the tool on the platforms' page answers a repeated call without running it again", async () => {
+  const { env } = await serveForAgent();
+  const [, code] = /```js\n(.*?)```/s.exec(readFileSync("docs/for-platforms.md", "utf8"));
+  const calls = `for (const id of ["a", "a", "b"]) {
+    console.log(await runTool("w", "main", { id, command: "printf x >> log; cat log; exit 4" }));
+  }`;
+  expect(await example(process.execPath, ["--input-type=module", "-e", code + calls], env)).toBe(
+    "x[failed, exit code 4]\nx[failed, exit code 4]\nxx[failed, exit code 4]\n",
+  );
 });
 
 test("a tag in one workspace wakes a build in another, which a third party checks offline", async () => {
