@@ -66,6 +66,8 @@ function queriesOf(connection: Connection): Db {
  * round trip.
  */
 async function transact<T>(connection: Connection, lockMs: number, work: Work<T>): Promise<T> {
+  connection.socket.cork();
+  process.nextTick(() => connection.socket.uncork());
   const begun = connection.ask(`begin; set local idle_in_transaction_session_timeout = ${lockMs}`);
   // Its failure is also that of the queries behind it.
   begun.catch(() => {});
