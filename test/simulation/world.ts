@@ -218,6 +218,9 @@ export class World {
       },
     };
     fs.writeFileSync(this.env.HANDOFF_CONFIG, JSON.stringify(config));
+    // A reserve that takes no room: no disk fills up here, and writing a real one is much of a seed's cost.
+    fs.writeFileSync(join(this.folder, "+reserve"), "");
+    fs.truncateSync(join(this.folder, "+reserve"), 256 * MIB);
     const [ledger, marker] = [join(this.folder, "ledger.db"), join(this.folder, "store", MARKER_KEY)];
     if (blank) {
       fs.mkdirSync(dirname(marker));
