@@ -9,7 +9,15 @@ import { type Block, type ObjectSource, PackBuilder, parsePack, unpack } from ".
 import { chunksOf, type FileEntry } from "./format/tree.js";
 import { TreeReader } from "./format/tree-reader.js";
 import { inPacks } from "./format/wants.js";
-import { decodedObjects, intactObjects, plainBlocks, planSpans, readSpan, type Span } from "./pack-reading.js";
+import {
+  decodedObjects,
+  inOrderOf,
+  intactObjects,
+  plainBlocks,
+  planSpans,
+  readSpan,
+  type Span,
+} from "./pack-reading.js";
 import { Staging } from "./staging.js";
 import type { ByteRange, Store } from "./stores/store.js";
 
@@ -19,7 +27,7 @@ export const HEADS_AT_ONCE = 16;
 /** Packs or chunks in flight for one reader. Each costs about its size in memory. */
 const READ_AHEAD = 3;
 /** A location takes some 400 bytes, so a long list of objects is looked up in parts. */
-export const LOCATED_AT_ONCE = 16_384;
+const LOCATED_AT_ONCE = 16_384;
 
 export interface Accepted {
   packId: string;
@@ -85,13 +93,15 @@ export class Content implements ObjectSource {
     return digests.filter((digest) => !sound.has(digest));
   }
 
-  /** Reads exactly these copies. */
-  async readCopies(locations: readonly Location[]): Promise<Reading> {
+  /** Reads exactly these copies. The caller must hash those that it asks for `unhashed`, as part of something larger. */
+  async readCopies(locations: readonly Location[], unhashed?: ReadonlySet<Digest>): Promise<Reading> {
     const reading: Reading = { objects: new Map(), lost: new Map() };
     await eachAhead(planSpans(locations), SPANS_AT_ONCE, async (span) => {
       const blocks = await readSpan(this.store, this.catalog.tenant, span);
-      const intact = new Map((await Promise.all((blocks ?? []).map(intactObjects))).flat());
+      const intact = new Map((await Promise.all((blocks ?? []).map((block) => intactObjects(block, unhashed)))).flat());
       for (const [digest, bytes] of intact) reading.objects.set(digest, bytes);
+      // The blocks share one buffer, which only a plain one goes on using.
+      if (blocks?.[0] && blocks.every(({ codec }) => codec !== "none")) discard(blocks[0].bytes);
       const lost = span.blocks.flat().filter(({ digest }) => !intact.has(digest));
       for (const { digest } of lost) reading.lost.set(digest, blocks ? "corrupt" : "missing");
       if (!lost.some((location) => location.damaged === 0)) return;
@@ -139,12 +149,14 @@ export class Content implements ObjectSource {
       const bytes = this.cache?.get(keyOf(node));
       if (bytes) found.set(node, bytes);
     }
-    for (const [node, bytes] of (await this.tryRead(nodes.filter((node) => !found.has(node)))).objects) {
+    const { objects } = await this.tryRead(nodes.filter((node) => !found.has(node)));
+    for (const [node, bytes] of objects) {
       // A copy, so that keeping it does not keep its block.
       const own = Buffer.from(bytes);
       this.cache?.set(keyOf(node), own);
       found.set(node, own);
     }
+    for (const bytes of objects.values()) discard(bytes);
     return found;
   }
 
@@ -181,7 +193,8 @@ export class Content implements ObjectSource {
       const unknown = digests.filter((digest) => !copies.has(digest));
       if (unknown.length > 0) throw damageError(new Map(unknown.map((digest) => [digest, "missing"])));
       const spans = planSpans([...copies.values()].map(([best]) => best as Location));
-      yield* inPacks(spans.map((span) => ({ span, size: span.rawLength })));
+      // In the order asked for, the receiver can hash a long file as it arrives, and has work while small packs are read.
+      yield* inPacks(inOrderOf(digests, spans).map((span) => ({ span, size: span.rawLength })));
     }
   }
 

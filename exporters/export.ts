@@ -1,9 +1,9 @@
 import { createHash } from "node:crypto";
 import { eachAhead, inGroups, mapAhead } from "../common/concurrency.js";
-import { HandoffError } from "../common/errors.js";
+import { HandoffError, hasCode } from "../common/errors.js";
 import { discard } from "../common/scratch.js";
 import { type Location, packKey } from "./catalog.js";
-import { type Content, HEADS_AT_ONCE, LOCATED_AT_ONCE } from "./content.js";
+import { type Content, HEADS_AT_ONCE } from "./content.js";
 import { type Need, planExport, wrongClaim } from "./export-plan.js";
 import type { Digest } from "./format/digest.js";
 import { PackBuilder, parsePack } from "./format/pack.js";
@@ -13,6 +13,8 @@ import { inPacks, type Want } from "./format/wants.js";
 
 /** Packs between the source and the ledger at once. Each costs about four times its size in memory. */
 const PACKS_AT_ONCE = 3;
+/** Needs that are looked up together. More of them outlive the young heap; fewer ask after the same packs again. */
+const CHECKED_AT_ONCE = 4096;
 
 /** Where bytes that the store lacks can be had. Nothing it returns is trusted. */
 export interface ExportSource {
@@ -46,6 +48,18 @@ export interface Verified {
 /** Stores what the store lacks of a tree, and proves it there. Repeating it uploads nothing twice. */
 export async function exportTree(content: Content, job: ExportJob): Promise<Verified> {
   const held = new Map(job.held);
+  const needs = await needsOf(content, job, held);
+  const quick = new Transfer(content, job, held, { hashReusedChunks: false });
+  const packs = await quick.run(needs).catch((error: unknown) => {
+    if (!quick.leftChunksUnhashed || !hasCode(error, "invalid_tree")) throw error;
+    // Only a chunk's own digest can tell damage in the store from a false claim, and say which chunk to replace.
+    return new Transfer(content, job, held, { hashReusedChunks: true }).run(needs);
+  });
+  return { tree: job.tree, packs } as Verified;
+}
+
+/** Files first, then nodes, whose bytes it adds to `held`. */
+async function needsOf(content: Content, job: ExportJob, held: Map<Digest, Buffer>): Promise<Need[]> {
   const reader = new TreeReader(async (nodes) => {
     for (const load of [(some: Digest[]) => content.readNodes(some), job.source?.nodes]) {
       const lacking = nodes.filter((node) => !held.has(node));
@@ -60,18 +74,12 @@ export async function exportTree(content: Content, job: ExportJob): Promise<Veri
   const nodes = [...plan.nodes].map((digest) => {
     return { digest, path: "", offset: 0, size: (held.get(digest) as Buffer).length, reread: false };
   });
-
-  const transfer = new Transfer(content, job, held);
-  const files = new FileProver(content);
-  const groups = inPacks(await transfer.withoutSettled([...plan.files, ...nodes]));
-  for await (const [group, objects] of mapAhead(groups, PACKS_AT_ONCE, (group) => transfer.store(group))) {
-    await files.feed(group, objects);
-  }
-  return { tree: job.tree, packs: transfer.packs as ReadonlySet<string> } as Verified;
+  return [...plan.files, ...nodes];
 }
 
 class Transfer {
-  readonly packs = new Set<string>();
+  leftChunksUnhashed = false;
+  readonly #packs = new Set<string>();
   readonly #stored = new Map<Digest, Location>();
   readonly #taken = new Set<Digest>();
 
@@ -79,16 +87,28 @@ class Transfer {
     private readonly content: Content,
     private readonly job: ExportJob,
     private readonly held: ReadonlyMap<Digest, Buffer>,
+    /** A stored chunk was hashed when it arrived, so its file's digest alone proves that it is still whole. */
+    private readonly options: { hashReusedChunks: boolean },
   ) {}
+
+  /** Returns the packs that hold what is needed. */
+  async run(needs: Need[]): Promise<ReadonlySet<string>> {
+    const files = new FileProver(this.content);
+    const groups = inPacks(await this.#withoutSettled(needs));
+    for await (const [group, objects] of mapAhead(groups, PACKS_AT_ONCE, (group) => this.#store(group))) {
+      await files.feed(group, objects);
+    }
+    return this.#packs;
+  }
 
   /**
    * Drops what needs no more work: objects in packs that were read back on arrival and are still waiting for their
    * first commit. Content reused from an older pack may have rotted since, so that is read again.
    */
-  async withoutSettled(needs: Need[]): Promise<Need[]> {
+  async #withoutSettled(needs: Need[]): Promise<Need[]> {
     const listed = new Set<Digest>();
     const unsettled: Need[] = [];
-    for (const part of inGroups(needs, LOCATED_AT_ONCE)) {
+    for (const part of inGroups(needs, CHECKED_AT_ONCE)) {
       const stored = await this.content.sound([...new Set(part.map(({ digest }) => digest))]);
       const recent = await this.#recentPacks(stored.values());
       for (const need of part) {
@@ -96,7 +116,7 @@ class Transfer {
         const location = stored.get(digest);
         if (location && location.size !== size) throw wrongClaim(path);
         if (location && !reread && recent.has(location.packId)) {
-          this.packs.add(location.packId);
+          this.#packs.add(location.packId);
         } else if (file || !listed.has(digest)) {
           if (location) this.#stored.set(digest, location);
           listed.add(digest);
@@ -119,16 +139,18 @@ class Transfer {
   }
 
   /** Returns the chunks of the group's long files as read from the store, except those that an earlier group took. */
-  async store(group: Need[]): Promise<[Need[], Map<Digest, Buffer>]> {
+  async #store(group: Need[]): Promise<[Need[], Map<Digest, Buffer>]> {
     this.job.signal?.throwIfAborted();
     const mine = group.filter(({ digest }) => !this.#taken.has(digest) && this.#taken.add(digest));
     const reused = mine.flatMap(({ digest }) => this.#stored.get(digest) ?? []);
-    const { objects } = await this.content.readCopies(reused);
-    for (const { digest, packId } of reused) if (objects.has(digest)) this.packs.add(packId);
+    const chunks = new Set(group.flatMap(({ file, digest }) => (file ? digest : [])));
+    const unhashed = this.options.hashReusedChunks ? undefined : chunks;
+    this.leftChunksUnhashed ||= reused.some(({ digest }) => unhashed?.has(digest));
+    const { objects } = await this.content.readCopies(reused, unhashed);
+    for (const { digest, packId } of reused) if (objects.has(digest)) this.#packs.add(packId);
 
     const lacking = mine.filter(({ digest }) => !objects.has(digest));
     if (lacking.length === 0) return [group, objects];
-    const chunks = new Set(group.flatMap(({ file, digest }) => (file ? digest : [])));
     const pack = await this.#pack(lacking);
     const accepted = await this.content.acceptPack(pack, chunks);
     discard(pack);
@@ -138,7 +160,7 @@ class Transfer {
       if (stored !== size) throw wrongClaim(path);
     }
     for (const [digest, bytes] of accepted.objects) objects.set(digest, bytes);
-    this.packs.add(accepted.packId);
+    this.#packs.add(accepted.packId);
     return [group, objects];
   }
 

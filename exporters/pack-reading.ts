@@ -49,6 +49,13 @@ export function planSpans(locations: readonly Location[]): Span[] {
   return spans;
 }
 
+/** Orders spans by the first of `digests` that each holds. */
+export function inOrderOf(digests: readonly Digest[], spans: readonly Span[]): Span[] {
+  const spanOf = new Map<Digest, Span>();
+  for (const span of spans) for (const block of span.blocks) for (const { digest } of block) spanOf.set(digest, span);
+  return [...new Set(digests.map((digest) => spanOf.get(digest) as Span))];
+}
+
 /** A span's blocks as stored, each listing only the wanted objects. Undefined if the pack is not there. */
 export async function readSpan(store: Store, tenant: string, span: Span): Promise<Block[] | undefined> {
   const bytes = await store.read(packKey(tenant, span.packId), { offset: span.offset, length: span.length });
@@ -61,12 +68,12 @@ export async function readSpan(store: Store, tenant: string, span: Span): Promis
   });
 }
 
-/** Those of a block's objects that match their digests. */
-export async function intactObjects(block: Block): Promise<[Digest, Buffer][]> {
+/** Those of a block's objects that match their digests, and those that are to be left `unhashed`. */
+export async function intactObjects(block: Block, unhashed?: ReadonlySet<Digest>): Promise<[Digest, Buffer][]> {
   const intact: [Digest, Buffer][] = [];
   for (const [digest, bytes] of await decodedObjects(block)) {
-    const observed = isPlainChunk(block) ? await sha256Aside(bytes) : sha256(bytes);
-    if (observed === digest) intact.push([digest, bytes]);
+    const passes = unhashed?.has(digest) || digest === (isPlainChunk(block) ? await sha256Aside(bytes) : sha256(bytes));
+    if (passes) intact.push([digest, bytes]);
   }
   return intact;
 }

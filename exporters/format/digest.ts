@@ -4,7 +4,8 @@ import { HandoffError } from "../../common/errors.js";
 /** SHA-256 as 64 lowercase hex digits. The API adds a `sha256:` label. */
 export type Digest = string;
 
-const HEX_DIGEST = /^[0-9a-f]{64}$/;
+const DIGITS = 64;
+const NOT_HEX = /[^0-9a-f]/;
 const LABEL = "sha256:";
 
 export function sha256(bytes: Uint8Array | string): Digest {
@@ -18,7 +19,7 @@ export async function sha256Aside(bytes: Uint8Array): Promise<Digest> {
 }
 
 export function isDigest(value: unknown): value is Digest {
-  return typeof value === "string" && HEX_DIGEST.test(value);
+  return typeof value === "string" && value.length === DIGITS && !NOT_HEX.test(value);
 }
 
 export function labelled(digest: Digest): string {

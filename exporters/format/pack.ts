@@ -16,7 +16,7 @@ const WORTHWHILE_RATIO = 0.97;
 const WINDOW_BITS = 20;
 
 /** A block holds some 3 MiB from when it is handed to the thread pool. Fewer at once would leave the pool idle. */
-const inTurn = pLimit(6);
+const inTurn = pLimit(4);
 
 export type Codec = "none" | "brotli";
 /** An object's digest, then its offset and size in the decoded block. */

@@ -163,10 +163,10 @@ async function survey(setting: Setting, options: PushOptions) {
     onFolder: repositories.onFolder,
     onDamagedIndex: repositories.onDamagedIndex,
   });
-  const [lacking, { added, modified, absent: notHere }] = await Promise.all([
-    findLacking(remote, scan),
-    compare(remote, setting.reference, scan),
-  ]);
+  // One reader, used in turn, decodes each folder once.
+  const reader = remote.reader.including(scan.nodes);
+  const { added, modified, absent: notHere } = await compare(remote, setting.reference, scan, reader);
+  const lacking = await findLacking(remote, reader, scan);
   const gone = base || options.overwrite ? await insideFamilies(setting, scan, notHere) : new Set<string>();
   const absent = notHere.filter((path) => !gone.has(path));
   const neverHeld = new Set(base ? memory.synced?.unseen : absent);
@@ -201,8 +201,8 @@ async function compare(
   remote: Remote,
   reference: { treeNode: string } | undefined,
   scan: Scan,
+  reader = remote.reader.including(scan.nodes),
 ): Promise<Record<"added" | "modified" | "absent", string[]>> {
-  const reader = remote.reader.including(scan.nodes);
   const found = { added: [] as string[], modified: [] as string[], absent: [] as string[] };
   try {
     const from = reference ? await remote.tree(reference, reader) : EMPTY_TREE;

@@ -3,10 +3,11 @@ import { eachAhead } from "../../../common/concurrency.js";
 import { HandoffError } from "../../../common/errors.js";
 import { discard } from "../../../common/scratch.js";
 import { packObjects } from "../../../exporters/directory/pack-objects.js";
-import { readerOf, type Scan } from "../../../exporters/directory/scan/scan.js";
+import type { Scan } from "../../../exporters/directory/scan/scan.js";
 import type { Digest } from "../../../exporters/format/digest.js";
 import { PackBuilder } from "../../../exporters/format/pack.js";
 import { chunksOf } from "../../../exporters/format/tree.js";
+import type { TreeReader } from "../../../exporters/format/tree-reader.js";
 import { inPacks, type Want } from "../../../exporters/format/wants.js";
 import type { Folder, Progress } from "./folder.js";
 import type { Remote } from "./remote.js";
@@ -23,11 +24,13 @@ export interface Lacking {
 const PACKS_IN_FLIGHT = 3;
 
 /** Asks about everything, not only what changed, so that a push also heals damage. */
-export async function findLacking(remote: Remote, scan: Scan): Promise<Lacking> {
+export async function findLacking(remote: Remote, reader: TreeReader, scan: Scan): Promise<Lacking> {
   const chunks = new Map<Digest, Want>();
-  for await (const { path, entry } of readerOf(scan).walk(scan.tree)) {
+  for await (const { path, entry } of reader.walk(scan.tree)) {
     if (entry.type !== "file") continue;
-    for (const chunk of chunksOf(entry)) if (!chunks.has(chunk.digest)) chunks.set(chunk.digest, { ...chunk, path });
+    for (const { digest, offset, size } of chunksOf(entry)) {
+      if (!chunks.has(digest)) chunks.set(digest, { digest, offset, size, path });
+    }
   }
   const missing = await remote.missing([...chunks.keys(), ...scan.nodes.keys()]);
   const wants = [...chunks.values()].filter(({ digest }) => missing.has(digest));
