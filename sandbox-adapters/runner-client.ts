@@ -112,7 +112,7 @@ const REPLIES: { [K in keyof Calls]: z.ZodType<Calls[K]["reply"]> } = {
       .nullable(),
     processes: processes.optional(),
   }),
-  restore: z.object({}),
+  restore: z.object({ applied: z.boolean().optional() }),
   launch: report,
   watch: report,
   cancel: report,

@@ -177,8 +177,15 @@ export interface Calls extends ProcessCalls, TunnelCalls {
     request: { fence: Fence; operationId: string; scope: Scope; expect: Digest; pauseMs?: number };
     reply: { tree: TreeRef; ticket: string | null; processes?: ProcessStatus[] };
   };
-  /** Applies steps with the pack in the body, and voids any ticket. Refuses with `claimed` like `prepare`. */
-  restore: { request: { fence: Fence; operationId: string; steps: Step[] } & OfCopy; reply: Record<string, never> };
+  /**
+   * Applies steps with the pack in the body, and voids any ticket. Refuses with `claimed` like `prepare`.
+   * With `follows`, it does nothing unless the call of the step before was a restore that is applied in full.
+   * A runner that does not know `follows` leaves `applied` out.
+   */
+  restore: {
+    request: { fence: Fence; operationId: string; steps: Step[]; follows?: boolean } & OfCopy;
+    reply: { applied?: boolean };
+  };
   /** Trades the ticket for a claim and starts the action, or attaches to the claim; then watches. */
   launch: {
     /** `shown` names those of `secrets` that are only kept off the disk, and not redacted from logs. */

@@ -1,7 +1,9 @@
 import { randomBytes } from "node:crypto";
 import { failureOf, HandoffError } from "../../common/errors.js";
+import { discard } from "../../common/scratch.js";
 import { packObjects } from "../../exporters/directory/pack-objects.js";
-import { applyBatch } from "../../exporters/directory/restore/apply.js";
+import { applyOpened, type OpenBatch, openBatch } from "../../exporters/directory/restore/apply.js";
+import { RunningHashes } from "../../exporters/directory/restore/running-hashes.js";
 import { type Frame, NO_BODY } from "../../exporters/format/frame.js";
 import { PackBuilder } from "../../exporters/format/pack.js";
 import type { BeforeEffect } from "./actions/file-actions.js";
@@ -49,6 +51,7 @@ export class Runner {
   readonly #processes: ProcessTable;
   readonly #parts: InstantParts;
   readonly #tunnels: Tunnels;
+  readonly #hashes = new RunningHashes();
   #closing = false;
 
   constructor(config: RunnerConfig, { beforeEffect = () => {} }: RunnerDependencies = {}) {
@@ -116,7 +119,7 @@ export class Runner {
       case "prepare":
         return this.#locked(() => this.#prepare(request));
       case "restore":
-        return this.#locked(() => this.#restore(request, body));
+        return this.#receiveBatch(request, body);
       case "scan":
         return this.#locked(() => this.#scan(request));
       case "nodes":
@@ -202,17 +205,35 @@ export class Runner {
     return reply<"prepare">({ tree, ticket, ...processes });
   }
 
-  async #restore(request: Request<"restore">, pack: Buffer): Promise<Frame> {
+  async #receiveBatch(request: Request<"restore">, pack: Buffer): Promise<Frame> {
+    // It is decoded while the batch before it is written.
+    const opened = request.follows && !request.area ? openBatch({ steps: request.steps, pack }) : undefined;
+    return this.#locked(() => this.#restore(request, pack, opened));
+  }
+
+  #isEarly({ fence, follows }: Request<"restore">): boolean {
+    const highest = this.#records.read("fence");
+    if (!follows || (highest && compareFences(fence, highest) <= 0)) return false;
+    return !(highest?.restored && highest.epoch === fence.epoch && highest.step === fence.step - 1);
+  }
+
+  async #restore(request: Request<"restore">, pack: Buffer, opened: OpenBatch | undefined): Promise<Frame> {
+    if (this.#isEarly(request)) return reply<"restore">({ applied: false });
     if (!(await this.#admit(request)).restored) {
       this.#records.voidTicket();
       await this.#parts.pause.continueIn(request.fence.epoch);
       const batch = { steps: request.steps, pack };
-      if (request.area) await this.#carried.stage(request.area, batch);
-      else await applyBatch(this.#config.workspace, batch, { cache: await this.#trees.cache() });
+      if (request.area) {
+        await this.#carried.stage(request.area, batch);
+      } else {
+        const remembering = { cache: await this.#trees.cache(), hashes: this.#hashes };
+        await applyOpened(this.#config.workspace, opened ?? openBatch(batch), remembering);
+      }
+      discard(pack);
       this.#records.write("fence", { ...request.fence, restored: true });
       this.#parts.pause.renew();
     }
-    return reply<"restore">({});
+    return reply<"restore">({ applied: true });
   }
 
   async #scan({ scope, stored, pauseMs }: Request<"scan">): Promise<Frame> {

@@ -27,6 +27,7 @@ import { setMtime } from "../scan/stamps.js";
 import type { StatCache } from "../scan/stat-cache.js";
 import { dataRuns, type Run } from "./holes.js";
 import { PackReader } from "./pack-reader.js";
+import { RunningHashes } from "./running-hashes.js";
 import { type Batch, checkStep, type FileStep, type Step } from "./steps.js";
 import { WrittenFiles } from "./written-files.js";
 
@@ -34,6 +35,12 @@ type StepOf<Op extends Step["op"]> = Extract<Step, { op: Op }>;
 
 export interface OpenBatch extends Batch {
   objects: PackReader;
+}
+
+/** What one batch leaves for later work in the same folder. Both only save time. */
+export interface Remembering {
+  cache?: StatCache;
+  hashes?: RunningHashes;
 }
 
 const NO_BYTES = Buffer.alloc(0);
@@ -46,7 +53,7 @@ let gap: Buffer | undefined;
  * Carries out a batch under `root`, which is made if need be. A file gets its name only when all of its bytes are
  * written and hashed, and by a rename, so nothing is written through a link of either kind.
  */
-export async function applyBatch(root: string, batch: Batch, options: { cache?: StatCache } = {}): Promise<void> {
+export async function applyBatch(root: string, batch: Batch, options: Remembering = {}): Promise<void> {
   await applyOpened(root, openBatch(batch), options);
 }
 
@@ -63,11 +70,11 @@ export function openBatch(batch: Batch): OpenBatch {
 export async function applyOpened(
   root: string,
   { steps, objects }: OpenBatch,
-  { cache }: { cache?: StatCache },
+  { cache, hashes = new RunningHashes() }: Remembering,
 ): Promise<void> {
   const written = cache && new WrittenFiles(cache);
   mkdirSync(root, { recursive: true });
-  await new Writer(root, objects, written).run(steps).finally(() => objects.close());
+  await new Writer(root, objects, hashes, written).run(steps).finally(() => objects.close());
   await written?.commit();
 }
 
@@ -86,13 +93,15 @@ export function isStagedName(name: string): boolean {
 class Writer {
   readonly #root: string;
   readonly #objects: PackReader;
+  readonly #hashes: RunningHashes;
   readonly #written?: WrittenFiles;
   readonly #parents: Parents;
   readonly #pacer = new Pacer();
 
-  constructor(root: string, objects: PackReader, written: WrittenFiles | undefined) {
+  constructor(root: string, objects: PackReader, hashes: RunningHashes, written: WrittenFiles | undefined) {
     this.#root = root;
     this.#objects = objects;
+    this.#hashes = hashes;
     this.#written = written;
     this.#parents = new Parents(root, TO_EDIT);
   }
@@ -173,16 +182,18 @@ class Writer {
   }
 
   async #writeChunk({ path, offset, size, digest }: StepOf<"chunk">): Promise<void> {
-    // `finish` hashes the whole file from the disk before it gets its name.
+    // `finish` checks the digest of the whole file before it gets its name.
     const bytes = await this.#objects.readUnhashed(digest);
     if (bytes.length !== size) throw mismatch({ path, digest });
     const fd = await this.#openStaged(path);
     try {
-      for (const run of runsToStage(fd, bytes, offset)) {
-        // On the thread pool, so that this thread can receive the next pack meanwhile.
-        const { bytesWritten } = await promisify(write)(fd, run.bytes, 0, run.bytes.length, run.offset);
-        writeAll(fd, run.bytes.subarray(bytesWritten), run.offset + bytesWritten);
-      }
+      await this.#hashes.during(path, fd, offset, bytes, async () => {
+        for (const run of runsToStage(fd, bytes, offset)) {
+          // On the thread pool, so that this thread can hash it and receive the next pack meanwhile.
+          const { bytesWritten } = await promisify(write)(fd, run.bytes, 0, run.bytes.length, run.offset);
+          writeAll(fd, run.bytes.subarray(bytesWritten), run.offset + bytesWritten);
+        }
+      });
     } finally {
       closeSync(fd);
     }
@@ -198,7 +209,9 @@ class Writer {
         const message = `${JSON.stringify(path)} changed while it was being updated; try again when it is at rest`;
         throw new HandoffError("tree_changing", message, { details: { path } });
       }
-      for (const run of runsToStage(fd, bytes, offset)) writeAll(fd, run.bytes, run.offset);
+      await this.#hashes.during(path, fd, offset, bytes, async () => {
+        for (const run of runsToStage(fd, bytes, offset)) writeAll(fd, run.bytes, run.offset);
+      });
     } finally {
       if (old !== undefined) closeSync(old);
       closeSync(fd);
@@ -224,8 +237,10 @@ class Writer {
     const resize = stats !== undefined && stats.size !== step.size;
     const fd = resize ? await this.#openStaged(step.path) : openToRead(this.#disk(stats ? staged : step.path), false);
     try {
+      const start = this.#hashes.take(step.path, fd);
       if (resize) ftruncateSync(fd, step.size);
-      if (fstatSync(fd).size !== step.size || (await hashWholeFile(fd, step.size, this.#pacer)) !== step.digest) {
+      const fits = fstatSync(fd).size === step.size && start.length <= step.size;
+      if (!fits || (await hashWholeFile(fd, step.size, this.#pacer, start)) !== step.digest) {
         await this.#remove(staged);
         throw mismatch(step);
       }

@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { createHash, type Hash } from "node:crypto";
 import { type Digest, sha256, sha256Aside } from "../../format/digest.js";
 import { CHUNK_BYTES } from "../../format/limits.js";
 import { readInto } from "../disk.js";
@@ -19,15 +19,25 @@ export function hashSmallFile(fd: number, size: number): Digest {
   return sha256(peekChunk(fd, 0, size));
 }
 
+/** The hash of a file's first `length` bytes. */
+export interface HashedStart {
+  hash: Hash;
+  length: number;
+}
+
+export function nothingHashed(): HashedStart {
+  return { hash: createHash("sha256"), length: 0 };
+}
+
 /** The digest of a file's first `size` bytes. `onChunk` sees each chunk, and must be done with it before it waits. */
 export async function hashWholeFile(
   fd: number,
   size: number,
   pacer: Pacer,
+  { hash: whole, length }: HashedStart,
   onChunk?: (bytes: Buffer) => Promise<void>,
 ): Promise<Digest> {
-  const whole = createHash("sha256");
-  for (let offset = 0; offset < size; offset += CHUNK_BYTES) {
+  for (let offset = length; offset < size; offset += CHUNK_BYTES) {
     if (pacer.due) await pacer.rest();
     const bytes = peekChunk(fd, offset, size);
     const seen = onChunk?.(bytes);
@@ -45,7 +55,7 @@ export async function hashLargeFile(
   onBytes: (count: number) => void,
 ): Promise<{ digest: Digest; chunks: Digest[] }> {
   const chunks: Promise<Digest>[] = [];
-  const digest = await hashWholeFile(fd, size, pacer, async (bytes) => {
+  const digest = await hashWholeFile(fd, size, pacer, nothingHashed(), async (bytes) => {
     chunks.push(sha256Aside(bytes));
     onBytes(bytes.length);
     await chunks.at(-CHUNKS_IN_FLIGHT);

@@ -11,6 +11,7 @@ import {
   stagedPath,
 } from "../../../exporters/directory/restore/apply.js";
 import { batchesFor } from "../../../exporters/directory/restore/plan.js";
+import { RunningHashes } from "../../../exporters/directory/restore/running-hashes.js";
 import type { Step } from "../../../exporters/directory/restore/steps.js";
 import { diskPath, joinPath } from "../../../exporters/format/names.js";
 import type { ObjectSource } from "../../../exporters/format/pack.js";
@@ -38,6 +39,7 @@ export async function deliver(
     const next = await batches.next();
     return next.done ? undefined : openBatch(next.value);
   };
+  const hashes = new RunningHashes();
   let bytes = 0;
   try {
     for (let batch = await openNext(); batch; ) {
@@ -48,7 +50,7 @@ export async function deliver(
         refuseLateEdits(folder.root, batch.steps, scanned, scannedAt);
         refuseLateLogs(folder.root, batch.steps, scanned, scannedAt);
       }
-      await applyOpened(folder.root, batch, { cache: folder.cache });
+      await applyOpened(folder.root, batch, { cache: folder.cache, hashes });
       discard(batch.pack);
       for (const step of batch.steps) if ("size" in step && step.op !== "finish") bytes += step.size;
       onBytes(bytes);

@@ -1,3 +1,4 @@
+import { hasCode } from "../../../common/errors.js";
 import { discard } from "../../../common/scratch.js";
 import type { Content } from "../../../exporters/content.js";
 import type { Area } from "../../../exporters/directory/ignore/carried.js";
@@ -6,7 +7,7 @@ import type { Batch } from "../../../exporters/directory/restore/steps.js";
 import type { TreeRef } from "../../../exporters/format/tree.js";
 import { type Change, diffTrees } from "../../../exporters/format/tree-diff.js";
 import { TreeReader } from "../../../exporters/format/tree-reader.js";
-import type { Fence } from "../../../sandbox-adapters/runner/protocol.js";
+import type { Calls, Fence } from "../../../sandbox-adapters/runner/protocol.js";
 import type { SandboxRow } from "../../ledger/tables.js";
 import { sparingCarried } from "../carry/sparing.js";
 import { type SandboxConnection, viewOf } from "../connection.js";
@@ -14,6 +15,8 @@ import { type SandboxConnection, viewOf } from "../connection.js";
 /** The fenced calls that one holder of a sandbox makes for one operation. */
 export class Restorer {
   #step = 0;
+  /** True once the runner has shown that it holds batches to their order, and until one overtakes another. */
+  #overlaps?: boolean;
 
   constructor(
     private readonly content: Content,
@@ -64,21 +67,38 @@ export class Restorer {
     await this.connection.call("settleCarried", { fence: this.nextFence(), operationId, keep });
   }
 
+  /** Keeps two batches in flight where it can, so that the runner receives and decodes one while it writes another. */
   async apply(operationId: string, batches: AsyncIterable<Batch>, area?: Area): Promise<void> {
-    // The runner applies one batch while the next is being planned and fetched.
-    let applying: Promise<unknown> = Promise.resolve();
+    let latest: Promise<void> = Promise.resolve();
+    let isFirst = true;
     try {
       for await (const { steps, pack } of batches) {
-        await applying;
-        const request = { fence: this.nextFence(), operationId, steps, area };
-        applying = this.connection.call("restore", request, pack).then(() => {
-          // A remote sandbox could answer while the pack is still being sent.
-          if (this.#isLocal) discard(pack);
+        if (!this.#overlaps) await latest;
+        const before = latest;
+        const follows = !isFirst && this.#overlaps === true;
+        isFirst = false;
+        latest = this.#send({ fence: this.nextFence(), operationId, steps, area, follows }, pack, before);
+        // The rejection is delivered when its turn comes.
+        latest.catch(() => {});
+        await before.catch((error: unknown) => {
+          // A batch that is delivered twice is fenced by its follower. Any other fence stops the follower too.
+          if (!hasCode(error, "fenced")) throw error;
         });
-        applying.catch(() => {});
       }
     } finally {
-      await applying;
+      await latest;
     }
+  }
+
+  async #send(request: Calls["restore"]["request"], pack: Buffer, before: Promise<void>): Promise<void> {
+    const { applied } = (await this.connection.call("restore", request, pack)).reply;
+    this.#overlaps ??= applied === true;
+    if (applied === false) {
+      this.#overlaps = false;
+      await before;
+      await this.connection.call("restore", { ...request, follows: false }, pack);
+    }
+    // A remote sandbox could answer while the pack is still being sent.
+    if (this.#isLocal) discard(pack);
   }
 }
