@@ -1,3 +1,14 @@
+let latestTurn: Promise<unknown> = Promise.resolve();
+
+/**
+ * Waits for a turn of the event loop that no other caller shares. Tasks that each waited for `setImmediate` would all
+ * go on in the same turn, and their long steps would add up to one stall.
+ */
+export function ownTurn(): Promise<unknown> {
+  latestTurn = latestTurn.then(() => new Promise(setImmediate));
+  return latestTurn;
+}
+
 /**
  * Maps items in order while up to `width` of them are in flight, which overlaps waiting without unbounded memory.
  * However it ends, nothing it started is still running afterwards.

@@ -1,5 +1,6 @@
 import { LRUCache } from "lru-cache";
 import { HandoffError } from "../../common/errors.js";
+import { Pacer } from "../directory/pacer.js";
 import type { Digest } from "./digest.js";
 import { MAX_PATH_BYTES, MIB } from "./limits.js";
 import { byteLength, joinPath, splitPath } from "./names.js";
@@ -13,7 +14,22 @@ export interface Located {
   entry: Entry;
 }
 
+interface Frame {
+  path: string;
+  entries: Entry[];
+  next: number;
+  /** The folders before this entry have been loaded. */
+  loaded: number;
+}
+
+/** What decoding a node gave, or threw. */
+type Decoded = Map<Digest, TreeNode | { error: unknown }>;
+
 const LOAD_BATCH = 4096;
+/** Entries that a walk decodes before it needs them. More takes memory; fewer takes more rounds of loading. */
+const ENTRIES_AHEAD = 32_768;
+/** A folder's count includes all that lies deeper, so a large one says little about its own entries. */
+const COUNTED_PER_FOLDER = 1024;
 
 /** Decoded nodes that one reader keeps, counted by their encoded size. */
 const CACHED_BYTES = 24 * MIB;
@@ -37,7 +53,7 @@ export function findEntry(entries: readonly Entry[], name: string): Entry | unde
 export class TreeReader {
   readonly #load: NodeLoader;
   readonly #cache = new LRUCache<Digest, TreeNode>({ maxSize: CACHED_BYTES });
-  #batch?: { wanted: Set<Digest>; loaded: Promise<ReadonlyMap<Digest, Buffer>> };
+  #batch?: { wanted: Set<Digest>; loaded: Promise<Decoded> };
 
   constructor(load: NodeLoader) {
     this.#load = load;
@@ -61,14 +77,13 @@ export class TreeReader {
     if (node === EMPTY_TREE.node) return { ref: EMPTY_TREE, entries: [] };
     const cached = this.#cache.get(node);
     if (cached) return cached;
-    const bytes = (await this.#loadSoon(node)).get(node);
-    if (!bytes) {
+    const decoded = (await this.#loadSoon(node)).get(node);
+    if (!decoded) {
       throw new HandoffError("content_missing", `folder record ${node} cannot be found`, {
         details: { digests: [node] },
       });
     }
-    const decoded = decodeNode(node, bytes);
-    this.#cache.set(node, decoded, { size: bytes.length });
+    if ("error" in decoded) throw decoded.error;
     return decoded;
   }
 
@@ -95,6 +110,7 @@ export class TreeReader {
   async *walk(folder: TreeRef, path = ""): AsyncGenerator<Located> {
     const frames = [await this.#enter(folder, path)];
     for (let frame = frames.at(-1); frame; frame = frames.at(-1)) {
+      if (frame.next === frame.loaded && frame.next < frame.entries.length) await this.#loadAhead(frame);
       const entry = frame.entries[frame.next++];
       if (!entry) {
         frames.pop();
@@ -106,25 +122,61 @@ export class TreeReader {
     }
   }
 
-  async #enter(folder: TreeRef, path: string): Promise<{ path: string; entries: Entry[]; next: number }> {
-    const entries = await this.entries(folder);
-    const folders = entries.filter((entry) => entry.type === "folder").slice(0, LOAD_BATCH);
-    await Promise.all(folders.map(({ node }) => this.node(node)));
-    return { path, entries, next: 0 };
+  async #enter(folder: TreeRef, path: string): Promise<Frame> {
+    return { path, entries: await this.entries(folder), next: 0, loaded: 0 };
   }
 
-  #loadSoon(node: Digest): Promise<ReadonlyMap<Digest, Buffer>> {
+  async #loadAhead(frame: Frame): Promise<void> {
+    const { folders, end } = foldersAhead(frame.entries, frame.loaded);
+    frame.loaded = end;
+    await Promise.all(folders.map(({ node }) => this.node(node)));
+  }
+
+  #loadSoon(node: Digest): Promise<Decoded> {
     if (!this.#batch || this.#batch.wanted.size >= LOAD_BATCH) {
       const wanted = new Set<Digest>();
       const loaded = new Promise((resolve) => setImmediate(resolve)).then(() => {
         if (this.#batch?.wanted === wanted) this.#batch = undefined;
-        return this.#load([...wanted]);
+        return this.#loadAndDecode([...wanted]);
       });
       this.#batch = { wanted, loaded };
     }
     this.#batch.wanted.add(node);
     return this.#batch.loaded;
   }
+
+  async #loadAndDecode(nodes: Digest[]): Promise<Decoded> {
+    const loaded = await this.#load(nodes);
+    const decoded: Decoded = new Map();
+    const pacer = new Pacer();
+    for (const node of nodes) {
+      const bytes = loaded.get(node);
+      if (!bytes) continue;
+      if (pacer.due) await pacer.rest();
+      try {
+        const tree = decodeNode(node, bytes);
+        this.#cache.set(node, tree, { size: bytes.length });
+        decoded.set(node, tree);
+      } catch (error) {
+        // Only those who asked for this node hear of it.
+        decoded.set(node, { error });
+      }
+    }
+    return decoded;
+  }
+}
+
+/** As many of the folders from `start` on as are worth loading together, and the index at which they `end`. */
+export function foldersAhead(entries: readonly Entry[], start: number): { folders: FolderEntry[]; end: number } {
+  const folders: FolderEntry[] = [];
+  let end = start;
+  for (let counted = 0; end < entries.length && counted < ENTRIES_AHEAD && folders.length < LOAD_BATCH; end++) {
+    const entry = entries[end] as Entry;
+    if (entry.type !== "folder") continue;
+    folders.push(entry);
+    counted += Math.min(entry.count, COUNTED_PER_FOLDER);
+  }
+  return { folders, end };
 }
 
 /** Joins, and refuses a path too long to restore. */

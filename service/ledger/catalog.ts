@@ -1,5 +1,5 @@
 import { sql } from "kysely";
-import { inGroups } from "../../common/concurrency.js";
+import { inGroups, ownTurn } from "../../common/concurrency.js";
 import { HandoffError } from "../../common/errors.js";
 import type { Catalog, Location } from "../../exporters/catalog.js";
 import type { Digest } from "../../exporters/format/digest.js";
@@ -8,7 +8,9 @@ import { newId } from "./ids.js";
 import type { Ledger, Tx } from "./ledger.js";
 
 /** Bounds how long one lookup keeps SQLite, and so the event loop, busy. */
-const LOOKUP_BATCH = 4096;
+const LOOKUP_BATCH = 2048;
+/** The same for one statement that adds or deletes rows. */
+export const ROWS_AT_ONCE = 1024;
 
 /** One tenant's packs and objects in the ledger. */
 export class LedgerCatalog implements Catalog {
@@ -29,7 +31,7 @@ export class LedgerCatalog implements Catalog {
         from ${this.ledger.dialect.strings(group)} wanted cross join objects o cross join packs p
         where o.digest = wanted.value and p.id = o."packId" and p.tenant = ${this.tenant}`.execute(this.ledger.db);
       found.push(rows);
-      if (digests.length > LOOKUP_BATCH) await new Promise(setImmediate);
+      if (digests.length > LOOKUP_BATCH) await ownTurn();
     }
     return found.flat();
   }
@@ -87,11 +89,16 @@ export async function insertObjects(
   const rows = blocks.flatMap(({ objects, position, bytes, codec, rawLength }) =>
     objects.map(([digest, offset, size]) => [digest, position, bytes.length, codec, rawLength, offset, size]),
   );
-  await sql`
-    insert into objects (tenant, "packId", digest, position, length, codec, "rawLength", "offset", size, damaged)
-    select ${tenant}, ${packId}, value ->> 0, cast(value ->> 1 as integer), cast(value ->> 2 as integer), value ->> 3,
-      cast(value ->> 4 as integer), cast(value ->> 5 as integer), cast(value ->> 6 as integer), 0
-    from ${tx.dialect.tuples(rows)} where true on conflict do nothing`.execute(tx.db);
+  // In the table's own order, each of its pages is visited once.
+  rows.sort((a, b) => ((a[0] as Digest) < (b[0] as Digest) ? -1 : 1));
+  for (const group of inGroups(rows, ROWS_AT_ONCE)) {
+    await sql`
+      insert into objects (tenant, "packId", digest, position, length, codec, "rawLength", "offset", size, damaged)
+      select ${tenant}, ${packId}, value ->> 0, cast(value ->> 1 as integer), cast(value ->> 2 as integer), value ->> 3,
+        cast(value ->> 4 as integer), cast(value ->> 5 as integer), cast(value ->> 6 as integer), 0
+      from ${tx.dialect.tuples(group)} where true on conflict do nothing`.execute(tx.db);
+    if (rows.length > ROWS_AT_ONCE) await ownTurn();
+  }
 }
 
 /**

@@ -1,3 +1,5 @@
+import { sql } from "kysely";
+import { ownTurn } from "../../common/concurrency.js";
 import { hasCode } from "../../common/errors.js";
 import { packKey } from "../../exporters/catalog.js";
 import type { Content } from "../../exporters/content.js";
@@ -6,6 +8,7 @@ import { MIB } from "../../exporters/format/limits.js";
 import { type Block, PackBuilder, type PlacedBlock, parsePack } from "../../exporters/format/pack.js";
 import { intactObjects } from "../../exporters/pack-reading.js";
 import type { Store } from "../../exporters/stores/store.js";
+import { ROWS_AT_ONCE } from "../ledger/catalog.js";
 import type { Ledger, Tx } from "../ledger/ledger.js";
 import { NO_WORKSPACE } from "../ledger/records.js";
 import type { ObjectRow, PackRow } from "../ledger/tables.js";
@@ -42,8 +45,9 @@ export async function* withObjects<Pack extends Pick<PackRow, "id" | "size">>(
       .orderBy("offset")
       .execute();
     for (const row of rows) group.get(row.packId)?.[1].push(row);
+    await ownTurn();
     yield* group.values();
-    await new Promise(setImmediate);
+    await ownTurn();
   }
 }
 
@@ -57,7 +61,9 @@ export async function* storedPacks(store: Store): AsyncGenerator<StoredPack> {
 
 export async function forgetPacks({ db, dialect }: Tx, ids: string[]): Promise<void> {
   await db.deleteFrom("packs").where("id", "in", dialect.among(ids)).execute();
-  await db.deleteFrom("objects").where("packId", "in", dialect.among(ids)).execute();
+  const objects = db.selectFrom("objects").select(["digest", "packId"]).where("packId", "in", dialect.among(ids));
+  const some = db.deleteFrom("objects").where(sql`(digest, "packId")`, "in", objects.limit(ROWS_AT_ONCE));
+  while ((await some.executeTakeFirstOrThrow()).numDeletedRows > 0n) await ownTurn();
 }
 
 /** Undefined if the pack's index is damaged. */
@@ -72,7 +78,10 @@ export function blocksOf(pack: Buffer): PlacedBlock[] | undefined {
 
 export async function intactDigests(blocks: Block[]): Promise<Set<Digest>> {
   const intact = new Set<Digest>();
-  for (const block of blocks) for (const [digest] of await intactObjects(block)) intact.add(digest);
+  for (const block of blocks) {
+    await ownTurn();
+    for (const [digest] of await intactObjects(block)) intact.add(digest);
+  }
   return intact;
 }
 
@@ -94,6 +103,7 @@ export class Repacker {
 
   async flush(): Promise<void> {
     if (this.#builder.empty) return;
+    await ownTurn();
     const pack = await this.#builder.finish();
     this.#builder = new PackBuilder();
     this.written.push((await this.content.acceptPack(pack)).packId);

@@ -1,4 +1,4 @@
-import { mapAhead } from "../../../common/concurrency.js";
+import { inGroups, mapAhead, ownTurn } from "../../../common/concurrency.js";
 import { hasCode } from "../../../common/errors.js";
 import { copiesByDigest, isSound, type Location } from "../../../exporters/catalog.js";
 import type { Content } from "../../../exporters/content.js";
@@ -21,6 +21,8 @@ interface Moving {
   digest: Digest;
   size: number;
   packIds: string[];
+  isNode: boolean;
+  rank: number;
 }
 
 /** Makes sure, by reading, that every needed object of some packs is whole in another, and copies those that are not. */
@@ -47,7 +49,9 @@ export class Compaction {
     let round = new Map<Digest, Moving>();
     for await (const [{ id }, objects] of withObjects(this.ledger, this.packs)) {
       for (const { digest, size } of objects.filter(({ digest }) => this.reach.needed.has(digest))) {
-        round.set(digest, { digest, size, packIds: [...(round.get(digest)?.packIds ?? []), id] });
+        const packIds = [...(round.get(digest)?.packIds ?? []), id];
+        const rank = this.#ranks.get(digest) || UNRANKED;
+        round.set(digest, { digest, size, packIds, isNode: this.reach.nodes.has(digest), rank });
       }
       if (round.size < OBJECTS_PER_ROUND) continue;
       await this.#secure(round);
@@ -68,7 +72,7 @@ export class Compaction {
       this.#ranks.add(tree.node, this.#ranks.size + 1);
       try {
         for await (const { entry } of this.content.reader.walk(tree)) {
-          if (++seen % ENTRIES_AT_ONCE === 0) await new Promise(setImmediate);
+          if (++seen % ENTRIES_AT_ONCE === 0) await ownTurn();
           for (const digest of objectsOf(entry)) this.#ranks.add(digest, this.#ranks.size + 1);
         }
       } catch (error) {
@@ -78,24 +82,33 @@ export class Compaction {
     }
   }
 
+  /** The best copy of each object that has a sound one outside the packs that are leaving. */
+  async #copiesThatStay(digests: Digest[]): Promise<Location[]> {
+    const staying: Location[] = [];
+    for (const group of inGroups(digests, ENTRIES_AT_ONCE)) {
+      const copies = await this.content.catalog.locate(group);
+      const usable = copiesByDigest(copies.filter((copy) => isSound(copy) && !this.#leaving.has(copy.packId)));
+      for (const [best] of usable.values()) staying.push(best as Location);
+    }
+    return staying;
+  }
+
   async #secure(round: Map<Digest, Moving>): Promise<void> {
     const { content } = this;
-    const copies = await content.catalog.locate([...round.keys()]);
-    const staying = copiesByDigest(copies.filter((copy) => isSound(copy) && !this.#leaving.has(copy.packId)));
-    const elsewhere = inPacks([...staying.values()].map(([best]) => best as Location));
+    const elsewhere = inPacks(await this.#copiesThatStay([...round.keys()]));
     for await (const { objects } of mapAhead(elsewhere, READS_AT_ONCE, (group) => content.readCopies(group))) {
       for (const digest of objects.keys()) round.delete(digest);
     }
 
-    const ordered = [...round.values()].map((object) => {
-      const { digest } = object;
-      return { ...object, isNode: this.reach.nodes.has(digest), rank: this.#ranks.get(digest) || UNRANKED };
-    });
+    await ownTurn();
+    const ordered = [...round.values()];
     ordered.sort((a, b) => Number(a.isNode) - Number(b.isNode) || a.rank - b.rank);
     const readings = mapAhead(inPacks(ordered), READS_AT_ONCE, async (group) => {
+      await ownTurn();
       return { group, ...(await content.tryRead(group.map(({ digest }) => digest))) };
     });
     for await (const { group, objects } of readings) {
+      await ownTurn();
       for (const { digest, isNode, packIds } of group) {
         const bytes = objects.get(digest);
         if (bytes) await this.repacker.add(digest, bytes, isNode);

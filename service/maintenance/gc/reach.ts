@@ -1,3 +1,4 @@
+import { ownTurn } from "../../../common/concurrency.js";
 import { HandoffError } from "../../../common/errors.js";
 import type { Content } from "../../../exporters/content.js";
 import { objectsOf } from "../../../exporters/export-plan.js";
@@ -44,7 +45,7 @@ async function walk(content: Content, found: Reach, roots: Set<Digest>, need: nu
       if (entries) found.nodes.add(node);
       else if (need === REQUIRED) found.unreadable.add(node);
       for (const entry of entries ?? []) {
-        if (++seen % ENTRIES_AT_ONCE === 0) await new Promise(setImmediate);
+        if (++seen % ENTRIES_AT_ONCE === 0) await ownTurn();
         if (entry.type !== "folder") for (const digest of objectsOf(entry)) found.needed.add(digest, need);
         else if (!found.nodes.has(entry.node)) pending.push(entry.node);
       }

@@ -1,4 +1,4 @@
-import { eachAhead } from "../../../common/concurrency.js";
+import { eachAhead, ownTurn } from "../../../common/concurrency.js";
 import { packKey } from "../../../exporters/catalog.js";
 import { HEADS_AT_ONCE } from "../../../exporters/content.js";
 import type { Context } from "../../app/context.js";
@@ -37,6 +37,7 @@ async function indexPack(
 ): Promise<string | undefined> {
   const bytes = await store.read(key);
   if (!bytes) return undefined;
+  await ownTurn();
   const blocks = blocksOf(bytes);
   if (!blocks) return "is cut short or has a damaged index, so nothing in it can be found";
   const intact = await intactDigests(blocks);

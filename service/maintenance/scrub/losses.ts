@@ -1,8 +1,10 @@
 import { hasCode } from "../../../common/errors.js";
 import type { Content } from "../../../exporters/content.js";
+import { Pacer } from "../../../exporters/directory/pacer.js";
 import type { Digest } from "../../../exporters/format/digest.js";
 import { joinPath } from "../../../exporters/format/names.js";
-import { chunksOf, EMPTY_TREE } from "../../../exporters/format/tree.js";
+import { chunksOf, EMPTY_TREE, type Entry } from "../../../exporters/format/tree.js";
+import { foldersAhead } from "../../../exporters/format/tree-reader.js";
 import type { Want } from "../../../exporters/format/wants.js";
 import type { Context } from "../../app/context.js";
 import { surveyPacks } from "../gc/pack-plan.js";
@@ -11,7 +13,6 @@ import { type OwnedTree, readOwnedTrees, readRoots } from "../gc/roots.js";
 import { packsOf } from "../packs.js";
 
 const MAX_PATHS_PER_TREE = 100;
-const FOLDERS_PREFETCHED = 1024;
 
 /** What a tenant's trees name and the store has no sound copy of. */
 export interface Losses {
@@ -53,6 +54,7 @@ class PathFinder {
   readonly losses: Losses = { objects: new Map(), nodes: new Set(), trees: [] };
   /** Relative to each node, so that a folder that many versions share is looked at once. */
   readonly #paths = new Map<Digest, string[]>();
+  readonly #pacer = new Pacer();
 
   constructor(
     private readonly content: Content,
@@ -62,15 +64,16 @@ class PathFinder {
   async below(node: Digest, at: string): Promise<string[]> {
     const known = this.#paths.get(node);
     if (known) return known;
+    if (this.#pacer.due) await this.#pacer.rest();
     const entries = (await this.#read(node))?.entries ?? [];
-    const folders = entries.flatMap((entry) => (entry.type === "folder" && !this.#paths.has(entry.node) ? entry : []));
-    await Promise.all(folders.slice(0, FOLDERS_PREFETCHED).map((folder) => this.#read(folder.node)));
     const chunks = entries.flatMap((entry) => (entry.type === "file" ? chunksOf(entry) : []));
     const lost = new Set(await this.lostAmong([node, ...chunks.map(({ digest }) => digest)]));
 
     const paths = lost.has(node) ? [""] : [];
     if (lost.has(node)) this.losses.nodes.add(node);
-    for (const entry of entries) {
+    let loaded = 0;
+    for (const [index, entry] of entries.entries()) {
+      if (index === loaded) loaded = await this.#loadAhead(entries, index);
       const path = joinPath(at, entry.name);
       if (entry.type === "folder") {
         for (const inner of await this.below(entry.node, path)) paths.push(joinPath(entry.name, inner));
@@ -82,6 +85,13 @@ class PathFinder {
     }
     this.#paths.set(node, paths);
     return paths;
+  }
+
+  /** Returns the index up to which the folders are loaded. */
+  async #loadAhead(entries: Entry[], start: number): Promise<number> {
+    const { folders, end } = foldersAhead(entries, start);
+    await Promise.all(folders.filter(({ node }) => !this.#paths.has(node)).map(({ node }) => this.#read(node)));
+    return end;
   }
 
   #read(node: Digest) {

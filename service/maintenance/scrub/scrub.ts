@@ -1,4 +1,4 @@
-import { eachAhead } from "../../../common/concurrency.js";
+import { eachAhead, ownTurn } from "../../../common/concurrency.js";
 import { packKey } from "../../../exporters/catalog.js";
 import type { PlacedBlock } from "../../../exporters/format/pack.js";
 import type { ScrubReport } from "../../api/resources.js";
@@ -58,12 +58,14 @@ export async function scrub(
 async function scrubPack({ ledger, store }: Context, { id, tenant }: PackRow, report: ScrubReport): Promise<void> {
   const key = packKey(tenant, id);
   const bytes = await store.read(key);
+  await ownTurn();
   const rows = await ledger.db.selectFrom("objects").selectAll().where("packId", "=", id).execute();
   // Collected since it was chosen.
   if (rows.length === 0) return;
   report.packsRead++;
   report.bytesRead += bytes?.length ?? 0;
 
+  await ownTurn();
   // A rebuild finds objects by the pack's own index, so bytes that only the ledger can find are not safe.
   const blocks = (bytes && blocksOf(bytes)) ?? [];
   const intact = await intactDigests(describesRows(blocks, rows) ? blocks : []);

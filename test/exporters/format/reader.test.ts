@@ -27,6 +27,25 @@ describe("the reader", () => {
     expect(loads.map((nodes) => nodes.length)).toEqual([1, 2]);
   });
 
+  test("loads large folders a few at a time", async () => {
+    const { folder, reader, loads } = forest();
+    const files = Array.from({ length: 1024 }, (_, index) => file(`${index}`));
+    const shared = folder("shared", ...files);
+    const tree = folder("", ...files.slice(0, 40).map((own) => folder(own.name, own, shared)));
+    expect(await walked(reader, tree)).toHaveLength(tree.count);
+    expect(loads.map((nodes) => nodes.length)).toEqual([1, 32, 1, 8]);
+  });
+
+  test("lets a malformed node fail only those who asked for it", async () => {
+    const { folder, reader, nodes } = forest();
+    const [good, bad] = [folder("", file("a")), folder("", file("b"))];
+    nodes.set(bad.node, Buffer.from("{}"));
+    expect(await Promise.allSettled([reader.entries(bad), reader.entries(good)])).toMatchObject([
+      { reason: { code: "invalid_tree" } },
+      { value: [file("a")] },
+    ]);
+  });
+
   test("looks up paths without following links", async () => {
     const { folder, reader } = forest();
     const tree = folder("", folder("a", file("z")), link("b", "a"));
