@@ -1,4 +1,4 @@
-// `npm run bench -- [--rounds N] [--no-peers] [SUITE…]`. docs/performance.md has the method.
+// `npm run bench -- [--rounds N] [--no-peers | --goal-peers] [SUITE…]`. docs/performance.md has the method.
 import { mkdirSync, mkdtempSync, realpathSync } from "node:fs";
 import { availableParallelism, cpus, tmpdir, totalmem } from "node:os";
 import { join } from "node:path";
@@ -12,6 +12,7 @@ import { Figures } from "./figures.js";
 import { Inputs } from "./inputs.js";
 import { ledger } from "./ledger.js";
 import { pauses, previews, processes } from "./live-processes.js";
+import { maintenance } from "./maintenance.js";
 import { report } from "./report.js";
 import type { Round } from "./round.js";
 import { tenants } from "./tenants.js";
@@ -37,6 +38,7 @@ const SUITES = {
   file,
   huge,
   scale,
+  maintenance,
 };
 /** These take long, or already repeat their own work. */
 const MOST_ROUNDS: Record<string, number> = {
@@ -52,17 +54,22 @@ const MOST_ROUNDS: Record<string, number> = {
   file: 2,
   huge: 1,
   scale: 1,
+  maintenance: 1,
 };
 /** Few files are quick to delete, and these need the room. Trees wait until the end. */
 const CLEARED_EACH_ROUND = ["file", "huge"];
 
 const { values, positionals } = parseArgs({
-  options: { rounds: { type: "string", default: "3" }, "no-peers": { type: "boolean" } },
+  options: {
+    rounds: { type: "string", default: "3" },
+    "no-peers": { type: "boolean" },
+    "goal-peers": { type: "boolean" },
+  },
   allowPositionals: true,
 });
 const rounds = Number(values.rounds);
 if (!Number.isInteger(rounds) || rounds < 1 || !positionals.every((name) => Object.hasOwn(SUITES, name))) {
-  console.error(`usage: npm run bench -- [--rounds N] [--no-peers] [${Object.keys(SUITES).join("|")}]…`);
+  console.error(`usage: npm run bench -- [--rounds N] [--no-peers | --goal-peers] [${Object.keys(SUITES).join("|")}]…`);
   process.exit(2);
 }
 
@@ -83,6 +90,7 @@ async function runRound(name: string, suite: (round: Round) => Promise<void>, nu
   try {
     await suite({
       ...{ inputs, figures, peers, minio: server.env, isFirst: number === 1 },
+      allPeers: peers !== undefined && !values["goal-peers"] && number === 1,
       freshPath: () => join(own, `${++paths}`),
       atEnd: (close) => closers.unshift(close),
     });

@@ -1,6 +1,7 @@
 import { MIB } from "../../exporters/format/limits.js";
 import { type Figures, median, peaksOf, type Sample } from "./figures.js";
 import { LEDGER_QUERIES } from "./ledger.js";
+import { longestStallOf, MAINTENANCE_JOBS } from "./maintenance.js";
 import { STACKS } from "./tenants.js";
 
 const MB = 1e6;
@@ -25,6 +26,7 @@ const RATIOS: Ratio[] = [
   ...against("node_modules", ["one-file turn"], "restic backup of one edit", 0.4),
   ...against("1 GiB", EXPORTS, "rclone copy + check", 1),
   ...against("1 GiB", RESTORES, "restic restore", 1),
+  ...against("1 GiB", ["overwrite 4 KiB"], "restic backup of 4 KiB", 0.7),
   ...["text", "regular expression"].flatMap((kind) =>
     against("20,000 files", [`search for ${kind}`, `handoff grep for ${kind}`], `git grep for ${kind}`, 5),
   ),
@@ -41,7 +43,7 @@ const RATIOS: Ratio[] = [
   ...[...EXPORTS, ...RESTORES, "one-file turn"].map(
     (work): Ratio => [`200,000 files: ${work}`, `20,000 files: ${work}`, 12],
   ),
-  ...against("node_modules", ["pull of version 1,001"], "pull of version 1", 1.5),
+  ...against("node_modules", ["pull of version 1,001"], "pull of version 1", 1.2),
   ...["SQLite", "PostgreSQL"].flatMap((engine) =>
     LEDGER_QUERIES.map(
       (name): Ratio => [`${engine}, 100,000 operations: ${name}`, `${engine}, 1,000 operations: ${name}`, 2],
@@ -54,6 +56,8 @@ const MOST_UPLOADED_BYTES = {
   "1 GiB: append 1 MiB": 10 * MIB,
   "1 GiB: overwrite 4 KiB": 10 * MIB,
 };
+
+const MOST_STALL_SECONDS = 0.2;
 
 const MOST_RESIDENT_MB = { node_modules: 300, "1 GiB": 300, "2 GiB": 300, "200,000 files": 500 };
 
@@ -88,6 +92,10 @@ function* judge(figures: Figures): Generator<string[]> {
   for (const [work, most] of Object.entries(MOST_UPLOADED_BYTES)) {
     const bytes = Math.max(...(figures.samples.get(work) ?? []).map(({ uploaded = 0 }) => uploaded));
     if (bytes >= 0) yield [work, `${kibibytes(most)} uploaded`, kibibytes(bytes), verdict(bytes < most)];
+  }
+  for (const work of MAINTENANCE_JOBS.map(longestStallOf)) {
+    const seconds = figures.seconds(work);
+    if (seconds) yield [work, duration(MOST_STALL_SECONDS), duration(seconds), verdict(seconds < MOST_STALL_SECONDS)];
   }
   for (const [input, most] of Object.entries(MOST_RESIDENT_MB)) {
     const samples = [...figures.samples].flatMap(([name, own]) => (name.startsWith(`${input}:`) ? own : []));

@@ -10,7 +10,8 @@ export interface Round {
   minio: Record<string, string>;
   /** Where each peer is. Undefined when only Handoff is measured. */
   peers?: Record<"restic" | "rclone" | "zstd", string>;
-  /** Peers that no target names run only in the first round. */
+  /** Whether to run the peers that no target names too. That is at most in the first round. */
+  allPeers: boolean;
   isFirst: boolean;
   /** A path that does not exist yet, removed with the round. */
   freshPath(): string;
