@@ -5,7 +5,12 @@ import { apiKey } from "./resources.js";
 
 export const identity = z.object({ tenant: z.string(), name: z.string(), role }).meta({ id: "Identity" });
 
-export const environmentSummary = z.object({ name: z.string(), adapter: z.string(), default: z.boolean() });
+export const environmentSummary = z.object({
+  name: z.string(),
+  adapter: z.string(),
+  default: z.boolean(),
+  removed: z.literal(true).optional().describe("The config no longer has it"),
+});
 
 export const keyRequest = z.strictObject({
   role,

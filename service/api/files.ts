@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { time } from "./operation.js";
+import { failure, time } from "./operation.js";
 import { digest } from "./requests.js";
 import { version } from "./resources.js";
 
@@ -38,7 +38,7 @@ export const match = z
   })
   .meta({ id: "Match" });
 
-/** A version in a list. The added fields are there when the list is one path's history. */
+/** A version in a list. One path's history has all the added fields, and `commands` asks for the last two. */
 export const listedVersion = version.extend({
   change: diffEntry.shape.change.optional().describe("What this version did to the path"),
   task: z.string().nullish(),
@@ -51,6 +51,7 @@ export const operationTrees = z.object({
   base: treeSummary.nullable(),
   result: treeSummary.nullable().describe("What it left, before any merge"),
   proposed: treeSummary.nullable().describe("What it would leave, if that is known before it runs"),
+  refusal: failure.optional().describe("Why it proposes nothing, where it is sure to be refused"),
 });
 
 const MAX_DIGESTS_PER_REQUEST = 50_000;

@@ -25,6 +25,13 @@ const conflictSides = conflict.extend({
   base: side,
   operation: side,
   head: side,
+  differences: z
+    .array(diffEntry)
+    .optional()
+    .describe(
+      "With `diff`, unless bytes are lost: from the head's side to the operation's, for all that a choice moves",
+    ),
+  moreDifferences: z.boolean().optional(),
 });
 
 export const conflictPage = z

@@ -254,6 +254,10 @@ export const operation = z
   })
   .meta({ id: "Operation" });
 
+export const approvalPage = z
+  .object({ total: z.int(), items: z.array(operation), nextCursor: z.string().nullable() })
+  .meta({ id: "ApprovalPage" });
+
 export const logEncoding = z.enum(["utf8", "base64"]);
 
 /** As UTF-8, text never ends inside a character while more may come. Pass `next` back as offsets. */
@@ -265,6 +269,7 @@ export const logPage = z.object({
 });
 
 export type Operation = Omit<z.output<typeof operation>, "request"> & { request: OperationRequest };
+export type ApprovalPage = Omit<z.output<typeof approvalPage>, "items"> & { items: Operation[] };
 export type OperationState = z.output<typeof operationState>;
 export type Execution = z.output<typeof execution>;
 export type ImportSource = z.output<typeof importSource>;

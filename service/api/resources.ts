@@ -89,6 +89,7 @@ export const sandbox = z
 
 const drained = z.object({
   sandbox: z.string(),
+  tenant: z.string(),
   workspace: z.string(),
   task: z.string(),
   operation: z.string().nullable().describe("What it waits for, or the salvage stored on release"),
@@ -106,6 +107,12 @@ export const drainReport = z.object({
   attached: z.array(drained).describe("Left alone: they belong to their callers"),
   workspaces: z.array(z.string()).describe("Pointed at the new environment"),
   staleApprovals: z.array(z.string()).describe("Operations whose digest names the old environment"),
+  pointed: z
+    .array(z.object({ tenant: z.string(), workspace: z.string() }))
+    .describe("`workspaces`, with their tenants"),
+  stale: z
+    .array(z.object({ tenant: z.string(), operation: z.string() }))
+    .describe("`staleApprovals`, with their tenants"),
 });
 
 export const apiKey = z

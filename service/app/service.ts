@@ -1,12 +1,23 @@
 import type { z } from "zod";
+import type { Failure } from "../../common/errors.js";
 import type { Content } from "../../exporters/content.js";
 import type { Contents } from "../../exporters/directory/families/family-data.js";
 import type { TreeRef } from "../../exporters/format/tree.js";
 import type { TreeReader } from "../../exporters/format/tree-reader.js";
+import type { EnvironmentSummary } from "../api/access.js";
 import type { CarriedCopy, Discarded } from "../api/carried.js";
 import type { Event } from "../api/events.js";
 import type { ConflictPage, MergePreview } from "../api/merges.js";
-import type { Availability, Conflict, Hold, LogPage, LogQuery, Operation, OperationState } from "../api/operation.js";
+import type {
+  ApprovalPage,
+  Availability,
+  Conflict,
+  Hold,
+  LogPage,
+  LogQuery,
+  Operation,
+  OperationState,
+} from "../api/operation.js";
 import type { Preview, RevokedPreviews, ValidPreviewRequest } from "../api/preview.js";
 import type { Process, ProcessLogPage } from "../api/process.js";
 import type * as requests from "../api/requests.js";
@@ -45,6 +56,11 @@ export interface OperationFilter extends Paging, TenantScope {
   state?: OperationState;
   /** Only those whose result is salvage. */
   salvage?: boolean;
+  /** Only those that a hold stops from starting. */
+  blocked?: boolean;
+  /** Part of the name, in any case. */
+  workspaceContains?: string;
+  taskContains?: string;
   /** Leaves the content out of each request, and lists only the conflicts that a hold stores. */
   brief?: boolean;
 }
@@ -56,6 +72,8 @@ export interface OperationTrees {
   result: TreeRef | null;
   /** For a write, import or revert that has no result yet: what it would leave. */
   proposed: TreeRef | null;
+  /** Why it proposes nothing, where it is sure to be refused. */
+  refusal?: Failure;
 }
 
 export interface DryRun extends Omit<MergePreview, "changes" | "moreChanges"> {
@@ -133,6 +151,8 @@ export interface Service {
     get(actor: Actor, id: string, waiting?: Waiting & { untilEnded?: boolean }): Promise<Operation>;
     /** Newest first. */
     list(actor: Actor, filter: OperationFilter): Promise<Page<Operation>>;
+    /** Soonest to expire first, and brief. */
+    approvals(actor: Actor, paging: Paging): Promise<ApprovalPage>;
     trees(actor: Actor, id: string): Promise<OperationTrees>;
     /** With `waiting`, returns once there is more log, or the operation has ended or needs a person. */
     logs(actor: Actor, id: string, query: LogQuery, waiting?: Waiting): Promise<LogPage>;
@@ -186,6 +206,14 @@ export interface Service {
       request: Body<"drainRequest">,
       waiting: Waiting,
     ): Promise<resources.DrainReport>;
+    /** How far a drain has come that began at the feed's cursor `since`. */
+    drainProgress(
+      actor: Actor,
+      environment: string,
+      query: { since: string; to?: string },
+    ): Promise<resources.DrainReport>;
+    /** Those that the config no longer has, and that still have sandboxes which this actor could drain. */
+    removedEnvironments(actor: Actor): Promise<EnvironmentSummary[]>;
   };
 
   processes: {

@@ -55,10 +55,10 @@ export class Files {
     return this.#api.list(`${routeOf(source)}/search`, { ...options, pattern });
   }
 
-  /** A version against `from` (default: the one before), or an operation against its base. */
+  /** A version against `from` (default: the one before), or an operation against its base. `gitAsOne` folds a `.git`. */
   diff(
     source: Source,
-    options: Paging & { from?: VersionRef; path?: string; patch?: boolean } = {},
+    options: Paging & { from?: VersionRef; path?: string; patch?: boolean; gitAsOne?: boolean } = {},
   ): Listing<DiffEntry> {
     return this.#api.list(`${routeOf(source)}/diff`, options);
   }
@@ -83,7 +83,7 @@ export class Files {
   /** A tar, whose chunks the service verifies as it goes. The stream throws at its end unless all of it arrived. */
   async archive(
     source: Source,
-    { signal, ...query }: Abortable & { path?: string; gzip?: boolean } = {},
+    { signal, ...query }: Abortable & { path?: string; gzip?: boolean; prefix?: string } = {},
   ): Promise<AsyncIterable<Uint8Array>> {
     const { wholeArchive } = await import("./whole-archive.js");
     return this.#api.send("GET", `${routeOf(source)}/archive`, { query, signal }, async ({ body }) =>

@@ -5,7 +5,7 @@ export type { CarriedCopy } from "../api/carried.js";
 export type { Event, EventType } from "../api/events.js";
 export type { DiffEntry, ListedVersion, Match, TreeEntry } from "../api/files.js";
 export type { ConflictPage, MergePreview } from "../api/merges.js";
-export type { Hold, Operation, OperationState } from "../api/operation.js";
+export type { ApprovalPage, Hold, Operation, OperationState } from "../api/operation.js";
 export type { Preview, PreviewRequest } from "../api/preview.js";
 export type { Process } from "../api/process.js";
 export type { Choice, OperationInput, VersionRef } from "../api/requests.js";

@@ -1,6 +1,14 @@
 import type { OperationTreeSummaries } from "../api/files.js";
 import type { ConflictPage } from "../api/merges.js";
-import type { Availability, Hold, LogPage, LogQuery, Operation, OperationState } from "../api/operation.js";
+import type {
+  ApprovalPage,
+  Availability,
+  Hold,
+  LogPage,
+  LogQuery,
+  Operation,
+  OperationState,
+} from "../api/operation.js";
 import type { Choice, NamedChoice, OperationInput } from "../api/requests.js";
 import { hasEnded, isSettled } from "../api/states.js";
 import type { TenantScope } from "../api/tenants.js";
@@ -16,6 +24,11 @@ export interface WaitOptions extends Abortable {
   until?: "settled" | "ended";
   /** Returns the operation as it is after this long. Default: no limit. */
   timeoutSeconds?: number;
+}
+
+export interface Patience {
+  /** Returns things as they are after this long, and the work goes on. */
+  waitSeconds?: number;
 }
 
 export interface LogChunk {
@@ -72,10 +85,20 @@ export class Operations {
         task?: string;
         state?: OperationState;
         salvage?: boolean;
+        /** Only those that a hold stops from starting. */
+        blocked?: boolean;
+        /** Part of the name, in upper or lower case. */
+        workspaceContains?: string;
+        taskContains?: string;
         brief?: boolean;
       } = {},
   ): Listing<Operation> {
     return this.#api.list("/operations", filter);
+  }
+
+  /** One brief page of what awaits approval, soonest to expire first, and how many do. */
+  approvals(paging: Paging = {}): Promise<ApprovalPage> {
+    return this.#api.get("/approvals", { ...paging });
   }
 
   /** Aborting or timing out stops the wait, never the operation. */
@@ -172,8 +195,8 @@ export class Holds {
   }
 
   /** Looks for the result and never runs the action. A fruitless look leaves it held, with `hold.lastLook`. */
-  recover(id: string, request: { hold?: string } = {}): Promise<Operation> {
-    return this.#api.post(route`/operations/${id}/recover`, request);
+  recover(id: string, { waitSeconds: wait, ...request }: { hold?: string } & Patience = {}): Promise<Operation> {
+    return this.#api.post(route`/operations/${id}/recover`, request, { query: { wait } });
   }
 
   /** Runs the action again, as the new operation that this returns. */
@@ -185,8 +208,14 @@ export class Holds {
     return this.#api.post(route`/operations/${id}/abandon`, request);
   }
 
-  /** The conflicts with the head as it is now, each with the base and both sides. */
-  conflicts(id: string, options: Paging & { path?: string } = {}): Promise<ConflictPage> {
+  /**
+   * The conflicts with the head as it is now, each with the base and both sides. `brief` leaves their text out, and
+   * `diff` adds how the two sides differ.
+   */
+  conflicts(
+    id: string,
+    options: Paging & { path?: string; brief?: boolean; diff?: boolean } = {},
+  ): Promise<ConflictPage> {
     return this.#api.get(route`/operations/${id}/conflicts`, options);
   }
 

@@ -5,7 +5,7 @@ import type { Process, ProcessLogPage } from "../api/process.js";
 import type { OperationInput } from "../api/requests.js";
 import { startedProcess } from "../api/states.js";
 import { type Abortable, type ApiConnection, type Listing, type Paging, POLL_SECONDS, route } from "./connection.js";
-import type { LogBytes, LogChunk, RunOptions } from "./operations.js";
+import type { LogBytes, LogChunk, Patience, RunOptions } from "./operations.js";
 
 type Run = (workspace: string, request: OperationInput, options: RunOptions) => Promise<Operation>;
 type FieldsOf<Kind> = Omit<Extract<OperationInput, { kind: Kind }>, "kind">;
@@ -87,8 +87,8 @@ export class Processes {
   }
 
   /** Returns once it has ended and, unless its task is busy or held, its last writes are stored. Stopping it again is harmless. */
-  async stop(id: string, { signal }: Abortable = {}): Promise<Process> {
-    const call = { query: { wait: POLL_SECONDS }, signal, repeatable: true };
+  async stop(id: string, { signal, waitSeconds = POLL_SECONDS }: Abortable & Patience = {}): Promise<Process> {
+    const call = { query: { wait: waitSeconds }, signal, repeatable: true };
     return this.#api.post(route`/processes/${id}/stop`, {}, call);
   }
 

@@ -19,6 +19,7 @@ import type {
 } from "../api/resources.js";
 import type { TenantScope } from "../api/tenants.js";
 import { type Abortable, type ApiConnection, type Listing, type Paging, POLL_SECONDS, route } from "./connection.js";
+import type { Patience } from "./operations.js";
 
 /** A fork, the workspace that one was forked from, or another relative. The version is its head by default. */
 export type MergeSource = RequestOf<"merge">["from"];
@@ -76,7 +77,7 @@ export class Workspaces {
   }
 
   /** Newest first. With `path`, only those that changed it, each with its `change`, `task` and `command`. */
-  versions(name: string, filter?: Paging & { path?: string }): Listing<ListedVersion> {
+  versions(name: string, filter?: Paging & { path?: string; commands?: boolean }): Listing<ListedVersion> {
     return this.#api.list(route`/workspaces/${name}/versions`, filter);
   }
 
@@ -122,13 +123,16 @@ export class Sandboxes {
   }
 
   /** Releases it, so that the next operation gets a fresh one. A busy sandbox comes back `retiring`. */
-  replace(id: string, { discardCarried }: { discardCarried?: boolean } = {}): Promise<Sandbox> {
-    return this.#api.post(route`/sandboxes/${id}/replace`, {}, { query: { discardCarried } });
+  replace(
+    id: string,
+    { discardCarried, waitSeconds: wait }: { discardCarried?: boolean } & Patience = {},
+  ): Promise<Sandbox> {
+    return this.#api.post(route`/sandboxes/${id}/replace`, {}, { query: { discardCarried, wait } });
   }
 
   /** Gives up one whose release is stuck. Read its `discardLoses` first. */
-  discard(id: string, request: { acknowledgeLoss: true }): Promise<Sandbox> {
-    return this.#api.post(route`/sandboxes/${id}/discard`, request);
+  discard(id: string, { waitSeconds: wait, ...request }: { acknowledgeLoss: true } & Patience): Promise<Sandbox> {
+    return this.#api.post(route`/sandboxes/${id}/discard`, request, { query: { wait } });
   }
 }
 
@@ -139,8 +143,24 @@ export class Environments {
     this.#api = api;
   }
 
-  list(): Promise<{ items: EnvironmentSummary[] }> {
-    return this.#api.get("/environments");
+  /** With `removed`, also those that have left the config and still have sandboxes. */
+  list(filter: { removed?: boolean } = {}): Promise<{ items: EnvironmentSummary[] }> {
+    return this.#api.get("/environments", filter);
+  }
+
+  /** One pass. What it has marked is released with nobody watching. */
+  drainOnce(
+    name: string,
+    options: Abortable & Patience & { to?: string; dryRun?: boolean } = {},
+  ): Promise<DrainReport> {
+    const { to, dryRun, signal, waitSeconds: wait } = options;
+    const call = { query: { wait }, signal, repeatable: true };
+    return this.#api.post(route`/environments/${name}/drain`, { to, dryRun }, call);
+  }
+
+  /** How far a drain has come. `since` is a cursor of the event feed from before it. */
+  drainProgress(name: string, query: { since: string; to?: string }): Promise<DrainReport> {
+    return this.#api.get(route`/environments/${name}/drain`, query);
   }
 
   /** Repeats passes until no sandbox is busy. `moved` and the lists of names cover all of them. */
@@ -150,13 +170,14 @@ export class Environments {
   ): Promise<DrainReport> {
     const { to, dryRun, signal, onPass } = options;
     for (let before: DrainReport | undefined; ; ) {
-      const path = route`/environments/${name}/drain`;
-      const pass = await this.#api.post<DrainReport>(path, { to, dryRun }, { signal, repeatable: true });
+      const pass = await this.drainOnce(name, { to, dryRun, signal });
       const report = {
         ...pass,
         moved: [...(before?.moved ?? []), ...pass.moved],
         workspaces: [...new Set([...(before?.workspaces ?? []), ...pass.workspaces])],
         staleApprovals: [...new Set([...(before?.staleApprovals ?? []), ...pass.staleApprovals])],
+        pointed: [...(before?.pointed ?? []), ...pass.pointed],
+        stale: [...new Map([...(before?.stale ?? []), ...pass.stale].map((each) => [each.operation, each])).values()],
       };
       if (dryRun || report.busy.length === 0) return report;
       onPass?.(report);

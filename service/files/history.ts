@@ -34,17 +34,25 @@ export async function historyOfPath(
     cursor = cursorAfter(items, VERSIONS_AT_ONCE);
   } while (cursor && found.length <= limit && performance.now() < deadline);
 
+  return {
+    items: await withCommands(service, found.slice(0, limit)),
+    nextCursor: cursorAfter(found, limit) ?? cursor ?? null,
+  };
+}
+
+/** Adds what each version's operation did, and in which task. */
+export async function withCommands({ context }: Service, versions: ListedVersion[]): Promise<ListedVersion[]> {
   const items: ListedVersion[] = [];
-  for (const version of found.slice(0, limit)) {
+  for (const version of versions) {
     // One at a time, because a request can hold megabytes.
-    const operation = await service.context.ledger.db
+    const operation = await context.ledger.db
       .selectFrom("operations")
       .select(["task", "request"])
       .where("id", "=", version.operation ?? "")
       .executeTakeFirst();
     items.push({ ...version, task: operation?.task ?? null, command: operation ? kindOf(operation).summary : null });
   }
-  return { items, nextCursor: cursorAfter(found, limit) ?? cursor ?? null };
+  return items;
 }
 
 /** Undefined unless more versions follow the first `count`. */

@@ -38,7 +38,7 @@ export async function sendArchive(
   exchange: Exchange,
   content: Content,
   root: Entry,
-  { name, gzip }: { name: string; gzip: boolean },
+  { name, gzip, prefix }: { name: string; gzip: boolean; prefix?: string },
 ): Promise<Response> {
   const { archiveOf } = await import("../files/archives/archive.js");
   const headers = {
@@ -46,7 +46,7 @@ export async function sendArchive(
     "content-type": gzip ? "application/gzip" : "application/x-tar",
     "content-disposition": disposition("attachment", `${name}.tar${gzip ? ".gz" : ""}`),
   };
-  return exchange.stream(() => archiveOf(content, root, gzip), { headers });
+  return exchange.stream(() => archiveOf(content, root, gzip, prefix), { headers });
 }
 
 /** Undefined for the whole file, which is also the answer to several ranges or a header that cannot be read. */

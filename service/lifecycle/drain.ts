@@ -1,19 +1,34 @@
 import { HandoffError } from "../../common/errors.js";
+import type { EnvironmentSummary } from "../api/access.js";
 import type { DrainReport } from "../api/resources.js";
 import type { Context } from "../app/context.js";
 import { type Actor, isAdministrator, type Waiting } from "../app/service.js";
 import { tenantTopic } from "../ledger/changes.js";
-import type { SandboxRow } from "../ledger/tables.js";
+import { numericCursor } from "../ledger/paging.js";
+import type { SandboxRow, WorkspaceRow } from "../ledger/tables.js";
 import { isBeingRecovered } from "../operations/holds/holds.js";
 import { askForRecovery } from "../operations/holds/resolve.js";
 import { heldSandboxes, lockSandbox } from "../sandboxes/rows.js";
 import { sandboxTransitions } from "../sandboxes/transitions.js";
 import { lockWorkspace, saveSettings } from "../workspaces/rows.js";
 
+/** A report of progress reads no further into the feed than this many ends of sandboxes. */
+const MAX_ENDINGS = 10_000;
 /** After this many faults a release needs a person more than it needs time. */
 const STALLED_ATTEMPTS = 4;
 
 type Groups = Pick<DrainReport, "moved" | "busy" | "held" | "attached">;
+type Effects = Pick<DrainReport, "workspaces" | "staleApprovals" | "pointed" | "stale">;
+
+/** Undefined for an administrator, whose drain covers every tenant. */
+function drainedTenant(actor: Actor): string | undefined {
+  return isAdministrator(actor) ? undefined : actor.tenant;
+}
+
+function openSandboxes({ ledger }: Context, tenant: string | undefined) {
+  const query = ledger.db.selectFrom("sandboxes").where("open", "=", 1);
+  return tenant ? query.where("tenant", "=", tenant) : query;
+}
 
 /** One pass. All its progress is in the ledger, so it can be repeated or interrupted at any point. */
 export async function drainEnvironment(
@@ -24,24 +39,18 @@ export async function drainEnvironment(
   waiting: Waiting,
 ): Promise<DrainReport> {
   const { ledger } = context;
-  const tenant = isAdministrator(actor) ? undefined : actor.tenant;
+  const tenant = drainedTenant(actor);
   if (to === environment) throw new HandoffError("invalid_request", "an environment cannot be drained into itself");
   if (to) context.environments.resolve(to, tenant ?? context.config.environments[to]?.tenants?.[0] ?? actor.tenant);
-  let query = ledger.db
-    .selectFrom("sandboxes")
-    .selectAll()
-    .where("open", "=", 1)
-    .where("environment", "=", environment);
-  if (tenant) query = query.where("tenant", "=", tenant);
+  const query = openSandboxes(context, tenant).selectAll().where("environment", "=", environment);
   // An environment that has left the config can still be emptied.
   if (!(await query.limit(1).executeTakeFirst()) && !Object.hasOwn(context.config.environments, environment)) {
     context.environments.resolve(environment, actor.tenant);
   }
 
   // First, so that waiting work does not fill the environment again.
-  const redirected = to
-    ? await redirect(context, tenant, environment, to, dryRun)
-    : { workspaces: [], staleApprovals: [] };
+  const moving = to ? await redirect(context, tenant, environment, to, dryRun) : undefined;
+  const redirected = await effectsOf(context, tenant, environment, moving);
   const sandboxes = await query.orderBy("id").execute();
   const ids = sandboxes.map(({ id }) => id);
   const report = { environment, to: to ?? null, dryRun, ...redirected };
@@ -64,16 +73,65 @@ export async function drainEnvironment(
   return { ...report, ...(await ledger.changes.until(topics, waiting, read, ({ busy }) => busy.length === 0)) };
 }
 
+/** The sandboxes that are still to go, those that have gone since the feed's cursor `since`, and what is now at `to`. */
+export async function drainProgress(
+  context: Context,
+  actor: Actor,
+  environment: string,
+  { since, to }: { since: string; to?: string },
+): Promise<DrainReport> {
+  const tenant = drainedTenant(actor);
+  // These are read first: one that goes in between is then in both lists, not in neither.
+  const open = await openSandboxes(context, tenant)
+    .select("id")
+    .where("environment", "=", environment)
+    .where((row) => row.or([row("retire", "=", 1), row("attached", "=", 1)]))
+    .execute();
+  let endings = context.ledger.db.selectFrom("events").select("data").where("seq", ">", numericCursor(since));
+  if (tenant) endings = endings.where("tenant", "=", tenant);
+  endings = endings.where("type", "in", ["sandbox.released", "sandbox.gone"]).orderBy("seq").limit(MAX_ENDINGS);
+  const gone = (await endings.execute()).filter(({ data }) => data.environment === environment);
+  const ids = [...open.map(({ id }) => id), ...gone.map(({ data }) => String(data.sandbox))];
+  const effects = await effectsOf(
+    context,
+    tenant,
+    environment,
+    to ? await workspacesAt(context, tenant, to) : undefined,
+  );
+  return { environment, to: to ?? null, dryRun: false, ...effects, ...(await sort(context, ids, false)) };
+}
+
+export async function removedEnvironments(context: Context, actor: Actor): Promise<EnvironmentSummary[]> {
+  const rows = await openSandboxes(context, drainedTenant(actor))
+    .select(["environment", "definition"])
+    .where("environment", "not in", context.ledger.dialect.among(Object.keys(context.config.environments)))
+    .orderBy("environment")
+    .execute();
+  const adapters = new Map(rows.map(({ environment, definition }) => [environment, definition.adapter]));
+  return [...adapters].map(([name, adapter]) => ({ name, adapter, default: false, removed: true }));
+}
+
+type Located = Pick<WorkspaceRow, "id" | "tenant" | "name">;
+
+async function workspacesAt(
+  { ledger, environments }: Context,
+  tenant: string | undefined,
+  environment: string,
+): Promise<Located[]> {
+  const all = ledger.db.selectFrom("workspaces").select(["id", "tenant", "name", "settings"]).orderBy("id");
+  const rows = await (tenant ? all.where("tenant", "=", tenant) : all).execute();
+  return rows.filter((workspace) => environments.nameFor(workspace) === environment);
+}
+
 async function redirect(
-  { ledger, environments, journal }: Context,
+  context: Context,
   tenant: string | undefined,
   from: string,
   to: string,
   dryRun: boolean,
-): Promise<Pick<DrainReport, "workspaces" | "staleApprovals">> {
-  const all = ledger.db.selectFrom("workspaces").select(["id", "tenant", "name", "settings"]).orderBy("id");
-  const rows = await (tenant ? all.where("tenant", "=", tenant) : all).execute();
-  const moving = rows.filter((workspace) => environments.nameFor(workspace) === from);
+): Promise<Located[]> {
+  const { ledger, environments, journal } = context;
+  const moving = await workspacesAt(context, tenant, from);
   for (const workspace of moving) environments.resolve(to, workspace.tenant);
   for (const { id } of dryRun ? [] : moving) {
     await ledger.write("workspace.redirect", async (tx) => {
@@ -82,12 +140,24 @@ async function redirect(
     });
     await journal.tryFlush(id);
   }
+  return moving;
+}
+
+/** What follows from pointing workspaces elsewhere. Without `moving`, none was. */
+async function effectsOf(
+  { ledger }: Context,
+  tenant: string | undefined,
+  from: string,
+  moving?: Located[],
+): Promise<Effects> {
+  if (!moving) return { workspaces: [], staleApprovals: [], pointed: [], stale: [] };
   const bound = await ledger.db
     .selectFrom("operations")
     .select(["id", "tenant", "binding", "request"])
     .where("dueAt", "is not", null)
     .where("state", "in", ["queued", "awaiting_approval"])
     .where("approval", "is not", null)
+    .orderBy("id")
     .execute();
   const stale = bound.filter(
     (operation) =>
@@ -95,7 +165,12 @@ async function redirect(
       operation.binding?.environment?.name === from &&
       !("environment" in operation.request),
   );
-  return { workspaces: moving.map(({ name }) => name), staleApprovals: stale.map(({ id }) => id).sort() };
+  return {
+    workspaces: moving.map(({ name }) => name),
+    staleApprovals: stale.map(({ id }) => id),
+    pointed: moving.map(({ tenant, name }) => ({ tenant, workspace: name })),
+    stale: stale.map(({ tenant, id }) => ({ tenant, operation: id })),
+  };
 }
 
 async function sort(context: Context, ids: string[], dryRun: boolean): Promise<Groups> {
@@ -126,8 +201,8 @@ async function sort(context: Context, ids: string[], dryRun: boolean): Promise<G
   };
   for (const sandbox of sandboxes) {
     const [group, reason] = await placeOf(sandbox);
-    const { id, workspace, task, operationId, salvageId } = sandbox;
-    groups[group].push({ sandbox: id, workspace, task, operation: operationId ?? salvageId, reason });
+    const { id, tenant, workspace, task, operationId, salvageId } = sandbox;
+    groups[group].push({ sandbox: id, tenant, workspace, task, operation: operationId ?? salvageId, reason });
   }
   return groups;
 }

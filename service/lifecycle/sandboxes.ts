@@ -16,7 +16,7 @@ import { lockWorkspace } from "../workspaces/rows.js";
 import { attachSandbox, detachSandbox } from "./attach.js";
 import { discardCopy } from "./carried.js";
 import { assertNotHeld, discardSandbox, lossesOf } from "./discard.js";
-import { drainEnvironment } from "./drain.js";
+import { drainEnvironment, drainProgress, removedEnvironments } from "./drain.js";
 
 const INSPECTIONS_AT_ONCE = 16;
 /** A list shows a provider that takes longer than this as unreachable, rather than hang. */
@@ -60,6 +60,8 @@ export function sandboxesOf(context: Context): Service["sandboxes"] {
     attach: async (actor, request) => viewOne(await attachSandbox(context, actor, request)),
     detach: async (actor, id) => viewOne(await detachSandbox(context, actor, id)),
     drain: (actor, environment, request, waiting) => drainEnvironment(context, actor, environment, request, waiting),
+    drainProgress: (actor, environment, query) => drainProgress(context, actor, environment, query),
+    removedEnvironments: (actor) => removedEnvironments(context, actor),
 
     async replace({ tenant }, id, waiting, { discardCarried } = {}) {
       const found = await releasable(tenant, id);

@@ -1,3 +1,4 @@
+import { sql } from "kysely";
 import { MIB } from "../../exporters/format/limits.js";
 import type { Operation } from "../api/operation.js";
 import type { Context } from "../app/context.js";
@@ -5,6 +6,9 @@ import type { OperationRow } from "../ledger/tables.js";
 import { kindOf } from "./kinds/index.js";
 
 const REQUEST_BYTES_AT_ONCE = 4 * MIB;
+
+/** The column that `viewBriefly` needs of each operation, beside its id. */
+export const requestBytes = sql<number>`octet_length(request)`.as("bytes");
 
 /** Views these operations without the content in their requests. Few large requests are in memory at any time. */
 export async function viewBriefly(

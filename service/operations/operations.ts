@@ -1,4 +1,3 @@
-import { sql } from "kysely";
 import type { Operation } from "../api/operation.js";
 import { hasEnded, isSettled, OPEN_STATES } from "../api/states.js";
 import type { Context } from "../app/context.js";
@@ -8,9 +7,11 @@ import { storeAhead } from "../ledger/records.js";
 import type { OperationRow } from "../ledger/tables.js";
 import { listedTenant, withTenants } from "../tenants/scope.js";
 import { findWorkspace } from "../workspaces/rows.js";
-import { viewBriefly } from "./brief.js";
+import { listApprovals } from "./approvals.js";
+import { requestBytes, viewBriefly } from "./brief.js";
 import { check, review } from "./check.js";
 import { approve, cancel, reject } from "./decisions.js";
+import { matching } from "./filters.js";
 import { openConflicts } from "./holds/conflicts.js";
 import { isBeingRecovered } from "./holds/holds.js";
 import { abandonHold, mergeHold, recoverHold, reExecute } from "./holds/resolve.js";
@@ -60,22 +61,19 @@ export function operationsOf(context: Context): Service["operations"] {
           query = query.where("tenant", "in", db.selectFrom("workspaces").select("tenant"));
       } else if (filter.workspace === undefined) query = query.where("tenant", "=", tenant);
       else query = query.where("workspaceId", "=", (await findWorkspace(db, tenant, filter.workspace)).id);
-      if (filter.task) query = query.where("task", "=", filter.task);
       if (filter.state && tenant !== undefined) query = query.where("tenant", "=", tenant);
-      if (filter.state) query = query.where("state", "=", filter.state);
-      if (filter.salvage) query = query.where("salvage", "is not", null);
-      if (filter.cursor) query = query.where("id", "<", filter.cursor);
+      query = query.where((row) => matching(row, filter));
       const view = async (rows: OperationRow[]): Promise<Operation[]> =>
         withTenants(filter, rows, await viewOperations(context, rows, filter));
       if (filter.brief) {
-        const sized = query.select(["id", sql<number>`octet_length(request)`.as("bytes")]);
-        const page = await pageOf(sized, filter, (row) => row.id);
+        const page = await pageOf(query.select(["id", requestBytes]), filter, (row) => row.id);
         return { ...page, items: await viewBriefly(context, page.items, view) };
       }
       const page = await pageOf(query.selectAll(), filter, (row) => row.id);
       return { ...page, items: await view(page.items) };
     },
 
+    approvals: ({ tenant }, paging) => listApprovals(context, tenant, paging),
     trees: async ({ tenant }, id) => treesOf(context, await findOperation(db, tenant, id)),
 
     async logs({ tenant }, id, query, waiting) {

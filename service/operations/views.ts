@@ -14,7 +14,7 @@ import { conflictsWith } from "./holds/seen-conflicts.js";
 import { kindOf } from "./kinds/index.js";
 import { salvageOf } from "./salvage.js";
 
-const NOT_STARTED: OperationState[] = ["queued", "awaiting_approval", "preparing"];
+export const NOT_STARTED: OperationState[] = ["queued", "awaiting_approval", "preparing"];
 const MAX_BLOCKED = 1000;
 
 export interface Detail {

@@ -504,6 +504,12 @@ class Operation(Model):
     ended_at: str | None
 
 
+class ApprovalPage(Model):
+    total: int
+    items: list[Operation]
+    next_cursor: str | None
+
+
 class LogPageNext(Model):
     stdout: int
     stderr: int
@@ -563,6 +569,8 @@ class OperationTrees(Model):
     """What it left, before any merge."""
     proposed: TreeSummary | None
     """What it would leave, if that is known before it runs."""
+    refusal: Failure | None = None
+    """Why it proposes nothing, where it is sure to be refused."""
 
 
 class MergePreviewFrom(Model):
@@ -615,6 +623,10 @@ class Conflict(Model):
     """Null: the path is absent there."""
     head: ConflictSide | None
     """Null: the path is absent there."""
+    differences: list[DiffEntry] | None = None
+    """With `diff`, unless bytes are lost: from the head's side to the operation's, for all that a choice
+    moves."""
+    more_differences: bool | None = None
 
 
 class ConflictPage(Model):
@@ -839,15 +851,28 @@ class Environment(Model):
     name: str
     adapter: str
     default: bool
+    removed: SkipValidation[Literal[True]] | None = None
+    """The config no longer has it."""
 
 
 class DrainedSandbox(Model):
     sandbox: str
+    tenant: str
     workspace: str
     task: str
     operation: str | None
     """What it waits for, or the salvage stored on release."""
     reason: str | None
+
+
+class DrainReportPointed(Model):
+    tenant: str
+    workspace: str
+
+
+class DrainReportStale(Model):
+    tenant: str
+    operation: str
 
 
 class DrainReport(Model):
@@ -864,6 +889,10 @@ class DrainReport(Model):
     """Pointed at the new environment."""
     stale_approvals: list[str]
     """Operations whose digest names the old environment."""
+    pointed: list[DrainReportPointed]
+    """`workspaces`, with their tenants."""
+    stale: list[DrainReportStale]
+    """`staleApprovals`, with their tenants."""
 
 
 class Process(Model):

@@ -19,7 +19,8 @@ const PROPOSED_PATHS_SHOWN = 200;
 export function addOperations(commands: Commands): void {
   commands.add<
     [],
-    Paging & TenantScope & { task?: string; state?: OperationState; salvage?: boolean; brief?: boolean }
+    Paging &
+      TenantScope & { task?: string; state?: OperationState; salvage?: boolean; blocked?: boolean; brief?: boolean }
   >({
     usage: "operations",
     summary: "list operations, newest first",
@@ -29,6 +30,7 @@ export function addOperations(commands: Commands): void {
       option("--task <name>", "only this task's"),
       option("--state <state>", "only in this state"),
       option("--salvage", "only those whose files are kept as salvage"),
+      option("--blocked", "only those that a hold stops from starting"),
       option("--brief", "with --json, leave the content out of each request"),
       ...tenantOptions(),
       ...pagingOptions(),
@@ -40,6 +42,7 @@ export function addOperations(commands: Commands): void {
         task,
         state,
         salvage,
+        blocked,
         brief = !session.json,
         tenant,
         allTenants,
@@ -48,7 +51,7 @@ export function addOperations(commands: Commands): void {
       },
     ) {
       const { operations } = await session.client();
-      const filter = { workspace: session.optionalWorkspace, task, state, salvage, brief, tenant, allTenants };
+      const filter = { workspace: session.optionalWorkspace, task, state, salvage, blocked, brief, tenant, allTenants };
       await printList(
         session,
         { cursor, limit },
@@ -141,7 +144,10 @@ function eventLine({ cursor, at, type, workspace, operation }: Event): string {
 }
 
 async function proposalOf(client: HandoffClient, { id, state }: Operation): Promise<string[]> {
-  if (state !== "awaiting_approval" || !(await client.operations.trees(id)).proposed) return [];
+  if (state !== "awaiting_approval") return [];
+  const { proposed, refusal } = await client.operations.trees(id);
+  if (refusal) return ["", `Even if it is approved, it will be refused: ${refusal.message} [${refusal.code}]`];
+  if (!proposed) return [];
   const { items, nextCursor } = await client.files.diff(
     { operation: id },
     { patch: true, limit: PROPOSED_PATHS_SHOWN },

@@ -178,7 +178,7 @@ export function addReading(commands: Commands): void {
     },
   });
 
-  commands.add<[string], SourceOptions & { path?: string; gzip?: boolean }>({
+  commands.add<[string], SourceOptions & { path?: string; gzip?: boolean; prefix?: string }>({
     usage: "archive <file>",
     summary: "save a version as a tar (- for stdout); a name ending in gz is compressed",
     examples: ["archive site.tar.gz -w site --path dist"],
@@ -186,12 +186,13 @@ export function addReading(commands: Commands): void {
     options: [
       ...sourceOptions(),
       option("--path <path>", "only this folder's content"),
+      option("--prefix <folder>", "put it all in a folder of this name"),
       option("--gzip", "compress it"),
     ],
-    async action(session, [file], { path, gzip = /\.t?gz$/.test(file), ...options }) {
+    async action(session, [file], { path, prefix, gzip = /\.t?gz$/.test(file), ...options }) {
       if (file === "-" && session.json) throw usageError("--json needs stdout, so name a file for the archive");
       const source = sourceOf(session, options);
-      const tar = await (await session.client()).files.archive(source, { path, gzip });
+      const tar = await (await session.client()).files.archive(source, { path, gzip, prefix });
       if (file === "-") {
         for await (const chunk of tar) await write(process.stdout, chunk);
         return;

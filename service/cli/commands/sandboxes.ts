@@ -1,6 +1,7 @@
 import { resolve } from "node:path";
 import type { DrainReport, Sandbox } from "../../api/resources.js";
 import type { TenantScope } from "../../api/tenants.js";
+import { DEFAULT_TENANT } from "../../app/service.js";
 import type { Paging } from "../../client/connection.js";
 import type { AttachRequest } from "../../client/resources.js";
 import { type Commands, option, pagingOptions, printList, type Spec, tenantOptions } from "../define.js";
@@ -202,11 +203,14 @@ function sandboxLines(sandbox: Sandbox): string[] {
 }
 
 function drainLines({ environment, to, dryRun, ...report }: DrainReport): string[] {
+  // An administrator's drain covers every tenant, and two of them can have workspaces of one name.
+  const named = ({ tenant, workspace }: DrainReport["pointed"][number]): string =>
+    tenant === DEFAULT_TENANT ? workspace : `${tenant}:${workspace}`;
   const listed = (items: DrainReport["moved"]): string[] =>
     columns(
-      items.map(({ sandbox, workspace, task, operation, reason }) => [
+      items.map(({ sandbox, task, operation, reason, ...where }) => [
         sandbox,
-        `${workspace}/${task}`,
+        `${named(where)}/${task}`,
         operation,
         reason ?? "",
       ]),
@@ -218,7 +222,7 @@ function drainLines({ environment, to, dryRun, ...report }: DrainReport): string
       Busy: listed(report.busy),
       Held: listed(report.held),
       "Attached, left alone": listed(report.attached),
-      [`${dryRun ? "Would move" : "Moved"} to ${to}`]: report.workspaces,
+      [`${dryRun ? "Would move" : "Moved"} to ${to}`]: report.pointed.map(named),
       "Approvals made stale": report.staleApprovals,
       "Next:": report.held.length > 0 && "handoff holds",
     }),

@@ -3,7 +3,7 @@ import { createGzip } from "node:zlib";
 import { mapAhead } from "../../../common/concurrency.js";
 import type { Content } from "../../../exporters/content.js";
 import { CHUNK_BYTES, MIB, PACK_BYTES } from "../../../exporters/format/limits.js";
-import { nameToBytes } from "../../../exporters/format/names.js";
+import { joinPath, nameToBytes } from "../../../exporters/format/names.js";
 import type { Entry, FileEntry } from "../../../exporters/format/tree.js";
 import type { Located } from "../../../exporters/format/tree-reader.js";
 import { BLOCK, decimalSeconds, encodeHeader, encodePax, MAX_OCTAL, NAME_FIELD_BYTES, padded } from "./tar-header.js";
@@ -14,13 +14,19 @@ const FLAGS = { file: "0", link: "2", folder: "5" };
 const NOTHING = Buffer.alloc(0);
 
 /** A tar of what a folder holds, or of one file or link. Every byte is verified before it is yielded. */
-export function archiveOf(content: Content, root: Entry, gzip: boolean): AsyncIterable<Buffer> {
-  const tar = tarOf(content, root.type === "folder" ? content.reader.walk(root) : [{ path: root.name, entry: root }]);
+export function archiveOf(content: Content, root: Entry, gzip: boolean, prefix = ""): AsyncIterable<Buffer> {
+  const tar = tarOf(content, entriesOf(content, root, prefix));
   // The pipeline's errors surface through the iteration.
   return gzip ? pipeline(tar, createGzip({ level: 1, chunkSize: MIB / 4 }), () => {}) : tar;
 }
 
-async function* tarOf(content: Content, entries: AsyncIterable<Located> | Located[]): AsyncGenerator<Buffer> {
+async function* entriesOf({ reader }: Content, root: Entry, prefix: string): AsyncGenerator<Located> {
+  if (root.type !== "folder") return yield { path: joinPath(prefix, root.name), entry: root };
+  if (prefix) yield { path: prefix, entry: root };
+  for await (const { path, entry } of reader.walk(root)) yield { path: joinPath(prefix, path), entry };
+}
+
+async function* tarOf(content: Content, entries: AsyncIterable<Located>): AsyncGenerator<Buffer> {
   const loaded = mapAhead(inBatches(entries), BATCHES_AHEAD, async (batch) => {
     const digests = batch.flatMap(({ entry }) => (isOneObject(entry) ? [entry.digest] : []));
     return { batch, objects: await content.read([...new Set(digests)]) };
@@ -47,7 +53,7 @@ function isOneObject(entry: Entry): entry is FileEntry & { chunks: undefined } {
   return entry.type === "file" && entry.size > 0 && entry.size <= CHUNK_BYTES;
 }
 
-async function* inBatches(entries: AsyncIterable<Located> | Located[]): AsyncGenerator<Located[]> {
+async function* inBatches(entries: AsyncIterable<Located>): AsyncGenerator<Located[]> {
   const batch: Located[] = [];
   let bytes = 0;
   for await (const located of entries) {

@@ -54,9 +54,13 @@ export const mergeRoutes: Route[] = [
     id: "listConflicts",
     summary: "List a held operation's conflicts with the head, each with the base and both sides",
     access: READERS,
-    query: treePaging,
+    query: {
+      ...treePaging,
+      brief: flag.default(false).describe("Leave out each side's `text`"),
+      diff: flag.default(false).describe("Add each conflict's `differences`"),
+    },
     answer: conflictPage,
     handle: async ({ service, actor, params, query }) =>
-      conflictsPage(await service.holds.conflicts(actor, params.id), query),
+      conflictsPage(service.content(actor), await service.holds.conflicts(actor, params.id), query),
   }),
 ];

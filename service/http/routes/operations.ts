@@ -1,9 +1,16 @@
 import { z } from "zod";
-import { availability, logEncoding, logPage, operation, operationState } from "../../api/operation.js";
+import { approvalPage, availability, logEncoding, logPage, operation, operationState } from "../../api/operation.js";
 import { approveRequest, name, operationRequest, rejectRequest, reviewRequest } from "../../api/requests.js";
 import { flag, offset, pageOf, paging, tenantScope, wait } from "../parameters.js";
 import { AGENTS, APPROVERS, CHECKERS, READERS, type Route, route } from "../route.js";
 import { action, idempotencyKeyOf, submitted } from "./submission.js";
+
+const namePart = z
+  .string()
+  .max(100)
+  .regex(/^[ -~]+$/, "must be printable ASCII, as names are")
+  .optional()
+  .describe("Part of the name, in upper or lower case");
 
 export const operationRoutes: Route[] = [
   route({
@@ -36,12 +43,25 @@ export const operationRoutes: Route[] = [
       task: name.optional(),
       state: operationState.optional(),
       salvage: flag.optional(),
+      blocked: flag.optional().describe("Only those that a hold stops from starting"),
+      workspaceContains: namePart,
+      taskContains: namePart,
       brief: flag.optional().describe("Leave out what is written, typed, edited or patched"),
       ...tenantScope,
       ...paging,
     },
     answer: pageOf(operation),
     handle: ({ service, actor, query }) => service.operations.list(actor, query),
+  }),
+  route({
+    method: "GET",
+    path: "/v1/approvals",
+    id: "listApprovals",
+    summary: "List and count the operations that await approval, soonest to expire first and without their content",
+    access: READERS,
+    query: paging,
+    answer: approvalPage,
+    handle: ({ service, actor, query }) => service.operations.approvals(actor, query),
   }),
   route({
     method: "GET",

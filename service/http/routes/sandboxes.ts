@@ -1,3 +1,4 @@
+import { z } from "zod";
 import { environmentSummary } from "../../api/access.js";
 import { attachRequest, discardRequest, drainRequest, name } from "../../api/requests.js";
 import { drainReport, sandbox } from "../../api/resources.js";
@@ -80,14 +81,29 @@ export const sandboxRoutes: Route[] = [
     id: "listEnvironments",
     summary: "List the environments that your tenant may use",
     access: READERS,
+    query: { removed: flag.optional().describe("Also those that have left the config and still have sandboxes") },
     answer: pageOf(environmentSummary),
-    async handle({ service, actor }) {
+    async handle({ service, actor, query }) {
       const { environments, defaultEnvironment } = service.context.config;
       const items = Object.entries(environments)
         .filter(([, { tenants }]) => isAdministrator(actor) || (tenants?.includes(actor.tenant) ?? true))
         .map(([name, { adapter }]) => ({ name, adapter, default: name === defaultEnvironment }));
-      return { items, nextCursor: null };
+      const removed = query.removed ? await service.sandboxes.removedEnvironments(actor) : [];
+      return { items: [...items, ...removed], nextCursor: null };
     },
+  }),
+  route({
+    method: "GET",
+    path: "/v1/environments/{environment}/drain",
+    id: "getDrainProgress",
+    summary: "Say how far a drain has come; this changes nothing",
+    access: OPERATORS,
+    query: {
+      since: z.string().describe("A cursor of the event feed from before the drain"),
+      to: name.optional().describe("Also list the workspaces that now point here"),
+    },
+    answer: drainReport,
+    handle: ({ service, actor, params, query }) => service.sandboxes.drainProgress(actor, params.environment, query),
   }),
   route({
     method: "POST",

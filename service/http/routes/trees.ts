@@ -4,7 +4,7 @@ import { EMPTY_TREE, type TreeRef } from "../../../exporters/format/tree.js";
 import { diffEntry, match, operationTrees, type TreeSummary, treeEntry } from "../../api/files.js";
 import type { VersionRef } from "../../app/service.js";
 import { entryAt, fileAt, listTree } from "../../files/listing.js";
-import { flag, glob, pageOf, searching, treePaging, versionRef } from "../parameters.js";
+import { flag, glob, pageOf, pathInTree, searching, treePaging, versionRef } from "../parameters.js";
 import { type Call, READERS, type Route, route } from "../route.js";
 
 const VERSION = "/v1/workspaces/{workspace}/versions/{version}";
@@ -86,7 +86,11 @@ function readingRoutes<P>(root: string, noun: string, treeOf: (call: Call<P>) =>
       path: `${root}/archive`,
       id: `get${noun}Archive`,
       summary: "Download a folder's content as a tar or tar.gz",
-      query: { path: treePaging.path, gzip: flag.default(false) },
+      query: {
+        path: treePaging.path,
+        gzip: flag.default(false),
+        prefix: pathInTree.optional().describe("A folder to put it all in"),
+      },
       downloads: "application/x-tar",
       async handle(call) {
         const content = call.service.content(call.actor);
@@ -98,7 +102,11 @@ function readingRoutes<P>(root: string, noun: string, treeOf: (call: Call<P>) =>
   ];
 }
 
-const diffQuery = { ...treePaging, patch: flag.default(false) };
+const diffQuery = {
+  ...treePaging,
+  patch: flag.default(false),
+  gitAsOne: flag.default(false).describe("List a changed `.git` as one entry"),
+};
 
 export const treeRoutes: Route[] = [
   ...readingRoutes(VERSION, "Version", versionTree),
@@ -141,8 +149,8 @@ export const treeRoutes: Route[] = [
     access: READERS,
     answer: operationTrees,
     async handle({ service, actor, params }) {
-      const { base, result, proposed } = await service.operations.trees(actor, params.id);
-      return { base: summaryOf(base), result: summaryOf(result), proposed: summaryOf(proposed) };
+      const { base, result, proposed, refusal } = await service.operations.trees(actor, params.id);
+      return { base: summaryOf(base), result: summaryOf(result), proposed: summaryOf(proposed), refusal };
     },
   }),
 ];

@@ -2,7 +2,7 @@ import { carriedCopy, discarded } from "../../api/carried.js";
 import { listedVersion } from "../../api/files.js";
 import { forkRequest, settingsRequest } from "../../api/requests.js";
 import { deletion, version, workspace } from "../../api/resources.js";
-import { pageOf, paging, pathInTree } from "../parameters.js";
+import { flag, pageOf, paging, pathInTree } from "../parameters.js";
 import { AGENTS, OPERATORS, READERS, type Route, route } from "../route.js";
 
 export const workspaceRoutes: Route[] = [
@@ -61,11 +61,18 @@ export const workspaceRoutes: Route[] = [
     id: "listVersions",
     summary: "List versions, newest first",
     access: READERS,
-    query: { ...paging, path: pathInTree.optional().describe("Only those that changed this file or folder") },
+    query: {
+      ...paging,
+      path: pathInTree.optional().describe("Only those that changed this file or folder"),
+      commands: flag.optional().describe("Give each its `task` and `command`, as `path` does"),
+    },
     answer: pageOf(listedVersion),
-    async handle({ service, actor, params: { workspace }, query: { path, ...paging } }) {
-      if (path === undefined) return service.workspaces.versions(actor, workspace, paging);
-      return (await import("../../files/history.js")).historyOfPath(service, actor, { workspace, path }, paging);
+    async handle({ service, actor, params: { workspace }, query: { path, commands, ...paging } }) {
+      if (path === undefined && !commands) return service.workspaces.versions(actor, workspace, paging);
+      const { historyOfPath, withCommands } = await import("../../files/history.js");
+      if (path !== undefined) return historyOfPath(service, actor, { workspace, path }, paging);
+      const page = await service.workspaces.versions(actor, workspace, paging);
+      return { ...page, items: await withCommands(service, page.items) };
     },
   }),
   route({

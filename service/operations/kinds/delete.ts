@@ -1,6 +1,7 @@
 import { join as shellWords } from "shlex";
 import type { RequestOf } from "../../api/requests.js";
 import type { ActionKind } from "./kind.js";
+import { refusal } from "./refusals.js";
 
 export function deleteKind({ kind, path, recursive, environment }: RequestOf<"delete">): ActionKind {
   return {
@@ -11,6 +12,12 @@ export function deleteKind({ kind, path, recursive, environment }: RequestOf<"de
     guarded: () => [path],
     environment,
     launch: () => ({ action: { kind, path, recursive } }),
-    propose: ({ editor, base }) => editor.put(base, path, undefined),
+    async propose({ editor, base }) {
+      const entry = await editor.reader.lookup(base, path);
+      if (!recursive && entry?.type === "folder" && entry.count > 0) {
+        throw refusal("not_empty", path, "is not empty; set recursive to delete it");
+      }
+      return editor.put(base, path, undefined);
+    },
   };
 }

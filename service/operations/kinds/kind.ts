@@ -91,7 +91,7 @@ export interface ActionKind extends Common {
   exitFailure?(seal: Seal): Failure | null;
   /** Judges an action that has exited well. By default that is enough. */
   judge?(seal: Seal): Pick<Execution, "error" | "proof">;
-  /** The tree that it would leave, where that is known beforehand. An approver is shown it. */
+  /** The tree that it would leave, where that is known beforehand. An approver is shown it, or the refusal that this throws. */
   propose?(draft: Draft): Promise<TreeRef | null>;
 }
 

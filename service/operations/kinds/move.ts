@@ -4,12 +4,12 @@ import type { ActionKind } from "./kind.js";
 
 /** A move binds and guards the same paths as a copy. */
 export function moveKind(request: RequestOf<"move">): ActionKind {
-  const { source, destination } = request;
+  const copy = copyKind(request);
   return {
-    ...copyKind(request),
-    async propose({ editor, base }) {
-      const entry = await editor.reader.lookup(base, source);
-      return entry ? editor.put(await editor.put(base, source, undefined), destination, entry) : null;
+    ...copy,
+    async propose(draft) {
+      const copied = await copy.propose?.(draft);
+      return copied ? draft.editor.put(copied, request.source, undefined) : null;
     },
   };
 }

@@ -5,6 +5,7 @@ import type { RequestOf } from "../../api/requests.js";
 import { NEW_FILE_MODE } from "../../workspaces/tree-editor.js";
 import { changedTarget } from "../guards/if-digest.js";
 import type { ActionKind } from "./kind.js";
+import { refusal, targetAt } from "./refusals.js";
 
 export function writeKind(request: RequestOf<"write">): ActionKind {
   const { kind, path, ifDigest, environment } = request;
@@ -22,11 +23,13 @@ export function writeKind(request: RequestOf<"write">): ActionKind {
     refusal: (reader, head) => changedTarget(reader, head, request),
     environment,
     launch: () => ({ action: { kind, path, overwrite }, body: bytes() }),
-    async propose({ editor, content, base }) {
+    async propose(draft) {
+      const { editor, content, base } = draft;
+      const existing = await targetAt(draft, path, overwrite);
+      if (existing?.type === "folder") throw refusal("target_exists", path, "is a folder; delete it first");
       const staging = content.stage();
       const file = await staging.addFile(Readable.from([bytes()]));
       await staging.finish();
-      const existing = await editor.reader.lookup(base, path);
       const mode = existing?.type === "file" ? existing.mode : NEW_FILE_MODE;
       return editor.put(base, path, { type: "file", name: "", mode, mtime: editor.mtime, ...file });
     },

@@ -63,6 +63,16 @@ describe.each(stacks)("on the $name stack", ({ env }) => {
     expect(await listed(false)).toEqual(["1005 of 1005 with 2", "1005 of 1005 with 2"]);
     expect(await listed(true)).toEqual(["1000 of 1005 with 2", "1000 of 1005 with 2"]);
 
+    const behind = await client.operations.submit("w", {
+      kind: "revert",
+      version: 0,
+      task: "side",
+      requireApproval: true,
+    });
+    const found = await client.operations.list({ blocked: true, workspaceContains: "W", taskContains: "IDE" });
+    expect(found.items).toMatchObject([{ id: behind.id }]);
+    await client.operations.cancel(behind.id);
+
     const request = { hold: hold.digest, choices: { f1004: "head" }, rest: "operation" } as const;
     await expect(client.holds.merge(id, request)).rejects.toMatchObject({
       problem: { code: "unresolved_conflict", conflicts: [{ path: "late" }] },

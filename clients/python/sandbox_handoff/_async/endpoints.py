@@ -41,7 +41,13 @@ class AsyncWorkspaces(AsyncGroup):
         )
 
     def versions(
-        self, workspace: str, *, cursor: str | None = None, limit: int | None = None, path: str | None = None
+        self,
+        workspace: str,
+        *,
+        cursor: str | None = None,
+        limit: int | None = None,
+        path: str | None = None,
+        commands: bool | None = None,
     ) -> AsyncListing[models.ListedVersion]:
         """List versions, newest first. Needs the role reader, agent, approver or operator."""
         return AsyncListing(
@@ -49,7 +55,7 @@ class AsyncWorkspaces(AsyncGroup):
             Call(
                 "GET",
                 f"/v1/workspaces/{segment(workspace)}/versions",
-                query={"cursor": cursor, "limit": limit, "path": path},
+                query={"cursor": cursor, "limit": limit, "path": path, "commands": commands},
             ),
             Page[models.ListedVersion],
         )
@@ -278,6 +284,7 @@ class AsyncFiles(AsyncGroup):
         cursor: str | None = None,
         limit: int | None = None,
         patch: bool | None = None,
+        git_as_one: bool | None = None,
     ) -> AsyncListing[models.DiffEntry]:
         """List the paths that differ from another version. Needs the role reader, agent, approver or operator."""
         return AsyncListing(
@@ -285,7 +292,14 @@ class AsyncFiles(AsyncGroup):
             Call(
                 "GET",
                 f"{source_route(source)}/diff",
-                query={"from": from_, "path": path, "cursor": cursor, "limit": limit, "patch": patch},
+                query={
+                    "from": from_,
+                    "path": path,
+                    "cursor": cursor,
+                    "limit": limit,
+                    "patch": patch,
+                    "gitAsOne": git_as_one,
+                },
             ),
             Page[models.DiffEntry],
         )
@@ -340,6 +354,9 @@ class AsyncOperations(AsyncGroup):
         ]
         | None = None,
         salvage: bool | None = None,
+        blocked: bool | None = None,
+        workspace_contains: str | None = None,
+        task_contains: str | None = None,
         brief: bool | None = None,
         tenant: str | None = None,
         all_tenants: bool | None = None,
@@ -357,6 +374,9 @@ class AsyncOperations(AsyncGroup):
                     "task": task,
                     "state": state,
                     "salvage": salvage,
+                    "blocked": blocked,
+                    "workspaceContains": workspace_contains,
+                    "taskContains": task_contains,
                     "brief": brief,
                     "tenant": tenant,
                     "allTenants": all_tenants,
@@ -365,6 +385,13 @@ class AsyncOperations(AsyncGroup):
                 },
             ),
             Page[models.Operation],
+        )
+
+    async def approvals(self, *, cursor: str | None = None, limit: int | None = None) -> models.ApprovalPage:
+        """List and count the operations that await approval, soonest to expire first and without their
+        content. Needs the role reader, agent, approver or operator."""
+        return await self._api.model(
+            Call("GET", "/v1/approvals", query={"cursor": cursor, "limit": limit}), models.ApprovalPage
         )
 
     async def get(
@@ -520,13 +547,22 @@ class AsyncHolds(AsyncGroup):
         )
 
     async def conflicts(
-        self, id: str, *, path: str | None = None, cursor: str | None = None, limit: int | None = None
+        self,
+        id: str,
+        *,
+        path: str | None = None,
+        cursor: str | None = None,
+        limit: int | None = None,
+        brief: bool | None = None,
+        diff: bool | None = None,
     ) -> models.ConflictPage:
         """List a held operation's conflicts with the head, each with the base and both sides. Needs the role
         reader, agent, approver or operator."""
         return await self._api.model(
             Call(
-                "GET", f"/v1/operations/{segment(id)}/conflicts", query={"path": path, "cursor": cursor, "limit": limit}
+                "GET",
+                f"/v1/operations/{segment(id)}/conflicts",
+                query={"path": path, "cursor": cursor, "limit": limit, "brief": brief, "diff": diff},
             ),
             models.ConflictPage,
         )
@@ -661,9 +697,18 @@ class AsyncSandboxes(AsyncGroup):
 
 
 class AsyncEnvironments(AsyncGroup):
-    def list(self) -> AsyncListing[models.Environment]:
+    def list(self, *, removed: bool | None = None) -> AsyncListing[models.Environment]:
         """List the environments that your tenant may use. Needs the role reader, agent, approver or operator."""
-        return AsyncListing(self._api, Call("GET", "/v1/environments"), Page[models.Environment])
+        return AsyncListing(
+            self._api, Call("GET", "/v1/environments", query={"removed": removed}), Page[models.Environment]
+        )
+
+    async def drain_progress(self, environment: str, since: str, *, to: str | None = None) -> models.DrainReport:
+        """Say how far a drain has come; this changes nothing. Needs the role operator."""
+        return await self._api.model(
+            Call("GET", f"/v1/environments/{segment(environment)}/drain", query={"since": since, "to": to}),
+            models.DrainReport,
+        )
 
     async def drain_once(
         self, environment: str, *, wait: float | None = None, **request: Unpack[params.DrainEnvironmentRequest]

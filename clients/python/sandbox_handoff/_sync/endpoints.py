@@ -41,7 +41,13 @@ class Workspaces(Group):
         )
 
     def versions(
-        self, workspace: str, *, cursor: str | None = None, limit: int | None = None, path: str | None = None
+        self,
+        workspace: str,
+        *,
+        cursor: str | None = None,
+        limit: int | None = None,
+        path: str | None = None,
+        commands: bool | None = None,
     ) -> Listing[models.ListedVersion]:
         """List versions, newest first. Needs the role reader, agent, approver or operator."""
         return Listing(
@@ -49,7 +55,7 @@ class Workspaces(Group):
             Call(
                 "GET",
                 f"/v1/workspaces/{segment(workspace)}/versions",
-                query={"cursor": cursor, "limit": limit, "path": path},
+                query={"cursor": cursor, "limit": limit, "path": path, "commands": commands},
             ),
             Page[models.ListedVersion],
         )
@@ -274,6 +280,7 @@ class Files(Group):
         cursor: str | None = None,
         limit: int | None = None,
         patch: bool | None = None,
+        git_as_one: bool | None = None,
     ) -> Listing[models.DiffEntry]:
         """List the paths that differ from another version. Needs the role reader, agent, approver or operator."""
         return Listing(
@@ -281,7 +288,14 @@ class Files(Group):
             Call(
                 "GET",
                 f"{source_route(source)}/diff",
-                query={"from": from_, "path": path, "cursor": cursor, "limit": limit, "patch": patch},
+                query={
+                    "from": from_,
+                    "path": path,
+                    "cursor": cursor,
+                    "limit": limit,
+                    "patch": patch,
+                    "gitAsOne": git_as_one,
+                },
             ),
             Page[models.DiffEntry],
         )
@@ -336,6 +350,9 @@ class Operations(Group):
         ]
         | None = None,
         salvage: bool | None = None,
+        blocked: bool | None = None,
+        workspace_contains: str | None = None,
+        task_contains: str | None = None,
         brief: bool | None = None,
         tenant: str | None = None,
         all_tenants: bool | None = None,
@@ -353,6 +370,9 @@ class Operations(Group):
                     "task": task,
                     "state": state,
                     "salvage": salvage,
+                    "blocked": blocked,
+                    "workspaceContains": workspace_contains,
+                    "taskContains": task_contains,
                     "brief": brief,
                     "tenant": tenant,
                     "allTenants": all_tenants,
@@ -361,6 +381,13 @@ class Operations(Group):
                 },
             ),
             Page[models.Operation],
+        )
+
+    def approvals(self, *, cursor: str | None = None, limit: int | None = None) -> models.ApprovalPage:
+        """List and count the operations that approval, soonest to expire first and without their
+        content. Needs the role reader, agent, approver or operator."""
+        return self._api.model(
+            Call("GET", "/v1/approvals", query={"cursor": cursor, "limit": limit}), models.ApprovalPage
         )
 
     def get(
@@ -514,13 +541,22 @@ class Holds(Group):
         )
 
     def conflicts(
-        self, id: str, *, path: str | None = None, cursor: str | None = None, limit: int | None = None
+        self,
+        id: str,
+        *,
+        path: str | None = None,
+        cursor: str | None = None,
+        limit: int | None = None,
+        brief: bool | None = None,
+        diff: bool | None = None,
     ) -> models.ConflictPage:
         """List a held operation's conflicts with the head, each with the base and both sides. Needs the role
         reader, agent, approver or operator."""
         return self._api.model(
             Call(
-                "GET", f"/v1/operations/{segment(id)}/conflicts", query={"path": path, "cursor": cursor, "limit": limit}
+                "GET",
+                f"/v1/operations/{segment(id)}/conflicts",
+                query={"path": path, "cursor": cursor, "limit": limit, "brief": brief, "diff": diff},
             ),
             models.ConflictPage,
         )
@@ -651,9 +687,16 @@ class Sandboxes(Group):
 
 
 class Environments(Group):
-    def list(self) -> Listing[models.Environment]:
+    def list(self, *, removed: bool | None = None) -> Listing[models.Environment]:
         """List the environments that your tenant may use. Needs the role reader, agent, approver or operator."""
-        return Listing(self._api, Call("GET", "/v1/environments"), Page[models.Environment])
+        return Listing(self._api, Call("GET", "/v1/environments", query={"removed": removed}), Page[models.Environment])
+
+    def drain_progress(self, environment: str, since: str, *, to: str | None = None) -> models.DrainReport:
+        """Say how far a drain has come; this changes nothing. Needs the role operator."""
+        return self._api.model(
+            Call("GET", f"/v1/environments/{segment(environment)}/drain", query={"since": since, "to": to}),
+            models.DrainReport,
+        )
 
     def drain_once(
         self, environment: str, *, wait: float | None = None, **request: Unpack[params.DrainEnvironmentRequest]

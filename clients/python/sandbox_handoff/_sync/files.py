@@ -41,9 +41,11 @@ class Files(endpoints.Files):
 
         self._api.send(_file_call(source, path), save)
 
-    def archive(self, source: Source, *, path: str | None = None, gzip: bool = False) -> Generator[bytes, None]:
+    def archive(
+        self, source: Source, *, path: str | None = None, gzip: bool = False, prefix: str | None = None
+    ) -> Generator[bytes, None]:
         """A tar, whose chunks the service verifies as it goes. The stream raises at its end unless all arrived."""
-        call = Call("GET", f"{source_route(source)}/archive", {"path": path, "gzip": gzip})
+        call = Call("GET", f"{source_route(source)}/archive", {"path": path, "gzip": gzip, "prefix": prefix})
         return self._api.stream(call, lambda _: ArchiveCheck(gzip))
 
     def open_link(self, url: str) -> Generator[bytes, None]:

@@ -41,4 +41,6 @@ class Environments(endpoints.Environments):
             report.moved = before.moved + report.moved
             report.workspaces = list(dict.fromkeys(before.workspaces + report.workspaces))
             report.stale_approvals = list(dict.fromkeys(before.stale_approvals + report.stale_approvals))
+            report.pointed = before.pointed + report.pointed
+            report.stale = list({each.operation: each for each in before.stale + report.stale}.values())
         return report
