@@ -1,4 +1,5 @@
-import { writeFile } from "node:fs/promises";
+import { execFileSync } from "node:child_process";
+import { mkdtemp, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { OperationInput, Role } from "../../service/api/requests.js";
 import { openService } from "../../service/app/open.js";
@@ -107,10 +108,32 @@ export async function openScene(home: string) {
     return { failed, completed, unknown, conflict, deploy, write };
   }
 
+  /** What only the other pages need. */
+  async function addOddities() {
+    const imported = async (side: string, more: string, options = {}) => {
+      const shared = `mkdir -p .git/refs/heads; echo ${side} > .git/refs/heads/main; printf '\\0${side}' > logo.png`;
+      const cwd = await mkdtemp(join(home, side));
+      const tar = execFileSync("sh", ["-c", `${shared}; ${more}; tar -cf - .`], { cwd });
+      return agent.operations.wait((await agent.files.importTar("assets", tar, { mode: "replace", ...options })).id);
+    };
+    await imported("base", "echo old | tee run.sh > README.md");
+    await imported("theirs", "echo go > run.sh", { baseVersion: 1 });
+    const tangled = await imported("ours", "printf go > run.sh; chmod +x run.sh; echo new > README.md", {
+      baseVersion: 1,
+      task: "a-task-with-a-name-that-goes-on-for-longer-than-any-column-is-wide",
+    });
+    const refused = await run(0, "assets", { kind: "write", path: "run.sh", content: "", requireApproval: true });
+    await upload("docs-site", "CHANGES.md", "Prices are up.\n", { task: "notes" });
+    const { process } = await agent.processes.start("assets", "watcher", "echo watching; exec cat", { task: "dev" });
+    if (!process) throw new Error("the process did not start");
+    return { tangled, refused, process };
+  }
+
   return {
     url,
     key: await keyFor("operator", "on-call"),
     populate,
+    addOddities,
     async close() {
       world.cutOff.clear();
       for await (const { name } of admin.workspaces.list()) await admin.workspaces.delete(name);

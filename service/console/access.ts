@@ -5,7 +5,7 @@ import { HandoffClient } from "../client/client.js";
 import { HOME, href } from "./links.js";
 import { signInPage } from "./pages/sign-in.js";
 import { SessionCookie } from "./session.js";
-import { attempt, type Call, type Env, field, query, type Routes } from "./visit.js";
+import { attempt, type Call, type Env, field, query, REFRESH_HEADER, type Routes } from "./visit.js";
 
 export interface AccessOptions {
   /** The API's own `fetch`. */
@@ -25,7 +25,9 @@ const OWN_PAGE = /^\/console[/?][!-~]*$/;
 export function addAccess(routes: Routes, options: AccessOptions): void {
   const cookie = async (): Promise<SessionCookie> => new SessionCookie(await options.secret());
 
-  routes.get("/sign-in", (c) => signInPage(c, { next: ownPage(query(c, "next")) }));
+  routes.get("/sign-in", (c) =>
+    signInPage(c, { next: ownPage(query(c, "next")), unsent: query(c, "unsent") !== undefined }),
+  );
 
   routes.post("/sign-in", async (c) => {
     assertOwnOrigin(c, options.publicUrl);
@@ -42,7 +44,8 @@ export function addAccess(routes: Routes, options: AccessOptions): void {
     if (!reading) assertOwnOrigin(c, options.publicUrl);
     const sessions = await cookie();
     const session = sessions.read(c, options.now());
-    if (!session) return toSignIn(c);
+    // A page that refreshes itself names its session. It must not fill up with what a later sign-in may see.
+    if (!session || !isSame(c.req.header(REFRESH_HEADER) ?? session.token, session.token)) return toSignIn(c);
     const client = clientFor(c, session.key, options);
     // Asked on every request, so that revoking a key ends its sessions at once.
     const identity = await client.whoami().catch(refused);
@@ -83,9 +86,12 @@ function clientFor(c: Call, apiKey: string, { api }: AccessOptions): HandoffClie
 }
 
 function toSignIn(c: Call): Response {
-  const { pathname, search } = new URL(c.req.url);
-  const next = c.req.method === "GET" && pathname !== HOME ? pathname + search : undefined;
-  return c.redirect(href(["sign-in"], { next }), 303);
+  const sentForm = c.req.method === "POST" && c.req.path !== href(["sign-out"]);
+  // A form is never sent again for its sender, so the way back is to the page that it was on.
+  const address = c.req.method === "GET" ? c.req.url : sentForm && c.req.header("referer");
+  const { pathname = HOME, search = "" } = address && URL.canParse(address) ? new URL(address) : {};
+  const next = pathname === HOME ? undefined : pathname + search;
+  return c.redirect(href(["sign-in"], { next, unsent: sentForm ? 1 : undefined }), 303);
 }
 
 function ownPage(address: string | undefined): string {

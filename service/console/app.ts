@@ -7,6 +7,8 @@ import { type AccessOptions, addAccess } from "./access.js";
 import { addFeed } from "./feed.js";
 import { HOME } from "./links.js";
 import { addAttention } from "./pages/attention.js";
+import { addChanges } from "./pages/changes.js";
+import { addConflicts } from "./pages/conflicts.js";
 import { addDecisions } from "./pages/decisions.js";
 import { addDrain } from "./pages/drain.js";
 import { errorPage } from "./pages/error.js";
@@ -56,6 +58,24 @@ const ASSETS: [name: string, type: string, files?: string[]][] = [
   ["icon.svg", "image/svg+xml"],
 ];
 
+const PAGES = [
+  addAttention,
+  addOperations,
+  addOperation,
+  addDecisions,
+  addMerge,
+  addConflicts,
+  addWorkspaces,
+  addTrees,
+  addChanges,
+  addSearch,
+  addForkMerge,
+  addProcesses,
+  addSandboxes,
+  addDrain,
+  addTenants,
+];
+
 /** The console, to be mounted at the server's root. */
 export function createConsole(options: ConsoleOptions): Routes {
   const root = new Hono<Env>();
@@ -84,8 +104,7 @@ export function createConsole(options: ConsoleOptions): Routes {
 
   addAccess(routes, options);
   addFeed(routes, options.closing);
-  const pages = [addAttention, addOperations, addOperation, addDecisions, addMerge, addWorkspaces, addTrees, addSearch];
-  for (const add of [...pages, addForkMerge, addProcesses, addSandboxes, addDrain, addTenants]) add(routes);
+  for (const add of PAGES) add(routes);
   routes.all("*", () => {
     throw new HandoffError("page_not_found", "the console has no such page");
   });

@@ -15,6 +15,10 @@ export function operationHref(id: string, ...more: string[]): string {
   return href(["operations", id, ...more]);
 }
 
+export function historyHref(workspace: string, path: string): string {
+  return href(["workspaces", workspace, "history"], { path });
+}
+
 export function processHref(id: string, ...more: string[]): string {
   return href(["processes", id, ...more]);
 }

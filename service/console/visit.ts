@@ -56,6 +56,17 @@ export function query(c: Call, name: string): string | undefined {
   return c.req.query(name) || undefined;
 }
 
+/** A page's script sends this, with the token of the session that the page was made for. */
+export const REFRESH_HEADER = "handoff-refresh";
+
+/** A page that refreshes itself keeps the log that it has. */
+export function isRefresh(c: Call): boolean {
+  return c.req.header(REFRESH_HEADER) !== undefined;
+}
+
+/** How long a press waits for work that goes on without it. Its page then follows that work. */
+export const BRIEFLY = { waitSeconds: 2 };
+
 /** The feed's present end. Taken before a page reads anything, so that no later change is missed. */
 export async function feedCursor(c: Call): Promise<string> {
   return (await c.var.client.events.page({ cursor: "now", limit: 1 })).nextCursor ?? "now";

@@ -6,6 +6,13 @@ const UNITS = [
   ["min", 60],
 ] as const;
 
+const LINE_CHARACTERS = 200;
+
+/** For a row of a list, whose own page has the whole. */
+export function clipped(text: string): string {
+  return text.length > LINE_CHARACTERS ? `${text.slice(0, LINE_CHARACTERS).replace(/\p{Cs}$/u, "")}…` : text;
+}
+
 export function bytes(amount: number): string {
   return prettyBytes(amount, { binary: true });
 }

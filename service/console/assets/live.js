@@ -10,8 +10,10 @@ const GLANCE_MS = 150;
 const LOG_CHARACTERS = 512 * 1024;
 
 const main = document.querySelector("main");
+const session = document.querySelector(".account [name=token]").value;
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 let pointerMovedAt = Number.NEGATIVE_INFINITY;
+let ended = false;
 let waiting = new AbortController();
 
 addEventListener("pointermove", () => {
@@ -21,17 +23,32 @@ addEventListener("pointermove", () => {
 document.addEventListener("visibilitychange", () => document.hidden && waiting.abort());
 
 function show(state) {
+  if (ended) return;
   const connection = document.getElementById("connection");
   connection.textContent = state;
   connection.dataset.state = state;
 }
 
-class SignedOut extends Error {}
+/** The page will never be up to date again. It names the notice that says why. */
+class Ended extends Error {
+  constructor(state, notice) {
+    super(state);
+    this.notice = notice;
+  }
+}
+
+function end({ message, notice }) {
+  show(message);
+  ended = true;
+  main.setAttribute("data-outdated", "");
+  for (const toast of document.querySelectorAll(".toast")) toast.hidden = toast.id !== notice;
+}
 
 async function load(address, signal) {
   while (document.hidden) await sleep(MIN_PAUSE_MS);
-  const response = await fetch(address, { signal, redirect: "manual", headers: { "handoff-refresh": "1" } });
-  if (response.type === "opaqueredirect") throw new SignedOut();
+  const response = await fetch(address, { signal, redirect: "manual", headers: { "handoff-refresh": session } });
+  if (response.type === "opaqueredirect") throw new Ended("Signed out", "signed-out");
+  if (response.status === 404) throw new Ended("Deleted", "deleted");
   if (!response.ok) throw new Error(`the console answered ${response.status}`);
   return new DOMParser().parseFromString(await response.text(), "text/html");
 }
@@ -56,6 +73,7 @@ async function refresh() {
   const fresh = await load(location.href);
   const renderMs = performance.now() - started;
   await untilLeftAlone();
+  if (ended) return;
   let outdated = false;
   patch(main, fresh.querySelector("main"), (element) => {
     element.setAttribute("data-outdated", "");
@@ -70,7 +88,11 @@ async function refresh() {
 function append(stream, more) {
   const following = stream.scrollHeight - stream.scrollTop - stream.clientHeight < 4;
   stream.append(...more.childNodes);
-  while (following && stream.textContent.length > LOG_CHARACTERS) stream.firstChild.remove();
+  if (following && stream.textContent.length > LOG_CHARACTERS) {
+    while (stream.textContent.length > LOG_CHARACTERS) stream.firstChild.remove();
+    const marked = stream.firstElementChild?.matches(".gap");
+    if (!marked) stream.prepend(document.getElementById("earlier").content.cloneNode(true));
+  }
   if (following) stream.scrollTop = stream.scrollHeight;
 }
 
@@ -79,17 +101,18 @@ async function followLog() {
   if (log?.dataset.more) {
     const fresh = await load(log.dataset.more);
     for (const stream of log.querySelectorAll("pre")) append(stream, fresh.getElementById(stream.id));
+    for (const note of log.querySelectorAll(".withheld")) note.hidden = fresh.getElementById(note.id).hidden;
     log.dataset.more = fresh.getElementById("log").dataset.more ?? "";
   }
   await sleep(MIN_PAUSE_MS);
 }
 
 async function repeat(step, onFault) {
-  for (;;) {
+  while (!ended) {
     try {
       await step();
     } catch (error) {
-      if (error instanceof SignedOut) return show("Signed out");
+      if (error instanceof Ended) return end(error);
       onFault?.();
       await sleep(AFTER_FAULT_MS);
     }

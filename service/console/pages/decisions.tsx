@@ -2,6 +2,7 @@ import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
 import { HandoffError } from "../../../common/errors.js";
 import type { Hold, Operation, ResolutionAction } from "../../api/operation.js";
+import { hasEnded } from "../../api/states.js";
 import { AGENTS, OPERATORS } from "../../http/route.js";
 import { operationHref } from "../links.js";
 import { typedText } from "../parts/approval.js";
@@ -10,53 +11,94 @@ import { meaningOf } from "../parts/hold.js";
 import { Heading, page } from "../parts/layout.js";
 import { Icon, Notice } from "../parts/status.js";
 import { Code, Digest, Request, Words } from "../parts/text.js";
-import { assertRole, type Call, field, type Routes } from "../visit.js";
+import { lookOf, toOperation } from "../parts/told.js";
+import { approved, type FirstPress, rejected, resolved, reviewed } from "../repeats.js";
+import { assertRole, attempt, BRIEFLY, type Call, field, type Routes } from "../visit.js";
+import { errorPage } from "./error.js";
 
-/** Each passes on what its form carried, never what is current: the API refuses a decision about something else. */
-const DECISIONS: Record<string, (c: Call, id: string) => Promise<Operation>> = {
-  approve: (c, id) => c.var.client.operations.approve(id, { digest: field(c, "digest") ?? "" }),
-  reject: (c, id) => c.var.client.operations.reject(id, { reason: field(c, "reason") }),
-  cancel: (c, id) => c.var.client.operations.cancel(id),
-  check: (c, id) => c.var.client.operations.check(id),
-  review: (c, id) =>
-    c.var.client.operations.review(id, {
-      verdict: field(c, "verdict") as "accept" | "decline",
-      treeDigest: field(c, "treeDigest") ?? "",
-      note: field(c, "note"),
-    }),
-  recover: (c, id) => c.var.client.holds.recover(id, { hold: field(c, "hold") ?? "" }),
-  abandon: (c, id) => c.var.client.holds.abandon(id, { hold: field(c, "hold") ?? "" }),
-  "re-execute": (c, id) => {
-    if (field(c, "acknowledge") !== "yes") {
-      throw new HandoffError("invalid_request", "nothing ran; to re-execute, acknowledge that effects may repeat");
-    }
-    return c.var.client.holds.reExecute(id, { hold: field(c, "hold") ?? "", acknowledgeRepeatedEffects: true });
+interface Decision {
+  /** Passes on what its form carried, never what is current: the API refuses a decision about something else. */
+  decide(c: Call, id: string): Promise<Operation>;
+  firstPress?: FirstPress;
+  /** Where it leads, if there is more to say than the operation's page does. */
+  conclude?(c: Call, operation: Operation): Response;
+}
+
+const DECISIONS: Record<string, Decision> = {
+  approve: {
+    decide: (c, id) => c.var.client.operations.approve(id, { digest: field(c, "digest") ?? "" }),
+    firstPress: approved,
+  },
+  reject: {
+    decide: (c, id) => c.var.client.operations.reject(id, { reason: field(c, "reason") }),
+    firstPress: rejected,
+  },
+  cancel: { decide: (c, id) => c.var.client.operations.cancel(id), conclude: afterCancel },
+  check: { decide: (c, id) => c.var.client.operations.check(id) },
+  review: {
+    decide: (c, id) =>
+      c.var.client.operations.review(id, {
+        verdict: field(c, "verdict") as "accept" | "decline",
+        treeDigest: field(c, "treeDigest") ?? "",
+        note: field(c, "note"),
+      }),
+    firstPress: reviewed,
+  },
+  recover: {
+    decide: (c, id) => c.var.client.holds.recover(id, { hold: field(c, "hold") ?? "", ...BRIEFLY }),
+    firstPress: resolved("recover"),
+    conclude(c, { id, hold }) {
+      const look = field(c, "look");
+      return look && look === lookOf(hold) ? toOperation(c, id, "looking", look) : toOperation(c, id);
+    },
+  },
+  abandon: {
+    decide: (c, id) => c.var.client.holds.abandon(id, { hold: field(c, "hold") ?? "" }),
+    firstPress: resolved("abandon"),
+  },
+  "re-execute": {
+    decide(c, id) {
+      if (field(c, "acknowledge") !== "yes") {
+        throw new HandoffError("invalid_request", "nothing ran; to re-execute, acknowledge that effects may repeat");
+      }
+      return c.var.client.holds.reExecute(id, { hold: field(c, "hold") ?? "", acknowledgeRepeatedEffects: true });
+    },
+    firstPress: resolved("re-execute"),
   },
 };
 
+function afterCancel(c: Call, { id, state, cancelRequested }: Operation): Response {
+  const inTime = state === "cancelled" || (cancelRequested && !hasEnded({ state }));
+  return toOperation(c, id, inTime ? undefined : "too_late");
+}
+
 export function addDecisions(routes: Routes): void {
-  for (const [verb, decide] of Object.entries(DECISIONS)) {
+  for (const [verb, { decide, firstPress, conclude }] of Object.entries(DECISIONS)) {
     routes.post(`/operations/:id/${verb}`, async (c) => {
-      const { id } = await decide(c, c.req.param("id"));
-      return c.redirect(operationHref(id), 303);
+      const id = c.req.param("id");
+      const { value: operation, problem } = await attempt(decide(c, id));
+      if (!problem) return conclude?.(c, operation) ?? toOperation(c, operation.id);
+      const result = problem.status === 409 && (await firstPress?.(c, id));
+      return result ? toOperation(c, result, "repeated") : errorPage(c, problem);
     });
   }
 
   routes.get("/operations/:id/cancel", async (c) => {
     assertRole(c, AGENTS);
     const operation = await c.var.client.operations.get(c.req.param("id"));
+    if (hasEnded(operation)) return afterCancel(c, operation);
     return confirmation(c, operation, "Cancel this operation?", <Cancel operation={operation} />);
   });
 
-  routes.get("/operations/:id/abandon", async (c) => {
-    const held = await heldFor(c, c.req.param("id"), "abandon");
-    return confirmation(c, held.operation, "Abandon this result?", <Abandon {...held} />);
-  });
+  routes.get("/operations/:id/abandon", (c) =>
+    whileHeld(c, "abandon", (held) => confirmation(c, held.operation, "Abandon this result?", <Abandon {...held} />)),
+  );
 
-  routes.get("/operations/:id/re-execute", async (c) => {
-    const held = await heldFor(c, c.req.param("id"), "re-execute");
-    return confirmation(c, held.operation, "Run this a second time?", <ReExecute {...held} />);
-  });
+  routes.get("/operations/:id/re-execute", (c) =>
+    whileHeld(c, "re-execute", (held) =>
+      confirmation(c, held.operation, "Run this a second time?", <ReExecute {...held} />),
+    ),
+  );
 }
 
 export interface Held {
@@ -64,14 +106,19 @@ export interface Held {
   hold: Hold;
 }
 
-export async function heldFor(c: Call, id: string, action: ResolutionAction): Promise<Held> {
+/** Shows a resolution's form. Whoever comes Back to one that has been sent is shown what came of it. */
+export async function whileHeld(
+  c: Call,
+  action: ResolutionAction,
+  show: (held: Held) => Response | Promise<Response>,
+): Promise<Response> {
   assertRole(c, OPERATORS);
-  const operation = await c.var.client.operations.get(id);
-  const { hold, state } = operation;
-  if (!hold) throw new HandoffError("not_held", `${id} is ${state}, and has no open hold`);
+  const operation = await c.var.client.operations.get(c.req.param("id") ?? "");
+  const { id, hold, supersededBy } = operation;
+  if (!hold) return toOperation(c, supersededBy ?? id, "resolved");
   if (!hold.allowed.includes(action))
     throw new HandoffError("not_allowed", `a hold of the kind ${hold.kind} does not allow ${action}`);
-  return { operation, hold };
+  return show({ operation, hold });
 }
 
 function confirmation(c: Call, { id }: Operation, title: string, form: Child): Response | Promise<Response> {

@@ -1,15 +1,15 @@
 import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
 import type { DrainReport } from "../../api/resources.js";
-import type { HandoffClient } from "../../client/client.js";
 import { OPERATORS } from "../../http/route.js";
 import { href } from "../links.js";
-import { Button, Facts, Form, listOf, OperationLink, Table } from "../parts/elements.js";
-import { Heading, page } from "../parts/layout.js";
+import { Button, Facts, Form, listOf, OperationLink, Place, Table } from "../parts/elements.js";
+import { type Frame, Heading, page } from "../parts/layout.js";
 import { Badge, Notice, type Tone } from "../parts/status.js";
 import { Text } from "../parts/text.js";
-import { assertRole, type Call, field, type Routes } from "../visit.js";
+import { assertRole, attempt, BRIEFLY, type Call, feedCursor, field, query, type Routes, useVisit } from "../visit.js";
 import { plural } from "../words.js";
+import { errorPage } from "./error.js";
 
 export function addDrain(routes: Routes): void {
   routes.get("/environments/:name/drain", async (c) => {
@@ -19,7 +19,7 @@ export function addDrain(routes: Routes): void {
     return drainPage(
       c,
       name,
-      <Form action={href(["environments", name, "drain"])} class="card stack">
+      <form action={href(["environments", name, "drain", "plan"])} class="card stack">
         <p>
           Draining releases each sandbox of this environment once its work is stored. Held and attached sandboxes stay.
           An administrator's drain covers every tenant.
@@ -38,33 +38,50 @@ export function addDrain(routes: Routes): void {
             Show what would happen
           </button>
         </div>
-      </Form>,
+      </form>,
     );
   });
 
-  routes.post("/environments/:name/drain", async (c) => {
+  routes.get("/environments/:name/drain/plan", async (c) => {
     const name = c.req.param("name");
-    const report = await onePass(c.var.client, name, { to: field(c, "to"), dryRun: field(c, "confirmed") !== "yes" });
-    return drainPage(c, name, <Report report={report} />);
+    const since = await feedCursor(c);
+    const report = await c.var.client.environments.drainOnce(name, { to: query(c, "to"), dryRun: true });
+    return drainPage(c, name, <Report report={report} since={since} />);
+  });
+
+  // A busy sandbox can take hours. One pass marks it, and it is then released with nobody watching.
+  routes.post("/environments/:name/drain", async (c) => {
+    const [name, to] = [c.req.param("name"), field(c, "to")];
+    const since = field(c, "since");
+    // Only the dry run's form has this, so nothing is drained unseen.
+    if (!since) return c.redirect(href(["environments", name, "drain", "plan"], { to }), 303);
+    const { environments } = c.var.client;
+    const { problem } = await attempt(environments.drainOnce(name, { to, ...BRIEFLY }));
+    // An environment that has left the config is unknown as soon as a first press has emptied it.
+    const isDone =
+      problem?.code === "unknown_environment" && isEmptied(await environments.drainProgress(name, { since }));
+    if (problem && !isDone) return errorPage(c, problem);
+    return c.redirect(href(["environments", name, "drain", "report"], { since, to }), 303);
+  });
+
+  routes.get("/environments/:name/drain/report", async (c) => {
+    const [name, since] = [c.req.param("name"), query(c, "since") ?? "0"];
+    const cursor = await feedCursor(c);
+    const report = await c.var.client.environments.drainProgress(name, { since, to: query(c, "to") });
+    // The feed tells nothing of other tenants' sandboxes.
+    const live = { cursor, retry: report.busy.length > 0 ? "soon" : undefined } as const;
+    return drainPage(c, name, <Report report={report} since={since} />, live);
   });
 }
 
-/** A busy sandbox can take hours, and a page cannot. It is marked by then, and is released with nobody watching. */
-function onePass(client: HandoffClient, name: string, request: { to?: string; dryRun: boolean }): Promise<DrainReport> {
-  const enough = new AbortController();
-  return new Promise((resolve, reject) => {
-    const onPass = (report: DrainReport): void => {
-      resolve(report);
-      enough.abort();
-    };
-    client.environments.drain(name, { ...request, signal: enough.signal, onPass }).then(resolve, reject);
-  });
+function isEmptied({ moved, busy, held }: DrainReport): boolean {
+  return moved.length > 0 && busy.length + held.length === 0;
 }
 
-function drainPage(c: Call, name: string, content: Child): Response | Promise<Response> {
+function drainPage(c: Call, name: string, content: Child, live?: Frame["live"]): Response | Promise<Response> {
   return page(
     c,
-    { title: `Drain ${name}`, area: "Sandboxes" },
+    { title: `Drain ${name}`, area: "Sandboxes", live },
     <>
       <Heading title={["Drain ", <Text value={name} />]} trail={[<a href={href(["sandboxes"])}>Sandboxes</a>]} />
       {content}
@@ -78,8 +95,19 @@ function toneOfReport({ dryRun, held, busy }: DrainReport): Tone {
   return busy.length > 0 ? "busy" : "good";
 }
 
-function Report({ report }: { report: DrainReport }): JSX.Element {
-  const { environment, to, dryRun, moved, busy, held, attached, workspaces, staleApprovals } = report;
+/** Only the visitor's own tenant's pages open with their key, so nothing else is a link. */
+function Report({ report, since }: { report: DrainReport; since: string }): JSX.Element {
+  const { environment, to, dryRun, moved, busy, held, attached, pointed, stale } = report;
+  const own = useVisit()?.identity.tenant;
+  const place = (tenant: string, workspace: string, task?: string): Child =>
+    tenant === own ? (
+      <Place workspace={workspace} task={task} />
+    ) : (
+      <Text value={task ? `${workspace} / ${task}` : workspace} />
+    );
+  const operationIn = (tenant: string, id: string): Child =>
+    tenant === own ? <OperationLink id={id} /> : <span class="id">{id}</span>;
+  const of = (tenant: string): Child => <span class="quiet"> of tenant {tenant}</span>;
   const groups: [DrainReport["moved"], string, Tone][] = [
     [held, "held", "warn"],
     [busy, "busy", "busy"],
@@ -87,43 +115,51 @@ function Report({ report }: { report: DrainReport }): JSX.Element {
     [attached, "attached", "idle"],
   ];
   const rows = groups.flatMap(([sandboxes, state, tone]) =>
-    sandboxes.map(({ sandbox, workspace, task, operation, reason }) => ({
+    sandboxes.map(({ sandbox, tenant, workspace, task, operation, reason }) => ({
       cells: [
         <Badge state={state} tone={tone} />,
         <span class="id">{sandbox}</span>,
-        // Not a link: an administrator's report also names other tenants' workspaces.
-        `${workspace} / ${task}`,
-        [reason && <Text value={reason} />, " ", operation && <OperationLink id={operation} />],
+        <Text value={tenant} />,
+        place(tenant, workspace, task),
+        [reason && <Text value={reason} />, " ", operation && operationIn(tenant, operation)],
       ],
     })),
   );
   const tally = `${plural(moved.length, "sandbox", "sandboxes")} ${dryRun ? "ready to release" : "released"}, ${busy.length} busy, ${held.length} held.`;
   const effects = {
-    [`Workspaces ${dryRun ? "to point" : "pointed"} at ${to}`]: listOf(workspaces, (name) => name),
-    "Approvals that go stale": listOf(staleApprovals, (id) => <OperationLink id={id} />),
+    [`Workspaces ${dryRun ? "to point" : "now"} at ${to}`]: listOf(pointed, ({ tenant, workspace }) => [
+      place(tenant, workspace),
+      of(tenant),
+    ]),
+    "Approvals that go stale": listOf(stale, ({ tenant, operation }) => [operationIn(tenant, operation), of(tenant)]),
   };
   return (
     <>
-      <Notice tone={toneOfReport(report)}>
+      <Notice tone={toneOfReport(report)} id="tally">
         {dryRun && <strong>This is a dry run, and nothing has changed. </strong>}
         {tally}
         {!dryRun && busy.length > 0 && " Busy ones are released as their work ends."}
       </Notice>
-      <Table columns={["Outcome", "Sandbox", "Workspace", "Why"]} wide={3} rows={rows} empty="It has no sandbox." />
-      {workspaces.length + staleApprovals.length > 0 && (
+      <Table
+        columns={["Outcome", "Sandbox", "Tenant", "Workspace", "Why"]}
+        wide={4}
+        rows={rows}
+        empty="It has no sandbox."
+      />
+      {pointed.length + stale.length > 0 && (
         <div class="card">
           <Facts of={effects} layout="line" />
         </div>
       )}
       <Form
         action={href(["environments", environment, "drain"])}
-        carries={{ to: to ?? undefined, confirmed: "yes" }}
+        carries={{ to: to ?? undefined, since }}
         class="actions"
       >
         <Button to={href(["sandboxes"])}>Back to sandboxes</Button>
-        {(dryRun || busy.length > 0) && (
+        {dryRun && (
           <button type="submit" class="button primary">
-            {dryRun ? `Drain ${environment}` : "Keep draining"}
+            Drain {environment}
           </button>
         )}
       </Form>

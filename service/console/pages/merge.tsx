@@ -1,28 +1,28 @@
 import type { JSX } from "hono/jsx/jsx-runtime";
+import type { ConflictPage, ConflictSides } from "../../api/merges.js";
 import type { Conflict } from "../../api/operation.js";
+import type { NamedChoice } from "../../api/requests.js";
 import type { HandoffClient } from "../../client/client.js";
-import { ifFound } from "../../client/errors.js";
-import type { Source } from "../../client/files.js";
-import { operationHref, treeHref } from "../links.js";
+import { operationHref } from "../links.js";
 import { Combined, choiceOf, type Picked, pickedIn } from "../parts/combined.js";
+import { COMPARED_PER_PAGE, ConflictView, SIDES, type Side, titleOf } from "../parts/conflict.js";
 import { Button, Form, OperationLink } from "../parts/elements.js";
 import { Heading, page } from "../parts/layout.js";
-import { type Excerpt, excerptOf, Preview } from "../parts/preview.js";
-import { Icon, type Refusal, Refused } from "../parts/status.js";
-import { Code, Request } from "../parts/text.js";
+import { Icon, Notice, type Refusal, Refused } from "../parts/status.js";
+import { Request } from "../parts/text.js";
+import { toOperation } from "../parts/told.js";
+import { resolved } from "../repeats.js";
 import { attempt, type Call, field, type Routes } from "../visit.js";
-import { label } from "../words.js";
-import { heldFor } from "./decisions.js";
+import { plural } from "../words.js";
+import { type Held, whileHeld } from "./decisions.js";
 import { errorPage } from "./error.js";
 
-const SIDES = ["operation", "head"] as const;
-const PREVIEWED_PATHS = 20;
-const PREVIEW_BYTES = 32 * 1024;
+const LISTED_PATHS = 1000;
 /** From this many paths on, one choice can stand for all that are left open. */
 const MANY_PATHS = 6;
 const CHOICE = "choice:";
-
-type Content = Excerpt | "folder" | "absent";
+/** After these the form is shown again, with what was picked. */
+const MENDABLE = ["head_moved", "approval_required", "unresolved_conflict"];
 
 /** A form turns a line break in a name into two characters, so paths travel encoded. */
 function fieldOf(path: string): string {
@@ -32,121 +32,102 @@ function fieldOf(path: string): string {
 /** Every path that the form showed, with what was picked for it. */
 function choicesOf(c: Call): Map<string, Picked> {
   const sent = new Map(c.var.form);
-  const pick = (path: string): Picked => {
-    const { value = sent.get("rest"), typed } = pickedIn(sent, fieldOf(path));
-    return { value, typed };
-  };
   const paths = c.var.form.getAll("path").map((name) => Buffer.from(name.slice(CHOICE.length), "base64url").toString());
-  return new Map(paths.map((path) => [path, pick(path)]));
+  return new Map(paths.map((path) => [path, pickedIn(sent, fieldOf(path))]));
 }
 
 export function addMerge(routes: Routes): void {
-  routes.get("/operations/:id/merge", (c) => mergePage(c, c.req.param("id"), new Map()));
+  routes.get("/operations/:id/merge", (c) => whileHeld(c, "merge", (held) => mergePage(c, held, new Map())));
 
   routes.post("/operations/:id/merge", async (c) => {
-    const { client } = c.var;
     const id = c.req.param("id");
     const choices = choicesOf(c);
     const all = [...choices].map(([path, picked]) => [path, choiceOf(picked)] as const);
-    const chosen = Object.fromEntries(all.flatMap(([path, choice]) => (choice ? [[path, choice]] : [])));
-    const request = { hold: field(c, "hold") ?? "", choices: chosen, head: Number(field(c, "head")) };
-    const { problem } = await attempt(client.holds.merge(id, request));
-    if (!problem) return c.redirect(operationHref(id), 303);
-    if (problem.code === "head_moved") {
-      for (const path of problem.paths as string[])
-        choices.set(path, { value: undefined, typed: choices.get(path)?.typed });
-      return mergePage(c, id, choices, problem);
-    }
-    if (problem.code === "approval_required") return mergePage(c, id, choices, problem);
-    if (problem.code !== "unresolved_conflict") return errorPage(c, problem);
-    return mergePage(c, id, choices, problem, problem.conflicts as Conflict[]);
+    const request = {
+      hold: field(c, "hold") ?? "",
+      choices: Object.fromEntries(all.flatMap(([path, choice]) => (choice ? [[path, choice]] : []))),
+      // The API refuses a choice that it does not know.
+      rest: field(c, "rest") as NamedChoice | undefined,
+      head: Number(field(c, "head")),
+    };
+    const { problem } = await attempt(c.var.client.holds.merge(id, request));
+    if (!problem) return toOperation(c, id);
+    if (await resolved("merge")(c, id)) return toOperation(c, id, "repeated");
+    if (!MENDABLE.includes(problem.code)) return errorPage(c, problem);
+    const moved = problem.code === "head_moved" ? (problem.paths as string[]) : [];
+    for (const path of moved) choices.set(path, { value: undefined, typed: choices.get(path)?.typed });
+    const detail = `Nothing was merged: the head changed ${plural(moved.length, "path")} again. Choose anew where nothing is chosen.`;
+    return whileHeld(c, "merge", (held) =>
+      mergePage(c, held, choices, moved.length > 0 ? { ...problem, detail } : problem),
+    );
   });
 }
 
-async function contentOf(client: HandoffClient, source: Source, path: string): Promise<Content> {
-  const listing = await ifFound(client.files.list(source, { path, limit: 1 }));
-  if (!listing) return "absent";
-  // A folder lists what it holds, and anything else itself.
-  const entry = listing.items.find((item) => item.path === path);
-  return entry ? excerptOf(client, source, entry, PREVIEW_BYTES) : "folder";
+/** The first conflicts with their text and differences, and the others with only what each side is. */
+async function presentConflicts(client: HandoffClient, id: string): Promise<ConflictPage> {
+  const first = await client.holds.conflicts(id, { limit: COMPARED_PER_PAGE, diff: true });
+  if (!first.nextCursor) return first;
+  const later = { cursor: first.nextCursor, limit: LISTED_PATHS - first.items.length, brief: true };
+  return { ...first, items: [...first.items, ...(await client.holds.conflicts(id, later)).items] };
 }
 
 async function mergePage(
   c: Call,
-  id: string,
+  { operation, hold }: Held,
   choices: Map<string, Picked>,
   problem?: Refusal,
-  newer: Conflict[] = [],
 ): Promise<Response> {
-  const { client } = c.var;
-  const { operation, hold } = await heldFor(c, id, "merge");
+  const { id } = operation;
+  const { value: now, problem: unread } = await attempt(presentConflicts(c.var.client, id));
   // A side can still be chosen where the two cannot be compared.
-  const { value: now } = await attempt(client.holds.conflicts(id, { limit: PREVIEWED_PATHS }));
-  const { head } = now ?? (await client.workspaces.get(operation.workspace));
-  const compared = new Map(now?.items.map((item) => [item.path, item]));
-  const sources = { operation: { operation: id }, head: { workspace: operation.workspace, version: head } };
-  const titles = { operation: "This operation's", head: `The head's (v${head})` };
-  const reasons = new Map([...newer, ...hold.conflicts].map(({ path, reason }) => [path, reason]));
-  const paths = [...new Set([...reasons.keys(), ...choices.keys()])];
-  const contents = await Promise.all(
-    paths
-      .slice(0, PREVIEWED_PATHS)
-      .map((path) => Promise.all(SIDES.map((side) => contentOf(client, sources[side], path)))),
-  );
-  const many = paths.length >= MANY_PATHS;
+  const head = now?.head ?? hold.head ?? 0;
+  const conflicts: (Conflict | ConflictSides)[] = now?.items ?? hold.conflicts.slice(0, LISTED_PATHS);
+  const total = now?.total ?? hold.conflictCount;
+  const many = total >= MANY_PATHS;
   return page(
     c,
     { title: "Merge", area: "Operations", status: problem?.status },
     <>
-      <Heading title="Choose a side for each path" trail={[<OperationLink id={id} />]}>
-        <Request of={operation} brief /> and other work both changed these. Everything else merges by itself, nothing
-        runs again, and the side you leave stays readable.
+      <Heading
+        title={total > 0 ? "Choose a side for each path" : "Nothing is left to choose"}
+        trail={[<OperationLink id={id} />]}
+      >
+        <Request of={operation} brief /> conflicts with v{head} in {plural(total, "path")}. Everything else merges by
+        itself, nothing runs again, and the side you leave stays readable.
       </Heading>
-      {problem && <Refused problem={problem} />}
+      {[problem, unread].map((each) => each && <Refused problem={each} />)}
       <Form action={operationHref(id, "merge")} carries={{ hold: hold.digest, head }} class="stack">
-        {paths.map((path, at) => (
-          <fieldset class="conflict">
-            <legend>
-              <Code value={path} /> <span class="quiet">{label(reasons.get(path) ?? "")}</span>
-            </legend>
-            <input type="hidden" name="path" value={fieldOf(path)} />
-            {SIDES.map((side, column) => (
-              <div class="card flush side">
-                <div class="change-head">
-                  <label class="inline">
-                    <input
-                      type="radio"
-                      name={fieldOf(path)}
-                      value={side}
-                      required={!many}
-                      checked={choices.get(path)?.value === side}
-                    />
-                    {titles[side]}
-                  </label>
-                  {contents[at]?.[column] !== "absent" && (
-                    <a href={treeHref(sources[side], "files", { path })} target="_blank" rel="noopener">
-                      Open in a new tab
-                    </a>
-                  )}
-                </div>
-                <SideContent content={contents[at]?.[column]} other={contents[at]?.[1 - column]} />
-              </div>
-            ))}
-            <Combined field={fieldOf(path)} sides={compared.get(path)} picked={choices.get(path)} />
-          </fieldset>
-        ))}
-        <div class="actions">
-          {many && (
+        {conflicts.map((conflict) => {
+          const [name, picked] = [fieldOf(conflict.path), choices.get(conflict.path)];
+          const radio = (side: Side, title: string): JSX.Element => (
             <label class="inline">
-              For paths with no choice
-              <select name="rest">
-                <option value="">Ask me</option>
-                {SIDES.map((side) => (
-                  <option value={side}>{titles[side]}</option>
-                ))}
-              </select>
+              <input type="radio" name={name} value={side} required={!many} checked={picked?.value === side} />
+              {title}
             </label>
-          )}
+          );
+          return (
+            <ConflictView
+              conflict={conflict}
+              rivals={{ operation, head }}
+              among={Math.min(total, COMPARED_PER_PAGE)}
+              choice={radio}
+            >
+              <input type="hidden" name="path" value={name} />
+              {"byLine" in conflict && <Combined field={name} sides={conflict} picked={picked} />}
+            </ConflictView>
+          );
+        })}
+        {total > conflicts.length && (
+          <Notice tone="warn" id="unlisted">
+            The choice below also covers {plural(total - conflicts.length, "more path")}, for which there is no room
+            here.{" "}
+            <a href={operationHref(id, "conflicts")} target="_blank" rel="noopener">
+              Read them all in a new tab
+            </a>
+          </Notice>
+        )}
+        <div class="actions">
+          {many && <Rest head={head} />}
           <Button to={operationHref(id)}>Go back</Button>
           <button type="submit" class="button primary">
             <Icon shape="merge" />
@@ -158,12 +139,16 @@ async function mergePage(
   );
 }
 
-function SideContent({ content, other }: { content?: Content; other?: Content }): JSX.Element | null {
-  if (!content) return null;
-  if (typeof content === "string") return <p class="omitted">{content === "folder" ? "A folder." : "Deleted."}</p>;
+function Rest({ head }: { head: number }): JSX.Element {
   return (
-    <div class="scroll">
-      <Preview excerpt={content} against={typeof other === "object" ? other.lines : undefined} />
-    </div>
+    <label class="inline">
+      For paths with no choice
+      <select name="rest">
+        <option value="">Ask me</option>
+        {SIDES.map((side) => (
+          <option value={side}>{titleOf(side, head)}</option>
+        ))}
+      </select>
+    </label>
   );
 }

@@ -1,23 +1,25 @@
 import { Readable } from "node:stream";
-import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
 import { describeIncoming } from "../../api/merge-words.js";
 import type { ImportSource, Operation } from "../../api/operation.js";
 import { hasEnded, hasLog } from "../../api/states.js";
+import type { HandoffClient } from "../../client/client.js";
 import { AGENTS } from "../../http/route.js";
 import { attachment } from "../attachment.js";
+import { operationCompared } from "../comparisons.js";
 import { href, operationHref, treeHref } from "../links.js";
 import { Answers } from "../parts/answers.js";
-import { ApprovalPanel } from "../parts/approval.js";
-import { Diff, FILES_PER_PAGE } from "../parts/diff.js";
+import { ApprovalPanel, type Proposal } from "../parts/approval.js";
+import { Diff } from "../parts/diff.js";
 import { Button, Facts, listOf, OperationLink, Place, Section, VersionLink } from "../parts/elements.js";
-import { HoldPanel } from "../parts/hold.js";
+import { asItStands, HoldPanel } from "../parts/hold.js";
 import { Heading, page } from "../parts/layout.js";
-import { addLogRoutes, Log, tailOf, UNREAD } from "../parts/log.js";
+import { addLogRoutes, Log, pauseOf, tailOf, UNREAD } from "../parts/log.js";
 import { Cause, Notice, Refused, StateBadge, toneOf } from "../parts/status.js";
 import { Code, Request, Text, Time } from "../parts/text.js";
 import { Timeline } from "../parts/timeline.js";
-import { attempt, type Call, feedCursor, type Routes, useMay } from "../visit.js";
+import { Told } from "../parts/told.js";
+import { attempt, type Call, feedCursor, isRefresh, type Routes, useMay } from "../visit.js";
 
 const SHOWN_REQUEST_CHARACTERS = 100_000;
 const MAX_EVENTS = 1000;
@@ -34,40 +36,51 @@ export function addOperation(routes: Routes): void {
   });
 }
 
+/** The diff, or why there is none. Undefined for an operation that has no result and proposes none. */
+async function changesOf(client: HandoffClient, operation: Operation): Promise<Proposal | undefined> {
+  const { id, state, handoff, salvage } = operation;
+  if (state !== "awaiting_approval" && !handoff && !salvage) return undefined;
+  const { source, query, links } = operationCompared(operation);
+  const { value: diff, problem } = await attempt(client.files.diff(source, query));
+  if (diff) {
+    const rest = diff.nextCursor && (
+      <a href={treeHref({ operation: id }, "changes", { cursor: diff.nextCursor })}>Show the rest</a>
+    );
+    return { diff: <Diff of={diff.items} links={links} rest={rest} /> };
+  }
+  if (problem.code !== "no_result") return { problem };
+  const trees = await attempt(client.operations.trees(id));
+  return { problem: trees.problem, refusal: trees.value?.refusal };
+}
+
 async function operationPage(c: Call, id: string): Promise<Response> {
   const { client } = c.var;
   const cursor = await feedCursor(c);
   const operation = await client.operations.get(id);
-  const { request, state, binding, hold, workspace } = operation;
-  const source = { operation: id };
+  const { request, state, binding, workspace } = operation;
   const approving = state === "awaiting_approval" && binding;
-  // A page that refreshes itself keeps the log that it has.
-  const refreshing = c.req.header("handoff-refresh") !== undefined;
-  const [events, diff, log] = await Promise.all([
+  const [events, hold, changes, log] = await Promise.all([
     client.events.page({ operation: id, limit: MAX_EVENTS }),
-    approving || operation.handoff || operation.salvage
-      ? attempt(client.files.diff(source, { patch: true, limit: FILES_PER_PAGE }))
-      : undefined,
-    hasLog(operation) ? attempt(refreshing ? Promise.resolve(UNREAD) : tailOf(client.operations, id)) : undefined,
+    operation.hold && asItStands(client, operation.hold),
+    changesOf(client, operation),
+    hasLog(operation) ? attempt(isRefresh(c) ? Promise.resolve(UNREAD) : tailOf(client.operations, id)) : undefined,
   ]);
-  const changes: Child = diff?.value ? (
-    <Diff of={diff.value} source={source} excerpt />
-  ) : (
-    diff && diff.problem.code !== "no_result" && <Refused problem={diff.problem} />
-  );
   // What blocks an open operation is announced on its workspace, and so is the release that stores salvage.
-  const live =
-    hasEnded(operation) && operation.salvagedAs?.state !== "pending"
-      ? { cursor, operation: id }
-      : { cursor, workspace };
+  const atRest = hasEnded(operation) && operation.salvagedAs?.state !== "pending";
+  const retry = [changes, log].some((part) => (part?.problem?.status ?? 0) >= 500) ? "soon" : undefined;
   return page(
     c,
-    { title: `${request.kind} in ${workspace}`, area: "Operations", live },
+    {
+      title: `${request.kind} in ${workspace}`,
+      area: "Operations",
+      live: { cursor, workspace, operation: atRest ? id : undefined, retry },
+    },
     <>
       <Summary operation={operation} />
+      <Told c={c} operation={operation} />
       <div id="decision" data-pinned={hold?.digest ?? (approving ? operation.operationDigest : undefined)}>
         {hold && <HoldPanel hold={hold} />}
-        {approving && <ApprovalPanel operation={operation} binding={binding} proposal={changes} />}
+        {approving && <ApprovalPanel operation={operation} binding={binding} proposal={changes ?? {}} />}
       </div>
       <Notices operation={operation} />
       {operation.incoming && (
@@ -80,12 +93,16 @@ async function operationPage(c: Call, id: string): Promise<Response> {
         <div class="column">
           {log && (
             <Section id="output" title="Log">
-              {log.problem ? <Refused problem={log.problem} /> : <Log of="operations" id={id} tail={log.value} />}
+              {log.problem ? (
+                <Refused problem={log.problem} />
+              ) : (
+                <Log of="operations" id={id} tail={log.value} pause={pauseOf(operation)} />
+              )}
             </Section>
           )}
-          {!approving && changes && (
-            <Section id="changes" title="Changes" aside={<a href={treeHref(source, "files")}>Browse its files</a>}>
-              {changes}
+          {!approving && (changes?.diff || changes?.problem) && (
+            <Section id="changes" title="Changes" aside={<FilesLinks operation={operation} />}>
+              {changes.problem ? <Refused problem={changes.problem} /> : changes.diff}
             </Section>
           )}
           {!approving && <Submitted operation={operation} />}
@@ -95,6 +112,17 @@ async function operationPage(c: Call, id: string): Promise<Response> {
         </Section>
       </div>
     </>,
+  );
+}
+
+function FilesLinks({ operation: { id, workspace, handoff } }: { operation: Operation }): JSX.Element {
+  const own = treeHref({ operation: id }, "files");
+  if (!handoff?.merge) return <a href={own}>Browse its files</a>;
+  return (
+    <>
+      After its merge with <VersionLink workspace={workspace} version={handoff.merge.head} /> ·{" "}
+      <a href={own}>Its files before that</a>
+    </>
   );
 }
 

@@ -21,7 +21,7 @@ import { Heading, page } from "../parts/layout.js";
 import { addLogRoutes, Log, tailOf, UNREAD } from "../parts/log.js";
 import { Badge, Cause, Notice, Refused, type Tone } from "../parts/status.js";
 import { Time, Words } from "../parts/text.js";
-import { attempt, feedCursor, field, query, type Routes, useMay } from "../visit.js";
+import { attempt, BRIEFLY, feedCursor, field, isRefresh, query, type Routes, useMay } from "../visit.js";
 
 const TONES: Record<Process["state"], Tone> = {
   running: "good",
@@ -59,9 +59,7 @@ export function addProcesses(routes: Routes): void {
     const cursor = await feedCursor(c);
     const process = await processes.get(c.req.param("id"));
     const { id, name, workspace, reason, state } = process;
-    // A page that refreshes itself keeps the log that it has.
-    const refreshing = c.req.header("handoff-refresh") !== undefined;
-    const log = await attempt(refreshing ? Promise.resolve(UNREAD) : tailOf(processes, id));
+    const log = await attempt(isRefresh(c) ? Promise.resolve(UNREAD) : tailOf(processes, id));
     return page(
       c,
       { title: `${name} in ${workspace}`, area: "Processes", live: { cursor, workspace } },
@@ -114,7 +112,7 @@ export function addProcesses(routes: Routes): void {
   });
 
   routes.post("/processes/:id/stop", async (c) => {
-    const { id } = await c.var.client.processes.stop(c.req.param("id"));
+    const { id } = await c.var.client.processes.stop(c.req.param("id"), BRIEFLY);
     return c.redirect(processHref(id), 303);
   });
 }

@@ -18,8 +18,9 @@ import {
 } from "../parts/elements.js";
 import { Heading, page } from "../parts/layout.js";
 import { Badge, Cause, Notice } from "../parts/status.js";
-import { Code, Time } from "../parts/text.js";
-import { feedCursor, field, query, type Routes, useMay } from "../visit.js";
+import { Code, Text, Time } from "../parts/text.js";
+import { attempt, BRIEFLY, feedCursor, field, query, type Routes, useMay } from "../visit.js";
+import { errorPage } from "./error.js";
 
 const ENDED: Sandbox["state"][] = ["released", "gone", "detached"];
 
@@ -29,7 +30,7 @@ export function addSandboxes(routes: Routes): void {
     const all = query(c, "all") !== undefined;
     const [sandboxes, environments] = await Promise.all([
       c.var.client.sandboxes.list({ all, cursor: query(c, "cursor"), limit: ROWS_PER_PAGE }),
-      c.var.client.environments.list(),
+      c.var.client.environments.list({ removed: true }),
     ]);
     const toggle = (
       <a href={href(["sandboxes"], all ? {} : { all: 1 })}>{all ? "Only live ones" : "Include past ones"}</a>
@@ -60,7 +61,7 @@ export function addSandboxes(routes: Routes): void {
   });
 
   routes.post("/sandboxes/:id/replace", async (c) => {
-    const { id } = await c.var.client.sandboxes.replace(c.req.param("id"));
+    const { id } = await c.var.client.sandboxes.replace(c.req.param("id"), BRIEFLY);
     return c.redirect(href(["sandboxes", id]), 303);
   });
 
@@ -68,13 +69,22 @@ export function addSandboxes(routes: Routes): void {
     if (field(c, "acknowledge") !== "yes") {
       throw new HandoffError("invalid_request", "nothing was discarded; to go ahead, acknowledge the loss");
     }
-    const { id } = await c.var.client.sandboxes.discard(c.req.param("id"), { acknowledgeLoss: true });
+    const [{ sandboxes }, id] = [c.var.client, c.req.param("id")];
+    const { problem } = await attempt(sandboxes.discard(id, { acknowledgeLoss: true, ...BRIEFLY }));
+    // To a second press it is no longer stuck, because the first has set it going.
+    const isGoing = problem?.code === "invalid_state" && isLeaving(await sandboxes.get(id));
+    if (problem && !isGoing) return errorPage(c, problem);
     return c.redirect(href(["sandboxes", id]), 303);
   });
 }
 
-function isReplaceable({ state, attached, held }: Sandbox): boolean {
-  return !attached && !held && !ENDED.includes(state);
+/** Its release has been asked for, and nothing has gone wrong with it. */
+function isLeaving({ state, retiring, waiting }: Sandbox): boolean {
+  return ENDED.includes(state) || (retiring && !waiting);
+}
+
+function isReplaceable(sandbox: Sandbox): boolean {
+  return !sandbox.attached && !sandbox.held && !isLeaving(sandbox);
 }
 
 function State({ sandbox: { state, held, retiring, attached } }: { sandbox: Sandbox }): JSX.Element {
@@ -103,7 +113,7 @@ function SandboxTable({ sandboxes }: { sandboxes: Sandbox[] }): JSX.Element {
         {id}
       </a>,
       <Place workspace={workspace} task={task} />,
-      environment,
+      <Text value={environment} />,
       version !== null && <VersionLink workspace={workspace} version={version} />,
       [<Time at={sandbox.lastUsedAt} />, sandbox.expiresAt && [" · expires ", <Time at={sandbox.expiresAt} />]],
       held && operation ? <a href={operationHref(operation)}>See the hold</a> : replace,
@@ -118,9 +128,13 @@ function SandboxTable({ sandboxes }: { sandboxes: Sandbox[] }): JSX.Element {
 
 function EnvironmentTable({ environments }: { environments: EnvironmentSummary[] }): JSX.Element {
   const operator = useMay(OPERATORS);
-  const rows = environments.map(({ name, adapter, default: isDefault }) => ({
+  const rows = environments.map(({ name, adapter, default: isDefault, removed }) => ({
     cells: [
-      [name, isDefault && <span class="quiet"> · default</span>],
+      [
+        name,
+        isDefault && <span class="quiet"> · default</span>,
+        removed && <span class="quiet"> · no longer in the config</span>,
+      ],
       adapter,
       operator && (
         <a href={href(["environments", name, "drain"])} aria-label={`Drain ${name}`}>
@@ -157,6 +171,14 @@ function Details({ sandbox }: { sandbox: Sandbox }): JSX.Element {
       </div>
       {sandbox.held && (
         <Notice tone="warn">It may have the only copy of some work, so it stays until its hold is resolved.</Notice>
+      )}
+      {sandbox.retiring && !sandbox.held && !waiting && (
+        <Notice tone="busy" id="retiring">
+          {operation
+            ? "It is busy, and is released once the operation that is using it ends."
+            : "It is being released."}{" "}
+          Its task's next operation gets a fresh one.
+        </Notice>
       )}
       {useMay(OPERATORS) && isReplaceable(sandbox) && (
         <Form action={href(["sandboxes", id, "replace"])} class="card stack">

@@ -1,14 +1,13 @@
 import type { JSX } from "hono/jsx/jsx-runtime";
 import type { Source } from "../../client/files.js";
-import { href, operationHref, treeHref } from "../links.js";
-import { Pager, Place, ROWS_PER_PAGE, Table, VersionLink } from "../parts/elements.js";
+import { href, treeHref } from "../links.js";
+import { Pager, Place, ROWS_PER_PAGE, Table } from "../parts/elements.js";
 import { Heading, page } from "../parts/layout.js";
+import { MadeBy } from "../parts/made-by.js";
 import { Code, Text, Time } from "../parts/text.js";
 import { type Call, query, type Routes } from "../visit.js";
 import { label } from "../words.js";
 import { spotOf } from "./trees.js";
-
-const COMMAND_CHARACTERS = 200;
 
 export function addSearch(routes: Routes): void {
   for (const root of ["/operations/:id", "/workspaces/:workspace/versions/:version"]) {
@@ -91,20 +90,15 @@ async function historyPage(c: Call): Promise<Response> {
     cursor: query(c, "cursor"),
     limit: ROWS_PER_PAGE,
   });
-  const rows = versions.items.map(({ version, change = "", kind, operation, command, task, by, createdAt }) => {
-    const shown = command && command.length > COMMAND_CHARACTERS ? `${command.slice(0, COMMAND_CHARACTERS)}…` : command;
+  const rows = versions.items.map((listed) => {
+    const { version, change = "", task, by, createdAt } = listed;
+    const source = { workspace, version };
     return {
       cells: [
-        <VersionLink workspace={workspace} version={version} />,
-        <a href={treeHref({ workspace, version }, "changes", { path })}>{label(change)}</a>,
-        operation ? (
-          <a href={operationHref(operation)}>
-            <Code value={shown ?? kind} />
-          </a>
-        ) : (
-          label(kind)
-        ),
-        task,
+        <a href={treeHref(source, "files", change === "removed" ? {} : { path })}>v{version}</a>,
+        <a href={treeHref(source, "changes", { path })}>{label(change)}</a>,
+        <MadeBy version={listed} />,
+        task && <Text value={task} />,
         <Text value={by} />,
         <Time at={createdAt} />,
       ],

@@ -1,18 +1,23 @@
 import { href } from "../links.js";
 import { Form } from "../parts/elements.js";
 import { page } from "../parts/layout.js";
-import { type Refusal, Refused } from "../parts/status.js";
+import { Notice, type Refusal, Refused } from "../parts/status.js";
 import type { Call } from "../visit.js";
 
 export function signInPage(
   c: Call,
-  { next, problem }: { next: string; problem?: Refusal },
+  { next, unsent, problem }: { next: string; unsent?: boolean; problem?: Refusal },
 ): Response | Promise<Response> {
   return page(
     c,
     { title: "Sign in", status: problem?.status, narrow: true },
     <Form action={href(["sign-in"])} carries={{ next }} class="card stack sign-in">
       <h1>Sign in</h1>
+      {unsent && (
+        <Notice tone="warn" id="unsent">
+          <strong>Your session had ended, so nothing was done.</strong> Sign in to go back and press again.
+        </Notice>
+      )}
       {problem && <Refused problem={problem} />}
       {/* What a password manager files the key under. */}
       <input autocomplete="username" value="API key" hidden />

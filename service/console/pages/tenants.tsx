@@ -32,9 +32,14 @@ const LISTS = {
     const rows = items.map(({ tenant, operation, kind, cause, workspace, task, openedAt }) => ({
       tenant,
       id: operation,
-      cells: [<Cause failure={cause} />, label(kind), `${workspace} / ${task}`, <Time at={openedAt} />],
+      cells: [
+        <Cause failure={cause} />,
+        label(kind),
+        <Text value={`${workspace} / ${task}`} />,
+        <Time at={openedAt} />,
+      ],
     }));
-    return { columns: ["Operation", "Cause", "Kind", "Workspace", "Opened"], rows, nextCursor };
+    return { columns: ["Operation", "Cause when it opened", "Kind", "Workspace", "Opened"], rows, nextCursor };
   },
   async operations(client: HandoffClient, filter: Paging & TenantScope): Promise<Listed> {
     const { items, nextCursor } = await client.operations.list({ ...filter, brief: true });
@@ -44,7 +49,7 @@ const LISTS = {
       cells: [
         <Request of={operation} brief />,
         <StateBadge operation={operation} />,
-        `${operation.workspace} / ${operation.task}`,
+        <Text value={`${operation.workspace} / ${operation.task}`} />,
         <Text value={operation.submittedBy} />,
         <Time at={operation.createdAt} />,
       ],
@@ -56,7 +61,12 @@ const LISTS = {
     const rows = items.map(({ tenant, id, workspace, task, state, environment, lastUsedAt }) => ({
       tenant,
       id,
-      cells: [`${workspace} / ${task}`, <Badge state={state} />, environment, <Time at={lastUsedAt} />],
+      cells: [
+        <Text value={`${workspace} / ${task}`} />,
+        <Badge state={state} />,
+        environment,
+        <Time at={lastUsedAt} />,
+      ],
     }));
     return { columns: ["Sandbox", "Workspace", "State", "Environment", "Last used"], rows, nextCursor };
   },

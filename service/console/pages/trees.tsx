@@ -4,8 +4,7 @@ import { parsePath, splitPath } from "../../../exporters/format/names.js";
 import type { TreeEntry } from "../../api/files.js";
 import type { Source } from "../../client/files.js";
 import { attachment } from "../attachment.js";
-import { href, treeHref } from "../links.js";
-import { Diff, FILES_PER_PAGE } from "../parts/diff.js";
+import { historyHref, href, treeHref } from "../links.js";
 import { Button, Facts, OperationLink, Pager, Place, Table } from "../parts/elements.js";
 import { Heading, page } from "../parts/layout.js";
 import { excerptOf, Preview } from "../parts/preview.js";
@@ -29,15 +28,15 @@ interface Spot {
 export function addTrees(routes: Routes): void {
   for (const root of ["/operations/:id", "/workspaces/:workspace/versions/:version"]) {
     routes.get(`${root}/files`, async (c) => filesPage(c, await spotOf(c)));
-    routes.get(`${root}/changes`, async (c) => changesPage(c, await spotOf(c)));
     routes.get(`${root}/download`, async (c) => {
       const { source, path } = await spotOf(c);
       return attachment(c, baseName(path), await c.var.client.files.stream(source, path));
     });
     routes.get(`${root}/archive`, async (c) => {
       const { source, path, name } = await spotOf(c);
-      const archive = await c.var.client.files.archive(source, { path: path || undefined, gzip: true });
-      return attachment(c, `${baseName(path) || name.replace(" ", "-")}.tar.gz`, archive);
+      const prefix = baseName(path) || name.replace(" ", "-");
+      const archive = await c.var.client.files.archive(source, { path: path || undefined, gzip: true, prefix });
+      return attachment(c, `${prefix}.tar.gz`, archive);
     });
   }
 }
@@ -59,43 +58,6 @@ export async function spotOf(c: Call): Promise<Spot> {
   return { source: { workspace, version }, name: `${workspace} v${version}`, trail, area: "Workspaces", path };
 }
 
-async function changesPage(c: Call, { source, name, trail, area, path }: Spot): Promise<Response> {
-  const from = "workspace" in source && query(c, "from") ? Number(query(c, "from")) : undefined;
-  const wanted = { patch: true, limit: FILES_PER_PAGE, path: path || undefined, cursor: query(c, "cursor"), from };
-  const diff = await c.var.client.files.diff(source, wanted);
-  const title = `Changes in ${name}`;
-  return page(
-    c,
-    { title, area },
-    <>
-      <Heading title={title} trail={trail} actions={<Button to={treeHref(source, "files")}>Browse files</Button>}>
-        {path && [<Code value={path} />, " alone. "]}
-        {"operation" in source ? (
-          "Against the version that it started from."
-        ) : (
-          <form class="actions" action={treeHref(source, "changes")}>
-            <label class="inline">
-              Against version
-              <input
-                type="number"
-                name="from"
-                min={0}
-                required
-                value={from ?? Math.max(Number(source.version) - 1, 0)}
-              />
-            </label>
-            <button type="submit" class="button">
-              Compare
-            </button>
-          </form>
-        )}
-      </Heading>
-      <Diff of={diff} source={source} from={from} />
-      <Pager c={c} next={diff.nextCursor} />
-    </>,
-  );
-}
-
 async function filesPage(c: Call, { source, name, trail, area, path }: Spot): Promise<Response> {
   const { client } = c.var;
   const listing = await client.files.list(source, { path: path || undefined, cursor: query(c, "cursor"), limit: ROWS });
@@ -107,12 +69,11 @@ async function filesPage(c: Call, { source, name, trail, area, path }: Spot): Pr
       <Text value={names[depth - 1] ?? name} />
     </a>
   ));
+  const { workspace } = "workspace" in source ? source : await client.operations.get(source.operation);
   const actions = (
     <>
       {!entry && <Button to={treeHref(source, "search", { path })}>Search</Button>}
-      {path && "workspace" in source && (
-        <Button to={href(["workspaces", source.workspace, "history"], { path })}>History</Button>
-      )}
+      {path && <Button to={historyHref(workspace, path)}>History</Button>}
       <Button to={treeHref(source, "changes", { path })}>Changes</Button>
       {entry?.type === "file" && <Button to={treeHref(source, "download", { path })}>Download</Button>}
       {!entry && <Button to={treeHref(source, "archive", { path })}>Download as tar.gz</Button>}

@@ -1,6 +1,6 @@
 import type { JSX } from "hono/jsx/jsx-runtime";
 import type { Page, Tag, Workspace } from "../../api/resources.js";
-import { href, operationHref, treeHref } from "../links.js";
+import { href, treeHref } from "../links.js";
 import {
   Button,
   Facts,
@@ -14,6 +14,7 @@ import {
   VersionLink,
 } from "../parts/elements.js";
 import { Heading, page } from "../parts/layout.js";
+import { MadeBy } from "../parts/made-by.js";
 import { Badge, Notice } from "../parts/status.js";
 import { Code, Digest, Text, Time } from "../parts/text.js";
 import { feedCursor, query, type Routes } from "../visit.js";
@@ -62,23 +63,25 @@ export function addWorkspaces(routes: Routes): void {
     const workspace = await client.workspaces.get(c.req.param("workspace"));
     const { name } = workspace;
     const [versions, tags, holds] = await Promise.all([
-      client.workspaces.versions(name, { cursor: query(c, "cursor"), limit: ROWS_PER_PAGE }),
+      client.workspaces.versions(name, { cursor: query(c, "cursor"), limit: ROWS_PER_PAGE, commands: true }),
       client.tags.list(name, { cursor: query(c, "tags"), limit: ROWS_PER_PAGE }),
       client.holds.list({ workspace: name, brief: true }),
     ]);
-    const rows = versions.items.map(({ version, kind, operation, by, files, bytes: size, treeDigest, createdAt }) => ({
-      id: `v${version}`,
-      cells: [
+    const rows = versions.items.map((listed) => {
+      const { version, by, files, bytes: size, createdAt } = listed;
+      const cells = [
         <VersionLink workspace={name} version={version} />,
-        [operation ? <a href={operationHref(operation)}>{label(kind)}</a> : label(kind), " by ", <Text value={by} />],
+        <MadeBy version={listed} />,
+        <Text value={by} />,
         `${plural(files, "entry", "entries")}, ${bytes(size)}`,
-        <Digest value={treeDigest} />,
+        <Digest value={listed.treeDigest} />,
         <Time at={createdAt} />,
         <a href={treeHref({ workspace: name, version }, "changes")} aria-label={`Changes in v${version}`}>
           Changes
         </a>,
-      ],
-    }));
+      ];
+      return { id: `v${version}`, cells };
+    });
     return page(
       c,
       { title: name, area: "Workspaces", live: { cursor, workspace: name } },
@@ -93,7 +96,7 @@ export function addWorkspaces(routes: Routes): void {
         {tags.items.length > 0 && <Tags workspace={name} page={tags} />}
         <Section id="history" title="History">
           <Table
-            columns={["Version", "Made by", "Content", "Tree", "When", ""]}
+            columns={["Version", "Command", "By", "Content", "Tree", "When", ""]}
             wide={1}
             rows={rows}
             empty="No version yet."

@@ -18,9 +18,9 @@ const ITEMS_SHOWN = 10;
 const VERDICTS = { accept: "accepted", decline: "declined" };
 const SALVAGE_BADGES = { pending: "salvage_pending", stored: "salvage", none: "not_stored" };
 const EFFECTS = {
-  none: "Nothing has run.",
-  possible: "It may have run. There is no receipt yet.",
-  occurred: "It ran. There is no receipt.",
+  none: { open: "Nothing has run yet.", ended: "Nothing ran." },
+  possible: { open: "It may have run. There is no receipt yet.", ended: "It may have run, and left no receipt." },
+  occurred: { open: "It ran. There is no receipt yet.", ended: "It ran, and left no receipt." },
 };
 
 type Props = { operation: Operation };
@@ -51,7 +51,8 @@ function processLink({ id, name }: { id: string; name: string }): JSX.Element {
   return <a href={processHref(id)}>{name}</a>;
 }
 
-function Execution({ operation: { execution, effect } }: Props): JSX.Element {
+function Execution({ operation }: Props): JSX.Element {
+  const { execution, effect } = operation;
   const facts = execution && {
     Exit: execution.signal ?? execution.exitCode,
     Took: duration(Date.parse(execution.endedAt) - Date.parse(execution.startedAt)),
@@ -95,7 +96,7 @@ function Execution({ operation: { execution, effect } }: Props): JSX.Element {
       question="What ran, and how did it end?"
       badge={<Badge state={execution?.outcome ?? "no_receipt"} />}
     >
-      {facts ? <Facts of={facts} /> : <p class="quiet">{EFFECTS[effect]}</p>}
+      {facts ? <Facts of={facts} /> : <p class="quiet">{EFFECTS[effect][hasEnded(operation) ? "ended" : "open"]}</p>}
     </Answer>
   );
 }

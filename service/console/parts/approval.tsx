@@ -6,7 +6,7 @@ import { APPROVERS } from "../../http/route.js";
 import { operationHref, treeHref } from "../links.js";
 import { useMay, useVisit } from "../visit.js";
 import { Button, Facts, Form, listOf, Place } from "./elements.js";
-import { Badge, Icon, Notice } from "./status.js";
+import { Badge, Cause, Icon, Notice, type Refusal, Refused } from "./status.js";
 import { Code, Digest, Request, Text, Time, Words } from "./text.js";
 
 /** Why this visitor cannot approve or review an operation, if they cannot. */
@@ -115,16 +115,29 @@ function Covered({ operation, binding }: { operation: Operation; binding: Bindin
   );
 }
 
+/** What an operation changes, where that is known before it runs. At most one of these is there. */
+export interface Proposal {
+  diff?: Child;
+  /** Why the diff cannot be read just now. */
+  problem?: Refusal;
+  /** Why it would not be carried out, even if approved. */
+  refusal?: Operation["error"];
+}
+
 interface PanelProps {
   operation: Operation;
   binding: Binding;
-  /** What it would change, where that is known before it runs. */
-  proposal: Child;
+  proposal: Proposal;
+}
+
+function obstacleTo({ approval }: Operation, { problem, refusal }: Proposal): string | undefined {
+  if (approval?.stale || refusal) return "It has to be submitted again.";
+  return problem && "What it would change cannot be read just now. This page keeps trying.";
 }
 
 export function ApprovalPanel({ operation, binding, proposal }: PanelProps): JSX.Element {
   const { id, approval, operationDigest } = operation;
-  const objection = approval?.stale ? "It has to be submitted again." : useObjection(operation);
+  const objection = obstacleTo(operation, proposal) ?? useObjection(operation);
   return (
     <section class="card panel ask" aria-labelledby="approval-title">
       <div>
@@ -140,10 +153,16 @@ export function ApprovalPanel({ operation, binding, proposal }: PanelProps): JSX
         </Notice>
       )}
       <Covered operation={operation} binding={binding} />
-      {proposal && (
+      {proposal.diff && (
         <div id="proposal" data-keep>
-          {proposal}
+          {proposal.diff}
         </div>
+      )}
+      {proposal.problem && <Refused problem={proposal.problem} />}
+      {proposal.refusal && (
+        <Notice tone="bad" id="refusal">
+          <strong>Even if it is approved, it will be refused:</strong> <Cause failure={proposal.refusal} />
+        </Notice>
       )}
       <div class="decide">
         {objection ? (

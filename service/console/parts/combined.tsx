@@ -33,9 +33,8 @@ function editable({ operation, head }: ConflictSides): string | undefined {
 }
 
 /** The choices that keep something of both sides. */
-export function Combined(props: { field: string; sides?: ConflictSides; picked?: Picked }): JSX.Element | null {
+export function Combined(props: { field: string; sides: ConflictSides; picked?: Picked }): JSX.Element {
   const { field, sides, picked } = props;
-  if (!sides) return null;
   const text = editable(sides);
   const radio = (value: string, title: string): JSX.Element => (
     <div class="change-head">

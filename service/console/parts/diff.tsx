@@ -1,9 +1,10 @@
 import { parsePatch } from "diff";
+import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
+import { splitPath } from "../../../exporters/format/names.js";
 import type { DiffEntry } from "../../api/files.js";
-import type { Page } from "../../api/resources.js";
 import type { Source } from "../../client/files.js";
-import { treeHref } from "../links.js";
+import { historyHref, treeHref } from "../links.js";
 import { bytes, label, plural } from "../words.js";
 import { Code, Text } from "./text.js";
 
@@ -48,14 +49,24 @@ function summaryOf({ before, after }: DiffEntry): string {
     .join(" · ");
 }
 
-interface Compared {
-  source: Source;
-  /** Default: the version before, or an operation's base. */
-  from?: number;
+/** Where the paths of a diff lead. */
+export interface DiffLinks {
+  newer: Source;
+  older?: Source;
+  /** The workspace that has each path's history. */
+  workspace?: string;
+  /** The same comparison, of one path. */
+  alone?(path: string): string;
 }
 
-function Change({ entry, source, from, room }: Compared & { entry: DiffEntry; room: number }): JSX.Element {
-  const { path, change, patch, patchOmitted, after } = entry;
+/** A repository that is listed as one entry. */
+function isRepository({ path, before, after }: DiffEntry): boolean {
+  return splitPath(path).at(-1) === ".git" && (after ?? before)?.type === "folder";
+}
+
+function Change({ entry, links, room }: { entry: DiffEntry; links: DiffLinks; room: number }): JSX.Element {
+  const { path, change, patch, patchOmitted, before, after } = entry;
+  const { newer, older, workspace, alone } = links;
   const lines = patch ? linesOf(patch) : [];
   const hidden = lines.length - room;
   return (
@@ -65,13 +76,18 @@ function Change({ entry, source, from, room }: Compared & { entry: DiffEntry; ro
           {SIGNS[change]}
         </span>
         {after ? (
-          <a class="subject" href={treeHref(source, "files", { path })}>
+          <a class="subject" href={treeHref(newer, "files", { path })}>
             <Code value={path} />
           </a>
         ) : (
           <Code value={path} />
         )}
-        <span class="quiet">{summaryOf(entry)}</span>
+        <span class="change-links">
+          <span class="quiet">{isRepository(entry) ? "git repository" : summaryOf(entry)}</span>
+          {isRepository(entry) && alone && <a href={alone(path)}>What changed in it</a>}
+          {before && older && <a href={treeHref(older, "files", { path })}>Before</a>}
+          {workspace && <a href={historyHref(workspace, path)}>History</a>}
+        </span>
       </div>
       {lines.length > 0 && (
         <table class="lines">
@@ -90,8 +106,8 @@ function Change({ entry, source, from, room }: Compared & { entry: DiffEntry; ro
       {hidden > 0 && (
         <p class="omitted">
           <strong>{plural(hidden, "more line")} not shown.</strong>{" "}
-          {room < LINES_PER_PAGE ? (
-            <a href={treeHref(source, "changes", { path, from })}>Show this file alone</a>
+          {alone && room < LINES_PER_PAGE ? (
+            <a href={alone(path)}>Show this file alone</a>
           ) : (
             "Download the file to read them."
           )}
@@ -101,24 +117,30 @@ function Change({ entry, source, from, room }: Compared & { entry: DiffEntry; ro
   );
 }
 
-/** With `excerpt`, says so if more files changed than are here. */
-export function Diff({
-  of,
-  source,
-  from,
-  excerpt,
-}: Compared & { of: Page<DiffEntry>; excerpt?: boolean }): JSX.Element {
-  if (of.items.length === 0) return <p class="card blank">No file differs.</p>;
-  const room = Math.floor(LINES_PER_PAGE / of.items.length);
+interface DiffProps {
+  of: DiffEntry[];
+  links: DiffLinks;
+  /** How many diffs the page has, which share its room. */
+  among?: number;
+  /** Which side is which, where that is not plain. */
+  heading?: Child;
+  /** The way to the paths that are not here, if there are any. */
+  rest?: Child;
+}
+
+export function Diff({ of, links, among = 1, heading, rest }: DiffProps): JSX.Element {
+  if (of.length === 0) return <p class="card blank">No file differs.</p>;
+  const room = Math.ceil(LINES_PER_PAGE / among / of.length);
+  const workFirst = of.toSorted((a, b) => Number(isRepository(a)) - Number(isRepository(b)));
   return (
     <div class="card flush">
-      {of.items.map((entry) => (
-        <Change entry={entry} source={source} from={from} room={room} />
+      {heading && <p class="omitted key">{heading}</p>}
+      {workFirst.map((entry) => (
+        <Change entry={entry} links={links} room={room} />
       ))}
-      {excerpt && of.nextCursor && (
+      {rest && (
         <p class="omitted">
-          <strong>More paths differ than are shown.</strong>{" "}
-          <a href={treeHref(source, "changes", { cursor: of.nextCursor })}>Show the rest</a>
+          <strong>More paths differ than are shown.</strong> {rest}
         </p>
       )}
     </div>

@@ -56,14 +56,19 @@ export function Facts({ of, layout = "rows" }: { of: Record<string, Child>; layo
 }
 
 /** Null when there is nothing to list, so that `Facts` leaves the row out. */
-export function listOf<T>(items: readonly T[], show: (item: T) => Child, limit = items.length): JSX.Element | null {
+export function listOf<T>(
+  items: readonly T[],
+  show: (item: T) => Child,
+  limit = items.length,
+  total = items.length,
+): JSX.Element | null {
   if (items.length === 0) return null;
   return (
     <ul class="list">
       {items.slice(0, limit).map((item) => (
         <li>{show(item)}</li>
       ))}
-      {items.length > limit && <li class="quiet">and {items.length - limit} more</li>}
+      {total > limit && <li class="quiet">and {(total - limit).toLocaleString("en")} more</li>}
     </ul>
   );
 }

@@ -1,21 +1,26 @@
 import type { Child } from "hono/jsx";
 import type { JSX } from "hono/jsx/jsx-runtime";
 import type { Hold, Operation, ResolutionAction } from "../../api/operation.js";
+import type { HandoffClient } from "../../client/client.js";
 import { AGENTS, OPERATORS } from "../../http/route.js";
 import { operationHref } from "../links.js";
-import { useMay } from "../visit.js";
+import { attempt, useMay } from "../visit.js";
 import { plural } from "../words.js";
+import { ConflictName } from "./conflict.js";
 import { Button, Facts, Form, listOf, OperationLink, Place } from "./elements.js";
 import { Badge, Cause, Icon } from "./status.js";
-import { Code, Digest, Request, Time } from "./text.js";
+import { Digest, Request, Time } from "./text.js";
+import { lookOf } from "./told.js";
 
 const MEANINGS = new Map([
   ["export_failed", "It ran. Its files should still be in the sandbox."],
   ["outcome_unknown", "It may have run. Nobody knows yet."],
   ["artifact_lost", "It ran, but its files cannot be found."],
-  ["conflict", "Its result is stored, but other work changed the same paths."],
+  ["conflict", "Its result is stored, but it conflicts with other work."],
   ["restored", "It may have run after the backup was taken."],
 ]);
+
+const PATHS_SHOWN = 10;
 
 /** Safest first. */
 const WAYS: [ResolutionAction, title: string, consequence: string][] = [
@@ -29,6 +34,19 @@ export function meaningOf({ kind }: Hold): string {
   return MEANINGS.get(kind) ?? "A newer Handoff opened this hold. Resolve it with that version.";
 }
 
+/** A conflict hold tells of the head as it was. This one tells of the head as it is, or says that it cannot. */
+export async function asItStands(client: HandoffClient, hold: Hold): Promise<Hold> {
+  if (hold.head === undefined) return hold;
+  const { value: workspace } = await attempt(client.workspaces.get(hold.workspace));
+  if (workspace?.head === hold.head) return hold;
+  const { value: now } = await attempt(client.holds.conflicts(hold.operation, { limit: PATHS_SHOWN, brief: true }));
+  const known = (message: string): Hold["cause"] => ({ ...hold.cause, message });
+  if (!now) return { ...hold, cause: known(`${hold.cause.message}; the head has moved since, and cannot be compared`) };
+  const paths = now.total > 0 ? plural(now.total, "path conflicts", "paths conflict") : "nothing conflicts";
+  const cause = known(`the head has moved to version ${now.head}, with which ${paths}`);
+  return { ...hold, cause, head: now.head, conflicts: now.items, conflictCount: now.total };
+}
+
 function useOffered({ allowed }: Hold): ResolutionAction[] {
   const [agent, operator] = [useMay(AGENTS), useMay(OPERATORS)];
   return allowed.filter((action) => (action === "recover" ? agent : operator));
@@ -40,7 +58,7 @@ function Resolver({ hold, action }: { hold: Hold; action: ResolutionAction }): J
   if (action === "abandon") return <Button to={address}>Abandon…</Button>;
   if (action === "recover") {
     return (
-      <Form action={address} carries={{ hold: hold.digest }}>
+      <Form action={address} carries={{ hold: hold.digest, look: lookOf(hold) }}>
         <button type="submit" class="button primary">
           <Icon shape="search" />
           Recover
@@ -71,7 +89,7 @@ function factsOf(hold: Hold, limit: number): Record<string, Child> {
         <Time at={lastLook.at} />: <Cause failure={lastLook} />
       </>
     ),
-    Paths: listOf(conflicts, ({ path }) => <Code value={path} />, limit),
+    Paths: listOf(conflicts, (conflict) => <ConflictName of={conflict} />, limit, hold.conflictCount),
     Blocks: (
       <>
         {stops === "task" ? `Task ${task} of ${workspace}` : `Every start in ${workspace}`}
@@ -111,7 +129,8 @@ export function HoldCard({ hold, operation }: { hold: Hold; operation: Operation
 export function HoldPanel({ hold }: { hold: Hold }): JSX.Element {
   const offered = useOffered(hold);
   const facts = {
-    ...factsOf(hold, 10),
+    ...factsOf(hold, PATHS_SHOWN),
+    Sides: hold.conflictCount > 0 && <a href={operationHref(hold.operation, "conflicts")}>See how they differ</a>,
     Waiting: listOf(hold.blocks, (id) => <OperationLink id={id} />, 5),
     Opened: <Time at={hold.openedAt} />,
     Hold: <Digest value={hold.digest} whole />,

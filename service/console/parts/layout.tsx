@@ -22,7 +22,7 @@ export interface Frame {
   title: string;
   area?: keyof typeof AREAS;
   /** The events that make this page out of date. Without it the page never changes by itself. */
-  live?: EventFilter;
+  live?: EventFilter & { retry?: "soon" };
   status?: number;
   narrow?: boolean;
 }
@@ -64,6 +64,12 @@ function Document({ title, area, live, narrow, children }: Frame & { children: C
         <div role="status">
           <p class="toast" id="outdated" hidden>
             This has changed since you opened it. What you see is kept as it was. <Button to="">Reload</Button>
+          </p>
+          <p class="toast" id="signed-out" hidden>
+            This page's session has ended, or another tab has signed in. <Button to="">Reload</Button>
+          </p>
+          <p class="toast" id="deleted" hidden>
+            What this page shows has been deleted. <Button to={HOME}>Go to the first page</Button>
           </p>
         </div>
       </body>

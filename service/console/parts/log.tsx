@@ -1,6 +1,9 @@
 import type { JSX } from "hono/jsx/jsx-runtime";
 import { withoutTerminalCodes } from "../../../common/terminal-codes.js";
-import type { LogPage } from "../../api/operation.js";
+import { MIB } from "../../../exporters/format/limits.js";
+import { MAX_LOG_BYTES } from "../../../sandbox-adapters/runner/protocol.js";
+import type { LogPage, Operation } from "../../api/operation.js";
+import type { ProcessLogPage } from "../../api/process.js";
 import type { HandoffClient } from "../../client/client.js";
 import { attachment } from "../attachment.js";
 import { href } from "../links.js";
@@ -11,30 +14,43 @@ const STREAMS = ["stdout", "stderr"] as const;
 const TAIL_CHARACTERS = 64 * 1024;
 /** Pages hold a MiB. This ends a read that an action outruns. */
 const MAX_PAGES = 80;
+/** A page of text stops this far short of its end, at most, if that is inside a character. */
+const UNFINISHED_BYTES = 3;
 
 /** What has a log. It names both a part of the client and a part of the console's addresses. */
 type Owner = "operations" | "processes";
 
+type Stream = (typeof STREAMS)[number];
+
+const GAPS = {
+  earlier: "Earlier output is in the download.",
+  dropped: "Some output is missing here: the log no longer has it.",
+};
+
 export interface Tail extends LogPage {
-  cut: Record<(typeof STREAMS)[number], boolean>;
+  /** Why text is missing before what a stream has here. */
+  gaps: Partial<Record<Stream, keyof typeof GAPS>>;
 }
 
-export const UNREAD: Tail = {
-  stdout: "",
-  stderr: "",
-  next: { stdout: 0, stderr: 0 },
-  done: false,
-  cut: { stdout: false, stderr: false },
-};
+export const UNREAD: Tail = { stdout: "", stderr: "", next: { stdout: 0, stderr: 0 }, done: false, gaps: {} };
+
+/** The offset at which a running command's log stops growing. The runner keeps the rest of its room for the end. */
+export function pauseOf({ request }: Operation): number | undefined {
+  if (request.kind !== "exec") return undefined;
+  const limit = Math.min(request.maxOutputBytes, MAX_LOG_BYTES);
+  return limit - Math.min(MIB, Math.floor(limit / 2));
+}
 
 /** The end of what each stream has printed from `offsets` on. */
 export async function tailOf(owner: HandoffClient[Owner], id: string, offsets = UNREAD.next): Promise<Tail> {
-  const tail = { ...UNREAD, next: offsets, cut: { ...UNREAD.cut } };
+  const tail: Tail = { ...UNREAD, next: offsets, gaps: {} };
   for (let pages = 0; pages < MAX_PAGES && !tail.done; pages++) {
-    const page = await owner.logPage(id, tail.next);
+    const page: ProcessLogPage = await owner.logPage(id, tail.next);
     for (const stream of STREAMS) {
-      const text = tail[stream] + page[stream];
-      tail.cut[stream] ||= text.length > TAIL_CHARACTERS;
+      const dropped = Boolean(page.skipped?.[stream]);
+      const text = dropped ? page[stream] : tail[stream] + page[stream];
+      if (dropped) tail.gaps[stream] = "dropped";
+      if (text.length > TAIL_CHARACTERS) tail.gaps[stream] = "earlier";
       tail[stream] = text.slice(-TAIL_CHARACTERS).replace(/^\p{Cs}/u, "");
     }
     tail.next = page.next;
@@ -44,12 +60,19 @@ export async function tailOf(owner: HandoffClient[Owner], id: string, offsets = 
   return tail;
 }
 
+function Gap({ why }: { why?: keyof typeof GAPS }): JSX.Element | null {
+  return why ? <span class="gap">{GAPS[why]}</span> : null;
+}
+
 /** The page's script asks `data-more` for this same markup, and appends what each stream holds. */
-export function Log({ of, id, tail }: { of: Owner; id: string; tail: Tail }): JSX.Element {
+export function Log({ of, id, tail, pause }: { of: Owner; id: string; tail: Tail; pause?: number }): JSX.Element {
   // A process often prints for a terminal. The download has the exact bytes.
   const shown = (text: string): string => (of === "processes" ? withoutTerminalCodes(text) : text);
+  const isPaused = (offset: number): boolean =>
+    !tail.done && pause !== undefined && offset > 0 && offset <= pause && pause - offset <= UNFINISHED_BYTES;
+  const more = tail.done ? undefined : href([of, id, "log"], { ...tail.next, pause });
   return (
-    <div class="card flush" id="log" data-keep data-more={tail.done ? undefined : href([of, id, "log"], tail.next)}>
+    <div class="card flush" id="log" data-keep data-more={more}>
       {STREAMS.map((stream) => (
         <div class="stream">
           <div class="change-head">
@@ -60,11 +83,17 @@ export function Log({ of, id, tail }: { of: Owner; id: string; tail: Tail }): JS
           </div>
 
           <pre id={stream} tabindex={0}>
-            {tail.cut[stream] && <span class="gap">Earlier output is in the download.</span>}
+            <Gap why={tail.gaps[stream]} />
             {tail[stream] && <Text value={shown(tail[stream])} block />}
           </pre>
+          <p class="omitted withheld" id={`${stream}-withheld`} hidden={!isPaused(tail.next[stream])}>
+            <strong>The log has reached its limit.</strong> The last of what follows appears when the command ends.
+          </p>
         </div>
       ))}
+      <template id="earlier">
+        <Gap why="earlier" />
+      </template>
     </div>
   );
 }
@@ -74,7 +103,8 @@ export function addLogRoutes(routes: Routes, of: Owner): void {
   routes.get(`/${of}/:id/log`, async (c) => {
     const id = c.req.param("id");
     const offsets = { stdout: Number(query(c, "stdout") ?? 0), stderr: Number(query(c, "stderr") ?? 0) };
-    return c.html(<Log of={of} id={id} tail={await tailOf(c.var.client[of], id, offsets)} />);
+    const pause = Number(query(c, "pause")) || undefined;
+    return c.html(<Log of={of} id={id} pause={pause} tail={await tailOf(c.var.client[of], id, offsets)} />);
   });
 
   routes.get(`/${of}/:id/log/:stream{(?:stdout|stderr)}`, async (c) => {

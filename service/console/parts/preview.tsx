@@ -1,5 +1,4 @@
 import { isUtf8 } from "node:buffer";
-import { diffArrays } from "diff";
 import type { JSX } from "hono/jsx/jsx-runtime";
 import type { TreeEntry } from "../../api/files.js";
 import type { HandoffClient } from "../../client/client.js";
@@ -8,8 +7,6 @@ import { bytes } from "../words.js";
 import { Code, Text } from "./text.js";
 
 const MAX_LINES = 5000;
-/** Comparing is quadratic in this. */
-const MAX_EDITS = 300;
 
 export interface Excerpt {
   entry: TreeEntry;
@@ -46,20 +43,7 @@ export async function excerptOf(
   return { entry, lines: lines.slice(0, MAX_LINES), cut: length > limitBytes || lines.length > MAX_LINES };
 }
 
-/** For each line, whether the other side lacks it there. Empty if the two are too far apart to tell quickly. */
-function differing(lines: string[], other: string[]): boolean[] {
-  const runs = diffArrays(other, lines, { maxEditLength: MAX_EDITS }) ?? [];
-  return runs.flatMap(({ value, added, removed }) => (removed ? [] : value.map(() => added)));
-}
-
-/** With `against`, marks the lines in which it differs from that text. */
-export function Preview({
-  excerpt: { entry, lines, cut },
-  against,
-}: {
-  excerpt: Excerpt;
-  against?: string[];
-}): JSX.Element {
+export function Preview({ excerpt: { entry, lines, cut } }: { excerpt: Excerpt }): JSX.Element {
   if (entry.target !== null) {
     return (
       <p class="omitted">
@@ -69,12 +53,11 @@ export function Preview({
   }
   if (entry.size === 0) return <p class="omitted">The file is empty.</p>;
   if (!lines) return <p class="omitted">{bytes(entry.size)} that are not UTF-8 text.</p>;
-  const marked = against ? differing(lines, against) : [];
   return (
     <>
       <table class="lines">
         {lines.map((line, at) => (
-          <tr class={marked[at] ? "differs" : undefined}>
+          <tr>
             <td class="number">{at + 1}</td>
             <td>
               <Text value={line} block />

@@ -68,7 +68,10 @@ export function StateBadge({
 export function Cause({ failure }: { failure: { code: string; message: string } }): JSX.Element {
   return (
     <>
-      <Text value={failure.message} /> <code class="cause">{failure.code}</code>
+      <Text value={failure.message} />{" "}
+      <span class="coded">
+        (<code class="cause">{failure.code}</code>)
+      </span>
     </>
   );
 }

@@ -1,11 +1,10 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import type { Browser } from "playwright-core";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { hasPrograms } from "../../support/servers.js";
+import { POLL } from "../lifecycle/world.js";
 import { BIG_TEXT } from "../operations/rig.js";
-import { startConsole } from "./console.js";
-import { launchBrowser } from "./launch.js";
+import { withBrowser } from "./browsing.js";
 
 const SECRET = {
   config: { secrets: { DEPLOY_TOKEN: { env: "DEPLOY_TOKEN", tenants: ["default"] } } },
@@ -13,38 +12,7 @@ const SECRET = {
 };
 
 describe.runIf(hasPrograms("chromium"))("in a browser", () => {
-  let browser: Browser;
-  beforeAll(async () => {
-    browser = await launchBrowser();
-  });
-  afterAll(() => browser?.close());
-
-  /** Signs an operator in. Anything that the browser complains of, such as a policy violation, fails the test. */
-  async function open(options = {}, { javaScriptEnabled = true } = {}) {
-    const rig = await startConsole(options);
-    const context = await browser.newContext({ javaScriptEnabled });
-    context.setDefaultTimeout(90_000);
-    const page = await context.newPage();
-    const complaints: string[] = [];
-    page.on("pageerror", (error) => complaints.push(error.message));
-    page.on("console", (message) => {
-      if (message.type() === "error" && !message.text().includes("status of 409")) complaints.push(message.text());
-    });
-    onTestFinished(async () => {
-      await context.close();
-      expect(complaints).toEqual([]);
-    });
-    const loading = (action: Promise<unknown>) => Promise.all([page.waitForEvent("load"), action]);
-    const press = async (name: string, role = "button") => {
-      await loading(page.getByRole(role, { name, exact: true }).click());
-      await page.mouse.move(0, 0);
-    };
-    const visit = (path: string) => page.goto(`${rig.url}/console${path}`);
-    await page.goto(rig.url);
-    await page.getByLabel("API key").fill((await rig.keyFor("operator")).key);
-    await press("Sign in");
-    return { ...rig, page, press, visit, loading, textOf: (selector: string) => page.locator(selector).innerText() };
-  }
+  const open = withBrowser();
 
   test("an approval arrives by itself, and is given by keyboard alone", async () => {
     const { page, run, counted, loading, textOf, executions, get } = await open(SECRET);
@@ -106,9 +74,13 @@ describe.runIf(hasPrograms("chromium"))("in a browser", () => {
     const found = await rig.lose("found");
     await visit("");
     await press("Recover");
+    await expect.poll(async () => (await rig.get(found.held.id)).hold.lastLook, POLL).not.toBeNull();
+    await page.reload();
     expect(await textOf("#decision")).toContain("Last look");
     found.putBack();
     await press("Recover");
+    await rig.ended(found.held.id);
+    await page.reload();
     expect(await textOf("#heading")).toContain("Completed");
     expect(await rig.files("found")).toEqual({ big: BIG_TEXT.replaceAll("\n", "found\n") });
     expect(rig.executions()).toBe(1);
@@ -137,8 +109,7 @@ describe.runIf(hasPrograms("chromium"))("in a browser", () => {
     await visit("");
     await press("Merge…", "link");
     const [first, second] = await page.locator("fieldset").all();
-    expect(await first.innerText()).toMatch(/This operation's.*ours.*The head's.*theirs/s);
-    expect(await first.locator(".differs").count()).toBe(2);
+    expect(await first.innerText()).toMatch(/This operation's.*The head's.*-theirs.*\+ours/s);
     await first.getByLabel("The head's").check();
     await second.getByLabel("This operation's").check();
 

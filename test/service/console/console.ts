@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { expect, onTestFinished } from "vitest";
 import { HandoffClient } from "../../../service/client/client.js";
 import { serve } from "../../../service/http/serve.js";
+import { tarOf } from "../http/api.js";
 import { BIG_OUTPUT, startRig } from "../operations/rig.js";
 
 /** A served rig, with ways to make what a person is needed for. Operations are submitted by "operator". */
@@ -19,6 +20,9 @@ export async function startConsole(options = {}) {
     url: server.url,
     admin,
     upload,
+    /** Imports what a script makes in an empty folder, in place of all that the workspace had. */
+    replaceWith: async (workspace: string, script: string, more = {}) =>
+      admin.operations.wait((await admin.files.importTar(workspace, tarOf(script), { mode: "replace", ...more })).id),
     keyFor: (role: string, more = {}) => admin.keys.create({ role, name: `a-${role}`, ...more }),
 
     /** Holds a run as artifact_lost, with bytes that no other workspace has. `putBack` returns them to the sandbox. */

@@ -64,28 +64,10 @@ test("operations are filtered, and a bad filter is named", async () => {
   expect(await listed("workspace=one")).toEqual([done.id]);
   expect(await listed("task=t&state=awaiting_approval")).toEqual([pending.id]);
   expect(await listed("salvage=on")).toEqual([]);
-  expect((await visitor.get("/operations?workspace=three")).code).toBe("workspace_not_found");
+  expect(await listed("workspace=three")).toEqual([]);
+  expect((await visitor.get("/operations?state=asleep")).code).toBe("invalid_request");
   await visitor.post(`/operations/${pending.id}/cancel`);
   expect(await listed("state=cancelled")).toEqual([pending.id]);
-});
-
-test("a drain is a dry run until it is confirmed, and a sandbox can be replaced", async () => {
-  const local = { adapter: "local", isolation: "none" };
-  const { visitor, sh, sandboxes, admin } = await asOperator({
-    config: { defaultEnvironment: "local", environments: { local, next: local } },
-  });
-  const [first] = [await sh("one", "echo > a"), await sh("two", "echo > a")];
-  await visitor.post(`/sandboxes/${first.execution.sandbox}/replace`);
-  expect((await sandboxes()).map(({ workspace }) => workspace)).toEqual(["two"]);
-
-  expect((await visitor.post("/environments/local/drain", { to: "next" })).text).toContain(
-    "1 sandbox ready to release",
-  );
-  expect(await sandboxes()).toMatchObject([{ retiring: false }]);
-  const report = await visitor.post("/environments/local/drain", { to: "next", confirmed: "yes" });
-  expect(report.text).toContain("1 sandbox released");
-  expect(await sandboxes()).toEqual([]);
-  expect((await admin.workspaces.get("two")).settings.environment).toBe("next");
 });
 
 test("a wait on the feed ends when the server closes", async () => {

@@ -91,7 +91,9 @@ test("the console discards one that is kept for an entry over a limit", async ()
   expect((await visitor.get(`/sandboxes/${rig.id}`)).text).toMatch(/Discard it.*huge/s);
   expect((await visitor.post(`/sandboxes/${rig.id}/discard`)).code).toBe("invalid_request");
   expect(existsSync(rig.path)).toBe(true);
-  expect((await visitor.post(`/sandboxes/${rig.id}/discard`, { acknowledge: "yes" })).status).toBe(303);
+  const press = async () => (await visitor.post(`/sandboxes/${rig.id}/discard`, { acknowledge: "yes" })).status;
+  expect([await press(), await press()]).toEqual([303, 303]);
+  await expect.poll(async () => (await rig.admin.sandboxes.get(rig.id)).state, POLL).toBe("released");
   const { state, salvage } = await rig.admin.sandboxes.get(rig.id);
   expect([state, existsSync(rig.path)]).toEqual(["released", false]);
   const { result } = await rig.service.operations.trees(operator, salvage);
