@@ -10,6 +10,16 @@ import type { TunnelCalls } from "./tunnel/protocol.js";
 
 /** The most that is kept of one stream, whatever `maxOutputBytes` says. */
 export const MAX_LOG_BYTES = 64 * MIB;
+/** The tail waits in memory until the action ends. */
+const MAX_TAIL_BYTES = MIB;
+
+/** How much of a stream's start is kept as it is printed, and how much of its end is added at last. */
+export function logParts(maxOutputBytes: number): { head: number; tail: number } {
+  const limit = Math.min(maxOutputBytes, MAX_LOG_BYTES);
+  const tail = Math.min(MAX_TAIL_BYTES, Math.floor(limit / 2));
+  return { head: limit - tail, tail };
+}
+
 /** The most of one stream that one report carries. */
 export const MAX_REPORT_LOG_BYTES = MIB;
 /** The most killed processes, or skipped paths, that a reply lists. */

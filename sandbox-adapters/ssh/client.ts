@@ -17,10 +17,10 @@ const MAX_OUTPUT_BYTES = 16 * MIB;
 /** Deleting a large workspace is the slowest command. A dead connection is noticed much sooner, by keep-alives. */
 const COMMAND_DEADLINE_MS = 30 * 60_000;
 
-// A connection that is silent for some six seconds is given up, which costs only a new one: commands go on.
+// A connection that is silent for some four seconds is given up, which costs only a new one: commands go on.
 // Host-key checking is left as the user's config has it; in batch mode its default refuses an unknown key.
 const OPTIONS = [
-  ...["BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=1", "ServerAliveCountMax=5"],
+  ...["BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=1", "ServerAliveCountMax=3"],
   ...["ControlMaster=auto", "ControlPersist=60", "RemoteCommand=none", "RequestTTY=no"],
   // An action must not be able to borrow the service's keys or reach back through its connection.
   ...["ForwardAgent=no", "ForwardX11=no", "ClearAllForwardings=yes"],

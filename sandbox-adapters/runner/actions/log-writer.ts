@@ -1,10 +1,6 @@
 import { closeSync, openSync, writeSync } from "node:fs";
-import { MIB } from "../../../exporters/format/limits.js";
-import { MAX_LOG_BYTES } from "../protocol.js";
+import { logParts } from "../protocol.js";
 import { Redactor } from "./redactor.js";
-
-/** The tail waits in memory until the action ends. */
-const MAX_TAIL_BYTES = MIB;
 
 /** One stream's log. It only grows, so a reader's offset stays valid: the head at once, a marker and the tail last. */
 export class LogWriter {
@@ -21,12 +17,12 @@ export class LogWriter {
   #beyond = 0;
 
   constructor(file: string, maxOutputBytes: number, secrets: string[], onGrowth: () => void) {
-    const limit = Math.min(maxOutputBytes, MAX_LOG_BYTES);
+    const { head, tail } = logParts(maxOutputBytes);
     this.#file = file;
     this.#onGrowth = onGrowth;
     this.#redactor = new Redactor(secrets);
-    this.#tailBytes = Math.min(MAX_TAIL_BYTES, Math.floor(limit / 2));
-    this.#headBytes = limit - this.#tailBytes;
+    this.#tailBytes = tail;
+    this.#headBytes = head;
   }
 
   /** Keeps no reference to `chunk`. */

@@ -1,7 +1,6 @@
 import type { JSX } from "hono/jsx/jsx-runtime";
 import { withoutTerminalCodes } from "../../../common/terminal-codes.js";
-import { MIB } from "../../../exporters/format/limits.js";
-import { MAX_LOG_BYTES } from "../../../sandbox-adapters/runner/protocol.js";
+import { logParts } from "../../../sandbox-adapters/runner/protocol.js";
 import type { LogPage, Operation } from "../../api/operation.js";
 import type { ProcessLogPage } from "../../api/process.js";
 import type { HandoffClient } from "../../client/client.js";
@@ -36,9 +35,7 @@ export const UNREAD: Tail = { stdout: "", stderr: "", next: { stdout: 0, stderr:
 
 /** The offset at which a running command's log stops growing. The runner keeps the rest of its room for the end. */
 export function pauseOf({ request }: Operation): number | undefined {
-  if (request.kind !== "exec") return undefined;
-  const limit = Math.min(request.maxOutputBytes, MAX_LOG_BYTES);
-  return limit - Math.min(MIB, Math.floor(limit / 2));
+  return request.kind === "exec" ? logParts(request.maxOutputBytes).head : undefined;
 }
 
 /** The end of what each stream has printed from `offsets` on. */
