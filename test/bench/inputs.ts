@@ -1,6 +1,6 @@
 import { createCipheriv } from "node:crypto";
-import { appendFileSync, existsSync, mkdirSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { appendFileSync, copyFileSync, existsSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
+import { dirname, join, relative } from "node:path";
 import { fileURLToPath } from "node:url";
 import { MIB } from "../../exporters/format/limits.js";
 import { bash, run } from "./processes.js";
@@ -35,6 +35,19 @@ export function noise(seed: number): (length: number) => Buffer {
   return (length) => cipher.update(Buffer.alloc(length));
 }
 
+/** Sorted paths from `folder`. */
+export function filesIn(folder: string): string[] {
+  return readdirSync(folder, { recursive: true, withFileTypes: true })
+    .filter((entry) => entry.isFile())
+    .map((entry) => relative(folder, join(entry.parentPath, entry.name)))
+    .sort();
+}
+
+function writeText(folder: string, file: number, next: (length: number) => Buffer): void {
+  const words = [...next(1 + (file % 211))].map((byte) => `${WORDS[byte % WORDS.length]}${byte >> 4}`);
+  writeFileSync(join(folder, `file-${file}.js`), `// ${file}\n${words.join(" ")}\n`);
+}
+
 /** Makes each input once, when it is first asked for. */
 export class Inputs {
   readonly #made = new Map<string, Input>();
@@ -62,8 +75,33 @@ export class Inputs {
         const leaf = Math.floor(file / FILES_PER_FOLDER);
         const folder = join(path, `package-${Math.floor(leaf / FOLDERS_PER_FOLDER)}`, `folder-${leaf}`);
         if (!existsSync(folder)) mkdirSync(folder, { recursive: true });
-        const words = [...next(1 + (file % 211))].map((byte) => `${WORDS[byte % WORDS.length]}${byte >> 4}`);
-        writeFileSync(join(folder, `file-${file}.js`), `// ${file}\n${words.join(" ")}\n`);
+        writeText(folder, file, next);
+      }
+    });
+  }
+
+  /** The same files, spread as thinly as those of `node_modules`: 20,000 lie in 2,231 folders. */
+  tiny(files: number): Promise<Input> {
+    return this.#make(`${files.toLocaleString("en-US")} tiny files`, (path) => {
+      const next = noise(0);
+      for (let file = 0; file < files; file++) {
+        const leaf = Math.floor(file / 10);
+        const part = Math.floor(leaf / 10);
+        const folder = join(path, `package-${part % 31}`, `part-${part}`, `folder-${leaf}`);
+        if (!existsSync(folder)) mkdirSync(folder, { recursive: true });
+        writeText(folder, file, next);
+      }
+    });
+  }
+
+  /** The first files of `node_modules`, in the order of their paths. */
+  real(files: number): Promise<Input> {
+    return this.#make(`${files.toLocaleString("en-US")} real files`, (path) => {
+      // Without ignore files git sees all that Handoff does. Hidden folders hold caches, which differ between machines.
+      const names = filesIn(NODE_MODULES).filter((name) => !name.startsWith(".") && !name.endsWith(".gitignore"));
+      for (const name of names.slice(0, files)) {
+        mkdirSync(dirname(join(path, name)), { recursive: true });
+        copyFileSync(join(NODE_MODULES, name), join(path, name));
       }
     });
   }

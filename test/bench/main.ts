@@ -14,6 +14,7 @@ import { ledger } from "./ledger.js";
 import { pauses, previews, processes } from "./live-processes.js";
 import { maintenance } from "./maintenance.js";
 import { report } from "./report.js";
+import { rivals } from "./rivals.js";
 import type { Round } from "./round.js";
 import { tenants } from "./tenants.js";
 import { file, huge, scale, tree } from "./transfers.js";
@@ -32,6 +33,7 @@ const SUITES = {
   ledger,
   pauses,
   search,
+  rivals,
   carried,
   tree,
   aged,
@@ -44,6 +46,7 @@ const SUITES = {
 const MOST_ROUNDS: Record<string, number> = {
   previews: 1,
   pauses: 1,
+  rivals: 1,
   daytona: 1,
   docker: 1,
   kubernetes: 1,
