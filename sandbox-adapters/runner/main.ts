@@ -1,5 +1,7 @@
+import { isMainThread } from "node:worker_threads";
 import { messageOf } from "../../common/errors.js";
 import { steadyHeapSoon } from "../../common/heap.js";
+import { helpWithSweeps, SweepThread } from "../../exporters/directory/scan/sweep-thread.js";
 import { encodeFrame, type Frame, NO_BODY, readFrames } from "../../exporters/format/frame.js";
 import type { RunnerCommand, RunnerConfig } from "./config.js";
 import { type HostRequest, manageHost } from "./host.js";
@@ -36,7 +38,7 @@ async function main(command: RunnerCommand | "host" | "tunnel", argument: string
     case "relay":
       return void process.stdout.write(await relay(config));
     case "serve":
-      return serve(config);
+      return serve(config, { sweepThread: new SweepThread(process.argv[1] as string) });
     case "stop":
       return stopSandbox(config, { refuseCalls: false });
     case "remove":
@@ -46,12 +48,17 @@ async function main(command: RunnerCommand | "host" | "tunnel", argument: string
   }
 }
 
-// A caller that has gone cannot be told anything, and must not take a supervisor with it.
-process.stderr.on("error", () => {});
-// The same command must leave the same modes in every sandbox, whatever the login's own mask is.
-process.umask(0o022);
-steadyHeapSoon();
-main(process.argv[2] as RunnerCommand, process.argv[3]).catch((error) => {
-  process.stderr.write(`${messageOf(error)}\n`);
-  process.exitCode = 1;
-});
+function start(): void {
+  // A caller that has gone cannot be told anything, and must not take a supervisor with it.
+  process.stderr.on("error", () => {});
+  // The same command must leave the same modes in every sandbox, whatever the login's own mask is.
+  process.umask(0o022);
+  steadyHeapSoon();
+  main(process.argv[2] as RunnerCommand, process.argv[3]).catch((error) => {
+    process.stderr.write(`${messageOf(error)}\n`);
+    process.exitCode = 1;
+  });
+}
+
+if (isMainThread) start();
+else helpWithSweeps();

@@ -4,6 +4,7 @@ import { discard } from "../../common/scratch.js";
 import { packObjects } from "../../exporters/directory/pack-objects.js";
 import { applyOpened, type OpenBatch, openBatch } from "../../exporters/directory/restore/apply.js";
 import { RunningHashes } from "../../exporters/directory/restore/running-hashes.js";
+import type { SweepThread } from "../../exporters/directory/scan/sweep-thread.js";
 import { type Frame, NO_BODY } from "../../exporters/format/frame.js";
 import { PackBuilder } from "../../exporters/format/pack.js";
 import type { BeforeEffect } from "./actions/file-actions.js";
@@ -30,6 +31,8 @@ type AnyRequest = { [K in keyof Calls]: Request<K> & { call: K } }[keyof Calls];
 
 export interface RunnerDependencies {
   beforeEffect?: BeforeEffect;
+  /** Takes a share of each scan of a large tree. */
+  sweepThread?: SweepThread;
 }
 
 function compareFences(a: Fence, b: Fence): number {
@@ -54,9 +57,9 @@ export class Runner {
   readonly #hashes = new RunningHashes();
   #closing = false;
 
-  constructor(config: RunnerConfig, { beforeEffect = () => {} }: RunnerDependencies = {}) {
+  constructor(config: RunnerConfig, { beforeEffect = () => {}, sweepThread }: RunnerDependencies = {}) {
     const records = new Records(config);
-    const trees = new Trees(config, records);
+    const trees = new Trees(config, records, sweepThread);
     this.#config = config;
     this.#records = records;
     this.#trees = trees;

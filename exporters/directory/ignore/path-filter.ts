@@ -2,6 +2,7 @@ import { MIB } from "../../format/limits.js";
 import { joinPath, nameFromBytes, parsePath, splitPath } from "../../format/names.js";
 import { type Family, familiesIn, folderFamily, type Listed } from "../families/families.js";
 import { type Excludes, exclusionsInRepository, exclusionsOf, IgnoreFiles } from "./exclusions.js";
+import type { ParsedIndexes } from "./parsed-indexes.js";
 import { Repositories, trackedIn } from "./repositories.js";
 import { ifReachable, RuleFiles } from "./rule-files.js";
 
@@ -24,6 +25,8 @@ export interface ScopeOptions {
   beyondRoot?: boolean;
   /** Change nothing on the disk, not even a mode for a moment. What cannot be read throws `unreadable`. */
   untouched?: boolean;
+  /** For a process that scans one folder again and again. */
+  gitIndexes?: ParsedIndexes;
   /** Told of each work tree whose index was needed and is damaged. */
   onDamagedIndex?: (workTree: string) => void;
 }
@@ -40,12 +43,20 @@ interface Restricted {
   ignoreFiles?: IgnoreFiles;
   /** Whether each file that follows its family, and not the patterns, is kept. */
   companions?: Map<string, boolean>;
+  /** The folder is excluded, and seen only because a repository tracks it. */
+  isSubmodule?: boolean;
 }
 
 const WHOLE: View = { kind: "whole" };
 const UNIT: Restricted = { kind: "unit", repositories: new Repositories() };
 
 export type Filter = Pick<PathFilter, "top" | "enter" | "admit">;
+
+/** Whether an entry was admitted by the patterns alone, and not for the sake of an include, an index or a family. */
+export function followsPatterns(folder: View, entry: View): boolean {
+  if (folder.kind === "whole") return true;
+  return !folder.companions && entry.kind !== "whole" && entry.kind !== "passage" && !entry.isSubmodule;
+}
 
 /** Decides which entries of a folder belong to a scan. */
 export class PathFilter {
@@ -121,12 +132,12 @@ export class PathFilter {
       return isFolder ? { kind, repositories, ignoreFiles: ignoreFiles?.inside(path) } : view;
     }
     const tracking = repositories.track(path, isFolder);
-    if (tracking === "submodule") return this.#afresh(repositories);
+    if (tracking === "submodule") return { ...this.#afresh(repositories), isSubmodule: true };
     return tracking && { kind: "passage", repositories };
   }
 
   /** The view of a folder to which no ignore file above it applies. */
-  #afresh(repositories: Repositories): View {
+  #afresh(repositories: Repositories): Restricted {
     return { kind: "filtered", repositories, ignoreFiles: this.#options.gitignore ? new IgnoreFiles() : undefined };
   }
 
@@ -159,7 +170,7 @@ export class PathFilter {
   }
 
   async #withRepository(repositories: Repositories, workTree: string, rootInside?: string): Promise<Repositories> {
-    const tracked = await trackedIn(this.#files.ofRepository, workTree);
+    const tracked = await trackedIn(this.#files.ofRepository, workTree, this.#options.gitIndexes?.readerOf(workTree));
     if (tracked === "damaged") this.#options.onDamagedIndex?.(workTree);
     return repositories.with(workTree, tracked, rootInside);
   }

@@ -30,12 +30,16 @@ export async function pointerOf(read: ReadFile, workTree: string): Promise<strin
 }
 
 /** What the repository at `workTree` tracks. Undefined if it has no index. */
-export async function trackedIn(read: ReadFile, workTree: string): Promise<Tracked | "damaged" | undefined> {
+export async function trackedIn(
+  read: ReadFile,
+  workTree: string,
+  parse: typeof readIndex = readIndex,
+): Promise<Tracked | "damaged" | undefined> {
   const gitFolder = (await pointerOf(read, workTree)) ?? joinPath(workTree, ".git");
   for (const folder of [gitFolder, ...afterMove(gitFolder)]) {
     const readBeside = (name: string) => read(joinPath(folder, name), MAX_INDEX_BYTES);
     const bytes = await readBeside("index");
-    if (bytes) return (await readIndex(bytes, readBeside)) ?? "damaged";
+    if (bytes) return (await parse(bytes, readBeside)) ?? "damaged";
   }
   return undefined;
 }

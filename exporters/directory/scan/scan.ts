@@ -1,4 +1,4 @@
-import { statSync } from "node:fs";
+import { type Stats, statSync } from "node:fs";
 import { HandoffError } from "../../../common/errors.js";
 import type { Digest } from "../../format/digest.js";
 import { MAX_TREE_BYTES } from "../../format/limits.js";
@@ -9,6 +9,7 @@ import { isAbsent, isDenied, unreadable } from "../disk.js";
 import { type Filter, PathFilter, type ScopeOptions } from "../ignore/path-filter.js";
 import { Pacer } from "../pacer.js";
 import { isFileMode, Reshaped, readEntry } from "./read-entry.js";
+import type { ScanIndex } from "./scan-index.js";
 import { mappedStamp, STAMP_WIDTH, sameStamps, stampAt } from "./stamps.js";
 import { StatCache } from "./stat-cache.js";
 import { inFolder, type Scanning, type Skipped, type Surveyed, survey } from "./survey.js";
@@ -32,6 +33,8 @@ export interface ScanProgress {
 
 export interface ScanOptions extends ScopeOptions {
   cache?: StatCache;
+  /** For a process that scans one folder again and again. Unused with `gitignore`, `filter` or `onFolder`. */
+  index?: ScanIndex;
   /** Decides what the scan sees, in place of the patterns. */
   filter?: Filter;
   /** Called for each folder that is listed, with the names in it that the scan keeps. */
@@ -49,6 +52,8 @@ export async function scanDirectory(root: string, options: ScanOptions = {}): Pr
   const { cache = new StatCache(), untouched = false, onProgress } = options;
   const scope = options.filter ?? new PathFilter(root, options);
   cache.beginScan();
+  const index = options.gitignore || options.filter || options.onFolder ? undefined : options.index;
+  let reuse = await index?.sweep(root, options, options.mapped);
   let ceiling = options.partial ? MAX_TREE_BYTES : undefined;
   for (let surveys = 1; ; ) {
     const found = { entries: 0, files: 0, bytes: 0 };
@@ -59,6 +64,7 @@ export async function scanDirectory(root: string, options: ScanOptions = {}): Pr
       untouched,
       scope,
       cache,
+      reuse,
       pacer: new Pacer(),
       nodes,
       skipped: [],
@@ -73,13 +79,15 @@ export async function scanDirectory(root: string, options: ScanOptions = {}): Pr
       onProgress?.({ files: done.files, bytes, totalFiles: found.files, totalBytes: found.bytes });
     };
     try {
-      const surveyed = await survey(scanning, "", rootMode(root), scope.top);
+      const surveyed = await survey(scanning, "", rootStats(root), scope.top);
       if (!surveyed) throw notAFolder(root);
       report();
       const tree = await record(scanning, surveyed, report);
       report();
       return { tree, nodes, skipped: scanning.skipped };
     } catch (error) {
+      // The disk or the ceiling is no longer what the sweep went by.
+      reuse = undefined;
       // Files that fit one by one may not fit together. The largest are left out first.
       if (ceiling !== undefined && found.bytes > MAX_TREE_BYTES) ceiling = Math.floor(ceiling / 2);
       else if (!(error instanceof Reshaped) || surveys++ === MAX_SURVEYS) throw error;
@@ -133,13 +141,17 @@ async function record(scanning: Scanning, folder: Surveyed, report: (partBytes?:
   if (entries.length === 0) return EMPTY_TREE;
   const { ref, bytes } = encodeNode(entries);
   scanning.nodes.set(ref.node, bytes);
-  cache.remember({
+  const listing = {
     path: folder.path,
     names: entries.map(({ name }) => name).join("/"),
     stamps: stamps.subarray(0, entries.length * STAMP_WIDTH),
     bytes,
     whole: { ref, subfolders },
-  });
+  };
+  cache.remember(listing);
+  // The stamps differ if an entry is too recent to trust, is mapped, or has changed since the survey.
+  if (folder.candidate && sameStamps(listing.stamps, folder.stamps))
+    scanning.reuse?.add(folder.candidate, ref, listing);
   return ref;
 }
 
@@ -148,9 +160,9 @@ function nodeOf(entry: Entry): Digest | undefined {
 }
 
 // The root is the caller's own choice, so it alone may be a link.
-function rootMode(root: string): number {
+function rootStats(root: string): Stats {
   try {
-    return statSync(root).mode;
+    return statSync(root);
   } catch (error) {
     if (isAbsent(error)) throw notAFolder(root);
     throw isDenied(error) ? unreadable("", error) : error;

@@ -1,4 +1,4 @@
-import { type BigIntStats, lstatSync, lutimesSync, type Stats } from "node:fs";
+import { type BigIntStats, constants, lstatSync, lutimesSync, type Stats } from "node:fs";
 
 /** What `lstat` says of an entry, as far as it shows a change. A listing keeps its stamps end to end in one array. */
 export type Stamp = [mode: number, size: number, inode: number, mtimeMs: number, ctimeMs: number];
@@ -38,6 +38,22 @@ export function exactStampOf(stats: BigIntStats): Stamp {
 export function stampAt(stamps: ArrayLike<number>, index: number): Stamp {
   const at = index * STAMP_WIDTH;
   return [stamps[at], stamps[at + 1], stamps[at + 2], stamps[at + 3], stamps[at + 4]] as Stamp;
+}
+
+export function isFolderAt(stamps: Float64Array, index: number): boolean {
+  return ((stamps[index * STAMP_WIDTH] as number) & constants.S_IFMT) === constants.S_IFDIR;
+}
+
+/** For a file or a link. It builds no stamp, because it runs for every entry of every scan. */
+export function hasStampAt(stamps: Float64Array, index: number, stats: Stats): boolean {
+  const at = index * STAMP_WIDTH;
+  return (
+    stamps[at] === stats.mode &&
+    stamps[at + 1] === stats.size &&
+    stamps[at + 2] === stats.ino &&
+    stamps[at + 3] === stats.mtimeMs &&
+    stamps[at + 4] === stats.ctimeMs
+  );
 }
 
 export function sameStamps(a: ArrayLike<number>, b: ArrayLike<number>): boolean {

@@ -4,10 +4,11 @@ import { diskPath, joinPath } from "../../format/names.js";
 import { assertWithinLimits, EMPTY_TREE, type TreeRef } from "../../format/tree.js";
 import { childPath } from "../../format/tree-reader.js";
 import { borrow, giveBack, isAbsent, isDenied, listNames, lstatIfPresent, TO_LIST, unreadable } from "../disk.js";
-import type { Filter, View } from "../ignore/path-filter.js";
+import { type Filter, followsPatterns, type View } from "../ignore/path-filter.js";
 import type { Pacer } from "../pacer.js";
 import { lengthLimit, type OverLimit } from "./over-limit.js";
-import { mappedStamp, sameStamps, stampOf } from "./stamps.js";
+import type { Candidate, Reuse } from "./scan-index.js";
+import { isPast, mappedStamp, sameStamps, stampOf } from "./stamps.js";
 import type { StatCache } from "./stat-cache.js";
 
 export interface Skipped {
@@ -22,6 +23,8 @@ export interface Unsettled {
   names: string[];
   stamps: number[];
   subfolders: Map<string, Surveyed>;
+  /** Present if the scan keeps an index, and the folder is fit for it. */
+  candidate?: Candidate;
 }
 
 export type Surveyed = TreeRef | Unsettled;
@@ -32,6 +35,7 @@ export interface Scanning {
   untouched: boolean;
   scope: Filter;
   cache: StatCache;
+  reuse?: Reuse;
   pacer: Pacer;
   nodes: Map<Digest, Buffer>;
   skipped: Skipped[];
@@ -68,9 +72,38 @@ export async function inFolder<T>(
  * The first pass of a scan: lists and stats everything but reads nothing, so limits are met before any hashing.
  * A folder that looks as the cache remembers it is settled here. Undefined if the folder vanished.
  */
-export function survey(scanning: Scanning, path: string, mode: number, view: View): Promise<Surveyed | undefined> {
+export async function survey(
+  scanning: Scanning,
+  path: string,
+  stats: Stats,
+  view: View,
+): Promise<Surveyed | undefined> {
+  return reused(scanning, path, view) ?? list(scanning, path, stats, view);
+}
+
+function reused({ reuse, cache, nodes, found, done }: Scanning, path: string, view: View): TreeRef | undefined {
+  const folders = reuse?.take(path, view);
+  if (!folders) return undefined;
+  for (const { look, ref, bytes, files } of folders) {
+    cache.visit(look.path);
+    if (bytes) nodes.set(ref.node, bytes);
+    found.files += files;
+    done.files += files;
+  }
+  const [{ ref }] = folders;
+  found.entries += ref.count;
+  found.bytes += ref.size;
+  done.bytes += ref.size;
+  assertWithinLimits(found.bytes, found.entries);
+  return ref;
+}
+
+function list(scanning: Scanning, path: string, before: Stats, view: View): Promise<Surveyed | undefined> {
+  const { mode } = before;
   return inFolder(scanning, { path, mode }, async () => {
     const { root, scope, pacer, found } = scanning;
+    // A name that comes in the same tick as the last one leaves the folder's ctime as it was.
+    let isFit = scanning.reuse !== undefined && isPast(before.ctimeMs, Date.now());
     const listed = listIfPresent(root, path);
     if (!listed) return undefined;
     const here = view.kind === "whole" ? view : await scope.enter(view, path, listed);
@@ -85,10 +118,11 @@ export function survey(scanning: Scanning, path: string, mode: number, view: Vie
       const isFolder = stats.isDirectory();
       const inner = scope.admit(here, child, isFolder);
       if (!inner) continue;
+      isFit &&= followsPatterns(here, inner);
       if (isFolder) {
-        const before = found.entries;
-        const subfolder = await survey(scanning, child, stats.mode, inner);
-        if (!subfolder || (inner.kind === "passage" && found.entries === before)) continue;
+        const { entries } = found;
+        const subfolder = await survey(scanning, child, stats, inner);
+        if (!subfolder || (inner.kind === "passage" && found.entries === entries)) continue;
         folder.subfolders.set(name, subfolder);
       } else if (stats.isFile()) {
         if (stats.size > (scanning.ceiling ?? Infinity)) {
@@ -108,6 +142,10 @@ export function survey(scanning: Scanning, path: string, mode: number, view: Vie
       folder.stamps.push(...(scanning.mapped?.has(child) ? mappedStamp(stampOf(stats)) : stampOf(stats)));
     }
     scanning.onFolder?.(path, folder.names);
+    if (isFit && folder.names.length === listed.length) {
+      const subfolders = [...folder.subfolders.keys()];
+      folder.candidate = { path, stats: before, view: view.kind, files: own.files, subfolders };
+    }
     const settled = settle(scanning, folder);
     if (!settled) return folder;
     scanning.done.files += own.files;
@@ -124,8 +162,12 @@ function skipsForLength({ scope, skipped }: Scanning, view: View, folder: string
   return type !== undefined;
 }
 
-function settle({ cache, nodes }: Scanning, { path, names, stamps, subfolders }: Unsettled): TreeRef | undefined {
-  if (names.length === 0) return EMPTY_TREE;
+function settle({ cache, nodes, reuse }: Scanning, folder: Unsettled): TreeRef | undefined {
+  const { path, names, stamps, subfolders, candidate } = folder;
+  if (names.length === 0) {
+    if (candidate) reuse?.add(candidate, EMPTY_TREE);
+    return EMPTY_TREE;
+  }
   const listing = cache.visit(path);
   if (!listing?.whole || !sameStamps(listing.stamps, stamps) || listing.names !== names.join("/")) return undefined;
   let below = "";
@@ -135,6 +177,7 @@ function settle({ cache, nodes }: Scanning, { path, names, stamps, subfolders }:
   }
   if (below !== listing.whole.subfolders) return undefined;
   nodes.set(listing.whole.ref.node, listing.bytes);
+  if (candidate) reuse?.add(candidate, listing.whole.ref, listing);
   return listing.whole.ref;
 }
 

@@ -1,4 +1,13 @@
-import { existsSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
+import {
+  appendFileSync,
+  existsSync,
+  linkSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
 import { join } from "node:path";
 import { type Failure, hasCode } from "../../../common/errors.js";
 import { type Digest, sha256 } from "../../../exporters/format/digest.js";
@@ -165,6 +174,19 @@ export class Records {
       }
     }
     if (existsSync(inMemory)) rmSync(inMemory, { force: true });
+  }
+
+  /** Appends to a file, and then gives it a second name. False if the disk cannot, or that name is taken. */
+  extend(name: string, bytes: Buffer, secondName: string): boolean {
+    // A copy in memory would be read in place of the one on the disk.
+    if ([name, secondName].some((each) => existsSync(join(this.volatile, each)))) return false;
+    try {
+      appendFileSync(this.pathOf(name), bytes);
+      linkSync(this.pathOf(name), this.pathOf(secondName));
+      return true;
+    } catch {
+      return false;
+    }
   }
 
   remove(name: string): void {

@@ -1,8 +1,12 @@
 import { join } from "node:path";
+import { ParsedIndexes } from "../../../exporters/directory/ignore/parsed-indexes.js";
 import { isOverLimit } from "../../../exporters/directory/scan/over-limit.js";
 import { type Scan, type ScanOptions, scanDirectory } from "../../../exporters/directory/scan/scan.js";
+import { ScanIndex } from "../../../exporters/directory/scan/scan-index.js";
 import { StatCache } from "../../../exporters/directory/scan/stat-cache.js";
+import { isWorthSharing, type SweepThread } from "../../../exporters/directory/scan/sweep-thread.js";
 import type { Digest } from "../../../exporters/format/digest.js";
+import { NO_BODY } from "../../../exporters/format/frame.js";
 import { PackBuilder } from "../../../exporters/format/pack.js";
 import { EMPTY_TREE, encodeNode, type TreeRef } from "../../../exporters/format/tree.js";
 import type { RunnerConfig } from "../config.js";
@@ -15,6 +19,8 @@ const DIGEST_BYTES = 32;
 const HEAD_BYTES = DIGEST_BYTES + 4;
 /** Two, so that a scan for drift does not take the nodes from under another caller. */
 const KEPT_SCANS = 2;
+/** A file of nodes is written afresh once it would be this many times the size of its tree's. */
+const MOST_GROWTH = 2;
 
 /** Each node is its digest, its length (u32, big-endian), then its bytes. */
 export function encodeNodes(nodes: Nodes): Buffer {
@@ -51,13 +57,18 @@ export class Trees {
   readonly #cacheFile: string;
   /** By root node: those that this process has scanned or read, while they are kept. */
   readonly #held = new Map<Digest, Nodes>();
+  readonly #index: ScanIndex;
+  readonly #gitIndexes = new ParsedIndexes();
+  /** The tree that this process last kept, and the size of its file then. */
+  #latest?: { name: string; nodes: Nodes; size: number };
   #cache?: Promise<StatCache>;
   #cacheUsed = false;
 
-  constructor(config: RunnerConfig, records: Records) {
+  constructor(config: RunnerConfig, records: Records, thread?: SweepThread) {
     this.#config = config;
     this.#records = records;
     this.#cacheFile = join(config.state, "stat-cache");
+    this.#index = new ScanIndex((sweep) => isWorthSharing(sweep) && thread?.share(sweep));
   }
 
   cache(): Promise<StatCache> {
@@ -77,6 +88,9 @@ export class Trees {
   async scan({ exclude, omit, include, partial, mapped }: Scope & Pick<ScanOptions, "omit" | "mapped">): Promise<Scan> {
     return scanDirectory(this.#config.workspace, {
       cache: await this.cache(),
+      // A scan of the outputs alone would push the rest of the tree out of the index.
+      index: omit ? undefined : this.#index,
+      gitIndexes: this.#gitIndexes,
       exclude,
       omit,
       include,
@@ -93,10 +107,7 @@ export class Trees {
     const scans = [...before.scans.filter((root) => root !== tree.node), tree.node].slice(-KEPT_SCANS);
     const kept = role === "scan" ? { ...before, scans } : { ...before, seal: tree.node };
     const roots = [...kept.scans, kept.seal];
-    const name = `${tree.node}.nodes`;
-    // By size, because a power cut can leave the file empty.
-    const size = [...nodes.values()].reduce((sum, bytes) => sum + HEAD_BYTES + bytes.length, 0);
-    if (records.sizeOf(name) !== size) records.writeBytes(name, encodeNodes(nodes));
+    this.#write(`${tree.node}.nodes`, nodes);
     this.#held.set(tree.node, nodes);
     if (JSON.stringify(kept) === JSON.stringify(before)) return;
     records.write("trees", kept);
@@ -104,6 +115,29 @@ export class Trees {
       if (root && !roots.includes(root)) records.remove(`${root}.nodes`);
     }
     for (const root of this.#held.keys()) if (!roots.includes(root)) this.#held.delete(root);
+  }
+
+  /** A tree's file may hold other nodes too, so that a turn need only add what it changed to the file of the last. */
+  #write(name: string, nodes: Nodes): void {
+    const records = this.#records;
+    // By size, because a power cut can leave a file short, and another process may have replaced it.
+    const latest = this.#latest && records.sizeOf(this.#latest.name) === this.#latest.size ? this.#latest : undefined;
+    if (latest?.name === name) return;
+    let size = 0;
+    for (const bytes of nodes.values()) size += HEAD_BYTES + bytes.length;
+    if (latest) {
+      const added = encodeNodes(new Map([...nodes].filter(([digest]) => !latest.nodes.has(digest))));
+      const grown = latest.size + added.length;
+      if (grown <= MOST_GROWTH * size && records.extend(latest.name, added, name)) {
+        this.#latest = { name, nodes, size: grown };
+        return;
+      }
+    }
+    // A power cut can take back what was added, and leave another tree's nodes of the same size under this name.
+    const stored = records.sizeOf(name) === size ? decodeNodes(records.readBytes(name) ?? NO_BODY) : undefined;
+    const isWhole = stored && [...nodes.keys()].every((digest) => stored.has(digest));
+    if (!isWhole) records.writeBytes(name, encodeNodes(nodes));
+    this.#latest = { name, nodes, size };
   }
 
   /** The kept tree that has this content, whatever its files' times. */

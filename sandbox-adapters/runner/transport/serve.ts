@@ -3,7 +3,7 @@ import { basename, dirname } from "node:path";
 import { failureOf } from "../../../common/errors.js";
 import { encodeFrame, type Frame, NO_BODY, readFrames } from "../../../exporters/format/frame.js";
 import type { RunnerConfig } from "../config.js";
-import { Runner } from "../runner.js";
+import { Runner, type RunnerDependencies } from "../runner.js";
 import { GREETING, type ServedReply, type ServedRequest } from "./connection.js";
 
 /** The stat cache is saved after this long without a call, so that saving never delays a reply. */
@@ -12,7 +12,7 @@ const SAVE_AFTER_MS = 1500;
 const ABANDONED_AFTER_MS = 10 * 60_000;
 
 /** Answers numbered calls on stdin and stdout. It outlives its caller for as long as an action runs. */
-export async function serve(config: RunnerConfig): Promise<void> {
+export async function serve(config: RunnerConfig, dependencies: RunnerDependencies): Promise<void> {
   // Writes to `process.stdout` block, so a caller that stopped reading would freeze supervision and hold the lock.
   const output = new Socket({ fd: 1, readable: false }).on("error", () => {});
   const send = (header: ServedReply, body: Buffer): void => {
@@ -23,7 +23,7 @@ export async function serve(config: RunnerConfig): Promise<void> {
   process.on("SIGHUP", () => {});
   output.write(GREETING);
 
-  const runner = new Runner(config);
+  const runner = new Runner(config, dependencies);
   const answering = new Set<Promise<void>>();
   let saving = Promise.resolve();
   const idle = setTimeout(() => {
