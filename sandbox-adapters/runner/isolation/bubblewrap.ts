@@ -1,6 +1,6 @@
 import { spawnSync } from "node:child_process";
 import { existsSync, mkdirSync } from "node:fs";
-import { join } from "node:path";
+import { join, relative } from "node:path";
 import type { ErrorCode } from "../../../common/codes.js";
 import { messageOf } from "../../../common/errors.js";
 import type { BubblewrapConfig, RunnerConfig } from "../config.js";
@@ -49,7 +49,7 @@ export function hasRunConfined(config: RunnerConfig): boolean {
 /** The options that build an action's view of the files. */
 export function viewOptions(config: RunnerConfig, { network, mounts, hidden }: BubblewrapConfig): string[] {
   const reserved = [INNER_WORKSPACE, "/handoff", "/proc", "/dev"];
-  const { shown, masked } = hostView(mounts, [...hidden, config.state, volatileRoot(config)], reserved);
+  const { shown, linked, masked } = hostView(mounts, [...hidden, config.state, volatileRoot(config)], reserved);
   const [home, tmp] = [join(config.state, "home"), tmpFolder(config)];
   for (const folder of [home, tmp]) mkdirSync(folder, { recursive: true });
   clearMountPoints(tmp, "/tmp", shown);
@@ -57,6 +57,7 @@ export function viewOptions(config: RunnerConfig, { network, mounts, hidden }: B
     ...confinement(network),
     ...["--bind", tmp, "/tmp"],
     ...shown.flatMap(({ source, path }) => ["--ro-bind-try", source, path]),
+    ...linked.flatMap(({ source, path }) => ["--symlink", relative("/", source), path]),
     ...masked.flatMap(({ path, isFolder }) => (isFolder ? ["--tmpfs", path] : ["--ro-bind", "/dev/null", path])),
     ...["--proc", "/proc", "--dev", "/dev", "--dir", "/var/tmp"],
     ...["--bind", home, INNER_HOME, "--bind", config.workspace, INNER_WORKSPACE],

@@ -3,8 +3,10 @@ import { homedir } from "node:os";
 import { basename, dirname, join } from "node:path";
 import { findProgram, toolFolders } from "./programs.js";
 
+/** On most systems these lead into `/usr`. */
+const SYSTEM_LINKS = ["/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 const SYSTEM = [
-  ...["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/nix/store"],
+  ...["/usr", ...SYSTEM_LINKS, "/etc", "/nix/store"],
   ...["/sys/devices/system/cpu", "/var/lib/ca-certificates"],
 ];
 /** An action that runs as root owns these, so their modes would not keep it out. */
@@ -57,7 +59,9 @@ function toolInstallations(home: string): string[] {
 export interface HostView {
   /** Read-only, each at its own path. */
   shown: { source: string; path: string }[];
-  /** Places within those that are covered up. */
+  /** Folders such as `/bin` that only lead into what is shown. A link is much quicker to make than a mount. */
+  linked: HostView["shown"];
+  /** Places within what is shown that are covered up. */
   masked: { path: string; isFolder: boolean }[];
 }
 
@@ -69,18 +73,24 @@ export function hostView(mounts: string[], hidden: string[], reserved: string[])
   const paths = [...SYSTEM, ...toolInstallations(home), ...mounts]
     .concat(resolver)
     .flatMap((path) => (existsSync(path) ? [join(path, "."), real(path) ?? path] : []));
-  const shown: HostView["shown"] = [];
+  const found: HostView["shown"] = [];
   for (const path of [...new Set(paths)].sort((a, b) => a.length - b.length)) {
     const source = real(path) ?? path;
     if (secret.some((folder) => isInside(source, folder)) || reserved.some((folder) => isInside(path, folder)))
       continue;
-    if (!shown.some((outer) => isInside(path, outer.path))) shown.push({ source, path });
+    if (!found.some((outer) => isInside(path, outer.path))) found.push({ source, path });
   }
+  const inPlace = found.filter(({ source, path }) => source === path);
+  const linked = found.filter(
+    ({ source, path }) =>
+      source !== path && SYSTEM_LINKS.includes(path) && inPlace.some((outer) => isInside(source, outer.path)),
+  );
+  const shown = found.filter((each) => !linked.includes(each));
   const masked = shown.flatMap(({ source, path }) => {
     const within = [...secret, home].filter((inner) => inner !== source && isInside(inner, source));
     return [...new Set(within)]
       .filter((inner) => !within.some((outer) => outer !== inner && isInside(inner, outer)))
       .map((inner) => ({ path: join(path, inner.slice(source.length)), isFolder: statSync(inner).isDirectory() }));
   });
-  return { shown, masked };
+  return { shown, linked, masked };
 }
