@@ -5,7 +5,7 @@ import { isSettled } from "../api/states.js";
 import { ApiConnection, type ClientOptions } from "./connection.js";
 import { Attestations, Webhooks } from "./downstream.js";
 import { Files, type Source } from "./files.js";
-import { Holds, type LogChunk, Operations, type RunOptions } from "./operations.js";
+import { Holds, type LogChunk, Operations, type RunOptions, submit } from "./operations.js";
 import { Processes } from "./processes.js";
 import { Environments, Events, Keys, Maintenance, Sandboxes, Workspaces } from "./resources.js";
 import type { PullOptions, PullResult } from "./sync/pull.js";
@@ -13,6 +13,9 @@ import type { PushOptions, PushPreview, PushResult } from "./sync/push.js";
 import type { Peer } from "./sync/remote.js";
 import { Tags } from "./tags.js";
 import { Tenants } from "./tenants.js";
+
+/** A quick turn then takes one request. It is short because a POST, unlike a GET, is not given up when it stalls. */
+const SUBMIT_WAIT_SECONDS = 1;
 
 /** The fields of an `exec` request, and how to wait for it. */
 export type ExecOptions = Omit<Extract<OperationInput, { kind: "exec" }>, "kind" | "command"> & RunOptions;
@@ -68,7 +71,10 @@ export class HandoffClient {
   /** Submits, and waits until it has ended or needs a person. A failed operation is returned, not thrown. */
   async run(workspace: string, request: OperationInput, options: RunOptions = {}): Promise<Operation> {
     const { onLog, until, signal } = options;
-    let operation = await this.operations.submit(workspace, request, options);
+    const { api } = this.#peer;
+    // A service that has not answered yet gets little patience, so its first answer is not put off.
+    const wait = api.hasAnswered && !onLog ? SUBMIT_WAIT_SECONDS : undefined;
+    let operation = await submit(api, workspace, request, options, wait);
     if (onLog) {
       for await (const chunk of this.operations.logs(operation.id, { follow: true, until, signal })) onLog(chunk);
     }

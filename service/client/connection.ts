@@ -86,6 +86,10 @@ export class ApiConnection {
     this.#resendMs = (options.resendSeconds ?? 60) * 1000;
   }
 
+  get hasAnswered(): boolean {
+    return this.#hasAnswered;
+  }
+
   get<T>(path: string, query?: object, signal?: AbortSignal): Promise<T> {
     return this.json("GET", path, { query, signal });
   }

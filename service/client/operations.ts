@@ -53,6 +53,22 @@ export function idempotencyHeader(key: string | undefined): Record<string, strin
   return { "idempotency-key": key ?? process.getBuiltinModule("crypto").randomUUID() };
 }
 
+/** The service answers once the operation is settled, or after `wait` seconds. */
+export function submit(
+  api: ApiConnection,
+  workspace: string,
+  request: OperationInput,
+  { idempotencyKey, signal }: SubmitOptions,
+  wait?: number,
+): Promise<Operation> {
+  return api.post(route`/workspaces/${workspace}/operations`, request, {
+    query: { wait },
+    headers: idempotencyHeader(idempotencyKey),
+    signal,
+    repeatable: true,
+  });
+}
+
 function isOver(operation: Operation, until: WaitOptions["until"]): boolean {
   return until === "ended" ? hasEnded(operation) : isSettled(operation);
 }
@@ -66,11 +82,7 @@ export class Operations {
 
   /** Returns once the service has the request. Creates the workspace if need be. */
   submit(workspace: string, request: OperationInput, options: SubmitOptions = {}): Promise<Operation> {
-    return this.#api.post(route`/workspaces/${workspace}/operations`, request, {
-      headers: idempotencyHeader(options.idempotencyKey),
-      signal: options.signal,
-      repeatable: true,
-    });
+    return submit(this.#api, workspace, request, options);
   }
 
   get(id: string): Promise<Operation> {

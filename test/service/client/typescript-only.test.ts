@@ -19,6 +19,17 @@ test("the default transport names a stranger, a dead port and an abort", async (
   expect(() => new HandoffClient({ url: "localhost:8080" })).toThrow(/HANDOFF_URL/);
 });
 
+test("run submits and waits in one request, once the service has answered and unless the log is followed", async () => {
+  const asked: string[] = [];
+  const fetch = (url: string): Response => {
+    asked.push(url.replace("http://localhost/v1", ""));
+    return Response.json({ id: "op", state: "completed", blockedBy: [], done: true });
+  };
+  const client = new HandoffClient({ url: "http://localhost", fetch });
+  for (const options of [{}, {}, { onLog() {} }]) await client.run("w", { kind: "checkpoint" }, options);
+  expect(asked.slice(0, 3)).toEqual(["", "?wait=1", ""].map((query) => `/workspaces/w/operations${query}`));
+});
+
 test.each([
   ["service/client/index.ts", []],
   ["service/cli/main.ts", ["commander", "pretty-bytes", "shlex"]],
