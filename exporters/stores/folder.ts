@@ -38,9 +38,9 @@ export class FolderStore implements Store {
     const path = this.#pathOf(key);
     const staged = join(this.location, STAGING, randomUUID());
     try {
-      await this.#stage(key, staged, bytes);
-      // Asked between the two steps, because the link then succeeds only in the folder that answered.
-      await this.#assertInPlace(key);
+      const file = await this.#stage(key, staged);
+      // Asked once the file is there, because the link then succeeds only in the folder that answered.
+      await together(fill(file, bytes), this.#assertInPlace(key));
       const isNew = await this.#publish(staged, path);
       if (!isNew && !(await this.read(key))?.equals(bytes)) throw conflictAt(this.location, key);
       // Also when the key was there: its writer may have died before this step.
@@ -131,19 +131,13 @@ export class FolderStore implements Store {
     }
   }
 
-  async #stage(key: string, staged: string, bytes: Buffer): Promise<void> {
+  async #stage(key: string, staged: string): Promise<FileHandle> {
     if (!this.#swept) await this.#sweep(key, dirname(staged));
-    const file = await open(staged, "wx").catch(async (error) => {
+    return open(staged, "wx").catch(async (error) => {
       if (!hasCode(error, "ENOENT")) throw error;
       await this.#sweep(key, dirname(staged));
       return open(staged, "wx");
     });
-    try {
-      for (let written = 0; written < bytes.length; ) written += (await file.write(bytes, written)).bytesWritten;
-      await file.sync();
-    } finally {
-      await file.close();
-    }
   }
 
   /** Makes the staging folder, and clears what dead processes left in it. */
@@ -200,6 +194,21 @@ export class FolderStore implements Store {
     const message = `cannot ${action} in the store at ${this.location}: ${messageOf(cause)}. ${fix}.`;
     return new HandoffError(code, message, { cause, details: { fix } });
   }
+}
+
+/** Writes, syncs and closes. */
+async function fill(file: FileHandle, bytes: Buffer): Promise<void> {
+  try {
+    for (let written = 0; written < bytes.length; ) written += (await file.write(bytes, written)).bytesWritten;
+    await file.sync();
+  } finally {
+    await file.close();
+  }
+}
+
+/** Waits for all of them before it throws, so that nothing is still writing when the caller cleans up. */
+async function together(...steps: Promise<void>[]): Promise<void> {
+  for (const step of await Promise.allSettled(steps)) if (step.status === "rejected") throw step.reason;
 }
 
 /** Never makes its parents, one of which is the store itself. */
