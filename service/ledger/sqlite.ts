@@ -2,7 +2,18 @@ import { statfsSync } from "node:fs";
 import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import Sqlite from "better-sqlite3";
-import { type Compilable, Kysely, SqliteDialect, SqliteQueryCompiler, type SqliteStatement, sql } from "kysely";
+import {
+  type BinaryOperationNode,
+  type Compilable,
+  Kysely,
+  type LimitNode,
+  type OperationNode,
+  SqliteDialect,
+  SqliteQueryCompiler,
+  type SqliteStatement,
+  sql,
+  ValueNode,
+} from "kysely";
 import { LRUCache } from "lru-cache";
 import type { ErrorCode } from "../../common/codes.js";
 import { codeOf, HandoffError, messageOf } from "../../common/errors.js";
@@ -17,9 +28,22 @@ const LOCK_PATIENCE_MS = 60_000;
 /** SQLite reports some writes to a full disk as I/O errors. With less room than this, that is what they were. */
 const FULL_BELOW_BYTES = MIB;
 
+function writtenOut(node: OperationNode, fits: (value: unknown) => boolean): OperationNode {
+  return ValueNode.is(node) && fits(node.value) ? ValueNode.createImmediate(node.value) : node;
+}
+
+/** SQLite plans a statement again each time that its limit, or a partial index's flag, is bound. So those are written out. */
 class Compiler extends SqliteQueryCompiler {
   protected override addParameter(value: unknown): void {
     super.addParameter(toParameter(value));
+  }
+
+  protected override visitLimit(node: LimitNode): void {
+    super.visitLimit({ ...node, limit: writtenOut(node.limit, Number.isSafeInteger) });
+  }
+
+  protected override visitBinaryOperation(node: BinaryOperationNode): void {
+    super.visitBinaryOperation({ ...node, rightOperand: writtenOut(node.rightOperand, (value) => value === 1) });
   }
 }
 
