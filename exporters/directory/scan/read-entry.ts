@@ -6,12 +6,14 @@ import { diskPath, nameFromBytes } from "../../format/names.js";
 import { assertWithinLimits, type FileEntry, refOf, type TreeRef } from "../../format/tree.js";
 import { type DiskPath, isAbsent, isDenied, isNotAFile, openToRead, unreadable } from "../disk.js";
 import { hashLargeFile, hashSmallFile } from "./hash-file.js";
-import { modeOf, mtimeOf, trustedStamp } from "./stamps.js";
+import { isPast, modeOf, mtimeOf, TICK_MS, trustedStamp } from "./stamps.js";
 import type { Known } from "./stat-cache.js";
 import type { Scanning } from "./survey.js";
 
 /** The waits before a file that changed under the hash is read again. */
 const REREAD_AFTER_MS = [0, 20, 100];
+/** Hashing this much again takes longer than waiting out a tick. */
+const WORTH_WAITING_BYTES = 8 * CHUNK_BYTES;
 
 /** An entry is no longer of the type that the survey saw, so the survey must be repeated. */
 export class Reshaped extends HandoffError {
@@ -62,11 +64,13 @@ async function readFile(scanning: Scanning, { path, name, onBytes }: Unread, dis
   for (let attempt = 0; ; attempt++) {
     const fd = openToRead(disk, scanning.untouched);
     try {
-      const readAt = Date.now();
       const stats = fstatSync(fd, { bigint: true });
       if (!stats.isFile()) throw new Reshaped(path);
       const size = Number(stats.size);
       assertWithinLimits(size, 0);
+      // A stamp from this tick proves nothing, so the next scan would hash the file again.
+      if (size >= WORTH_WAITING_BYTES && !isPast(Number(stats.ctimeMs) + 1, Date.now())) await setTimeout(TICK_MS + 2);
+      const readAt = Date.now();
       const hashed =
         size > CHUNK_BYTES
           ? await hashLargeFile(fd, size, scanning.pacer, onBytes)
