@@ -6,8 +6,8 @@ export const CHUNK_BYTES = 4 * MIB;
 export const BLOCK_BYTES = MIB;
 /** The content one pack or frame aims for. Larger saves requests but each one in flight is held in memory. */
 export const PACK_BYTES = 8 * MIB;
-/** Keeps a pack's index small when its objects are tiny. */
-export const PACK_OBJECTS = 8192;
+/** A pack's rows go into the ledger in one commit. In a large ledger each has its own page, and SQLite blocks while it syncs them. */
+export const PACK_OBJECTS = 2048;
 
 export const MAX_FRAME_BYTES = 96 * MIB;
 export const MAX_NODE_BYTES = 256 * MIB;

@@ -20,7 +20,7 @@ import type { Pruning } from "./retention.js";
 import { readRoots } from "./roots.js";
 
 /** A full pack has thousands of rows, and deleting them holds up other writers. */
-const FORGOTTEN_OBJECTS_AT_ONCE = 8192;
+const FORGOTTEN_OBJECTS_AT_ONCE = 2048;
 const FORGOTTEN_PACKS_AT_ONCE = 256;
 
 export interface Run {

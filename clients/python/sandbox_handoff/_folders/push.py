@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 SCANS_BEFORE_GIVING_UP = 4
 PACK_BYTES = 8 * 1024 * 1024
-PACK_OBJECTS = 8192
+PACK_OBJECTS = 2048
 
 
 class PushOptions(TypedDict, total=False):
