@@ -118,7 +118,7 @@ const REPLIES: { [K in keyof Calls]: z.ZodType<Calls[K]["reply"]> } = {
   cancel: report,
   scanCarried: z.object({ workspace: tree, home: tree }),
   settleCarried: z.object({}),
-  scan: z.object({ tree, skipped, alongside, processes: processes.optional() }),
+  scan: z.object({ tree, skipped, unused: z.boolean().optional(), alongside, processes: processes.optional() }),
   processes: z.object({ processes }),
   stop: z.object({ processes }),
   resume: z.object({}),

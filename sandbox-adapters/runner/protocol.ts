@@ -207,11 +207,18 @@ export interface Calls extends ProcessCalls, TunnelCalls {
   cancel: { request: Watching & { kill: boolean }; reply: Report };
   /**
    * Scans, changing no file. Refuses with `tree_changing` if a file would not hold still to be hashed. Processes are
-   * paused while it copies aside what differs from the `stored` tree, and for `pauseMs` after that.
+   * paused while it copies aside what differs from the `stored` tree, and for `pauseMs` after that. `unused` says that
+   * no action has ever started on this disk.
    */
   scan: {
     request: { scope: Scope; stored?: Digest; pauseMs?: number };
-    reply: { tree: TreeRef; skipped: Skipped[]; alongside?: ProcessName[]; processes?: ProcessStatus[] };
+    reply: {
+      tree: TreeRef;
+      skipped: Skipped[];
+      unused?: boolean;
+      alongside?: ProcessName[];
+      processes?: ProcessStatus[];
+    };
   };
   /** A pack of those nodes that the latest scan or seal produced. Past a pack's size it may stop early: ask again. */
   nodes: { request: { digests: Digest[] } & OfCopy; reply: Record<string, never> };

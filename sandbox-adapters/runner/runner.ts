@@ -251,7 +251,8 @@ export class Runner {
       if (!(await copyAside(this.#parts, "scan", scan, stored))) staysPaused = true;
       this.#trees.keep("scan", scan);
       const processes = { ...(alongside.length > 0 && { alongside }), ...this.#processes.report() };
-      return reply<"scan">({ tree: scan.tree, skipped: listSkipped(scan), ...processes });
+      const unused = !this.#records.has("recent");
+      return reply<"scan">({ tree: scan.tree, skipped: listSkipped(scan), unused, ...processes });
     } finally {
       if (staysPaused) pause.renew();
       else pause.end();

@@ -14,6 +14,12 @@ import type { Box, Files, Run, Witness } from "./provider.js";
 export const FAMILY = ["a", "a-wal"];
 const GIVEN_UP = ["abandoned", "superseded"];
 
+/** A database that is imported without its log takes the old log away. */
+function overlaid(base: Files, brought: Files): Files {
+  const kept = Object.entries(base).filter(([path]) => !(FAMILY[0] in brought && FAMILY.includes(path)));
+  return { ...Object.fromEntries(kept), ...brought };
+}
+
 /**
  * Holds the service to its promises. What each version should contain is worked out from what the actions did on
  * their disks, and never from what the service stored.
@@ -25,6 +31,8 @@ export class Checker implements Witness {
   readonly uploads = new Map<string, Files>();
   /** What each person who asked for a merge chose, and the version that they had seen. */
   readonly choices = new Map<string, { sides: Record<string, Choice>; seen: number }>();
+  /** What a sandbox held before it first answered, which P4 does not cover. */
+  readonly beforeFirstAnswer = new Set<string>();
   readonly relatives = new Relatives((workspace) => this.history(workspace));
   readonly #histories = new Map<string, Files[]>();
   /** What each operation that has a stored result should have stored. */
@@ -94,7 +102,9 @@ export class Checker implements Witness {
   erased(box: Box, files: Files) {
     // What an old disk brings back was lost by the provider, and so is the fence that guards it.
     if (box.suffered.has("rollback")) return;
-    const only = Object.keys(files).filter((path) => !this.#everStored.has(files[path]));
+    const only = Object.keys(files).filter(
+      (path) => !this.#everStored.has(files[path]) && !this.beforeFirstAnswer.has(files[path]),
+    );
     if (only.length === 0) return;
     const users = this.query("select sandboxId, state from operations").filter((row) => row.sandboxId === box.name);
     if (users.some(({ state }) => GIVEN_UP.includes(state))) this.reached("unexported work given up");
@@ -167,7 +177,7 @@ export class Checker implements Witness {
     const history = this.history(workspace);
     let expected = this.runsOf(id)[0]?.left ?? history[baseVersion];
     if (request.kind === "import")
-      expected = { ...history[baseVersion], ...this.uploads.get(request.tree ?? request.from.path) };
+      expected = overlaid(history[baseVersion], this.uploads.get(request.tree ?? request.from.path));
     if (request.kind === "revert") expected = history[request.version];
     // Nobody ran it: `erased` is what checks that drift is kept. A merge is checked as it lands.
     if (request.kind === "checkpoint" || request.kind === "merge") expected = stored;

@@ -141,9 +141,12 @@ export class Mishaps {
 
   /** Only where Handoff can know of it: no scan can see a file that is written after the last one. */
   #drift(box: Box) {
-    const idle = this.world.query(
-      "select id from sandboxes where phase = 'live' and operationId is null and ready = 1",
-    );
-    if (idle.some(({ id }) => id === box.name)) box.write(`drift-${this.#steps}`, `drifted at ${this.#steps}`);
+    const idle = this.world.query(`select id, coalesce(storedTree, restoringTo) is not null as answered from sandboxes
+      where phase = 'live' and operationId is null and ready = 1`);
+    const row = idle.find(({ id }) => id === box.name);
+    if (!row) return;
+    const text = `drifted at ${this.#steps}`;
+    box.write(`drift-${this.#steps}`, text);
+    if (!row.answered) this.world.checker.beforeFirstAnswer.add(text);
   }
 }

@@ -205,7 +205,10 @@ export class Provider {
   create(name: string): SandboxHandle {
     if (!this.existing().some((box) => box.name === name)) {
       if (this.atQuota) throw new SandboxBusy("the quota is used up", 2000);
-      this.boxes.set(name, new Box(name, join(this.folder, name), this.witness));
+      const box = new Box(name, join(this.folder, name), this.witness);
+      // A late call can make a sandbox anew under the name of one that was lost.
+      if (this.boxes.get(name)?.suffered.has("loss")) box.suffered.add("loss");
+      this.boxes.set(name, box);
     }
     return { name, externalId: name };
   }

@@ -47,6 +47,10 @@ export async function runCheckpoint(
       // After a miss the runner takes nothing for stored, and copies all of it aside.
       const beside = { stored: scans === 1 ? base.digest : undefined, pauseMs };
       let scan = await view.scan(scope, beside);
+      // A `create` that arrives late can make a lost sandbox anew, and its empty folder is nobody's deletion.
+      if (scan.unused && !sandbox.attached && scan.tree.count === 0 && base.count > 0) {
+        throw new HandoffError("sandbox_gone", `sandbox ${sandbox.id} was lost, and an empty one has its name`);
+      }
       // What they write while they stop has to be in the tree that is merged.
       if (scan.alongside && (await stopWriters(connection, content.reader, { from: base, to: workspace.tree }))) {
         scan = await view.scan(scope, beside);

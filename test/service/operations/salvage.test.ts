@@ -1,4 +1,4 @@
-import { writeFileSync } from "node:fs";
+import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { operator, PATIENTLY } from "../../support/service.js";
@@ -18,6 +18,32 @@ describe("salvage never becomes the head", () => {
     writeFileSync(join((await rig.sandboxes())[0].path, "by-hand"), "mine");
     await rig.run("w", { kind: "checkpoint" });
     expect(await rig.files("w")).toEqual({ f: "good\n", g: "kept\n", "by-hand": "mine" });
+  });
+
+  test("a lost sandbox that a late create makes anew is gone, and its empty folder deletes nothing", async () => {
+    let createAgain: () => Promise<unknown>;
+    const rig = await startRig();
+    rig.intercept("adapter:create", ({ deliver }) => {
+      createAgain = deliver;
+      return deliver();
+    });
+    await rig.sh("w", "echo good > f");
+    rig.intercept("call:scan", async ({ adapter, handle, deliver }) => {
+      await adapter.destroy(handle);
+      await createAgain();
+      return deliver();
+    });
+    expect(await rig.run("w", { kind: "checkpoint" })).toMatchObject({
+      state: "failed",
+      error: { code: "sandbox_gone" },
+    });
+    expect((await rig.sh("w", "cp f g")).state).toBe("completed");
+    expect(await rig.files("w")).toEqual({ f: "good\n", g: "good\n" });
+
+    for (const name of ["f", "g"])
+      rmSync(join((await rig.sandboxes()).find(({ state }) => state === "running").path, name));
+    await rig.run("w", { kind: "checkpoint" });
+    expect(await rig.files("w")).toEqual({});
   });
 
   test("an edit on top of a failed run's file is a conflict", async () => {
