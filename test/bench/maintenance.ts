@@ -79,6 +79,8 @@ export async function maintenance(round: Round, objects = OBJECTS): Promise<void
   const first = await openService(options);
   try {
     await first.startWorker();
+    // The first job loads its code, which here has to be compiled from TypeScript too.
+    await first.maintenance.gc(gc);
     await importFiles(first, objects, 10);
     await importFiles(first, objects, KEPT_OF_TEN);
     await watched("gc", () => first.maintenance.gc(gc));
