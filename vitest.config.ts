@@ -21,6 +21,9 @@ export default defineConfig({
     sequence: { sequencer: LongestFirst },
     testTimeout: 120_000,
     hookTimeout: 120_000,
+    // Node can deadlock as a process exits (https://github.com/nodejs/node/issues/54918), and the suites start thousands.
+    // A test that fails in any other way is never run again.
+    retry: { count: 1, condition: /^Test timed out/ },
     env: { AWS_EC2_METADATA_DISABLED: "true" },
   },
 });

@@ -1,13 +1,19 @@
 #!/usr/bin/env bash
 # Shows that the tests pass on a machine that lacks bubblewrap, sshd, the browser and micromamba, and list what they left
 # out. The programs are hidden in a mount namespace, so the machine does not change. Run it after a build.
-#   scripts/check-bare.sh [FILE...]
-# By default it runs the test files that name one of those programs, or a helper that starts one.
+#   scripts/check-bare.sh [--quick | FILE...]
+# By default it runs the test files that name one of those programs, or a helper that starts one. With --quick it runs
+# one file for each.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 users='bwrap|bubblewrap|isolations\(|SETTINGS|[sS]shd|chromium|launchBrowser|startDaytona|daytona-fixture|[sS]tartE2b|setUpE2b'
-[ $# -gt 0 ] || mapfile -t files < <(grep -rlE "$users" test --include='*.test.ts')
+if [ "${1-}" = --quick ]; then
+  shift
+  files=(test/sandbox-adapters/{ssh,runner/isolation}.test.ts test/service/console/browser.test.ts test/integration/production.test.ts)
+elif [ $# = 0 ]; then
+  mapfile -t files < <(grep -rlE "$users" test --include='*.test.ts')
+fi
 masks=()
 for path in $(PATH=$PATH:/usr/sbin:/usr/local/sbin type -aP ${HIDE:-bwrap sshd ssh chromium} micromamba | xargs realpath | sort -u); do
   masks+=(--ro-bind /dev/null "$path")
