@@ -40,3 +40,8 @@ export function startedProcess({ request, state, execution }: Operation): { id: 
 export function isAlive({ state }: Pick<Process, "state">): boolean {
   return state === "running" || state === "paused";
 }
+
+/** The message of a rejected operation, which is the only record of who rejected it. */
+export function rejection(by: string, reason?: string): string {
+  return `${by} rejected it${reason ? `: ${reason}` : ""}`;
+}

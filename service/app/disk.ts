@@ -1,6 +1,7 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { closeSync, constants, openSync, rmSync, statfsSync, statSync, truncateSync, writeSync } from "node:fs";
 import { join } from "node:path";
+import { setImmediate } from "node:timers/promises";
 import type { ErrorCode } from "../../common/codes.js";
 import { HandoffError, hasCode, messageOf } from "../../common/errors.js";
 import { MIB, PACK_BYTES } from "../../exporters/format/limits.js";
@@ -16,6 +17,7 @@ const PROBE = "+probe";
 const LEAST_RESERVE_BYTES = 2 * PACK_BYTES;
 /** One deletion can rewrite most of the ledger, so the reserve grows with it, up to this. */
 const MOST_RESERVE_BYTES = 256 * MIB;
+const GROWTH_STEP_BYTES = 8 * MIB;
 const MOST_SHARE_OF_DISK = 1 / 4;
 /** What compaction leaves to the ledger and the journal. */
 const MARGIN_BYTES = 4 * MIB;
@@ -99,10 +101,10 @@ class Reserve {
   }
 
   /** Grows past `least` only where there is room to spare: little room may be what another process has just released. */
-  take(least = 0): void {
+  take(least = 0, most = Infinity): void {
     try {
       const held = sizeOf(this.#file);
-      const size = spaceIn(this.folder).free >= 2 * (this.#wanted - held) ? this.#wanted : least;
+      const size = spaceIn(this.folder).free >= 2 * (this.#wanted - held) ? Math.min(this.#wanted, most) : least;
       if (size <= held) return;
       const descriptor = openSync(this.#file, constants.O_WRONLY | constants.O_CREAT, 0o600);
       try {
@@ -112,6 +114,17 @@ class Reserve {
       }
     } catch {
       // Whatever fitted is kept, and work goes on without the rest.
+    }
+  }
+
+  /** Takes back at once what was `released`. It grows beyond that in steps, between which the process does other work. */
+  async regain(released = 0): Promise<void> {
+    let most = Math.max(released, sizeOf(this.#file)) + GROWTH_STEP_BYTES;
+    this.take(released, most);
+    while (most < this.#wanted) {
+      await setImmediate();
+      most += GROWTH_STEP_BYTES;
+      this.take(0, most);
     }
   }
 }
@@ -141,7 +154,7 @@ export async function usingReserve<T>(places: Places, work: (isFull: boolean) =>
   try {
     return await work(released.size > 0);
   } finally {
-    for (const reserve of reserves) reserve.take(released.get(reserve));
+    await Promise.all(reserves.map((reserve) => reserve.regain(released.get(reserve))));
   }
 }
 

@@ -25,7 +25,7 @@ export function versionsCompared(workspace: string, from: number, version: numbe
 export function operationCompared({ id, workspace, baseVersion, handoff, binding }: Operation): Comparison {
   if (handoff?.merge) return versionsCompared(workspace, handoff.merge.head, handoff.version);
   const source = { operation: id };
-  // Whoever approves a write to a hook has to see it.
+  // Whoever approves a write inside a repository has to see it.
   const gitAsOne = !binding?.targets.some(({ path }) => splitPath(path).includes(".git"));
   const older = baseVersion === null ? undefined : { workspace, version: baseVersion };
   return {

@@ -1,4 +1,5 @@
 import type { ResolutionAction } from "../api/operation.js";
+import { rejection } from "../api/states.js";
 import { type Call, field } from "./visit.js";
 
 // A double click sends a form twice, and the browser shows only the second answer, which is a refusal.
@@ -11,8 +12,11 @@ export const approved: FirstPress = async (c, id) => {
   return approval?.by === c.var.visit.identity.name && approval.digest === field(c, "digest") ? id : undefined;
 };
 
-export const rejected: FirstPress = async (c, id) =>
-  (await c.var.client.operations.get(id)).state === "rejected" ? id : undefined;
+export const rejected: FirstPress = async (c, id) => {
+  const { state, error } = await c.var.client.operations.get(id);
+  const own = rejection(c.var.visit.identity.name, field(c, "reason"));
+  return state === "rejected" && error?.message === own ? id : undefined;
+};
 
 export const reviewed: FirstPress = async (c, id) => {
   const { review } = await c.var.client.operations.get(id);

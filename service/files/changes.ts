@@ -12,7 +12,7 @@ export interface ChangeQuery {
   /** Only this file, or what this folder holds. The root is "". */
   path: string;
   recursive: boolean;
-  /** Lists a `.git` below `path` as one entry, so that its objects do not crowd out the files. */
+  /** Lists a `.git` below `path` as one entry, so that its objects do not crowd out the files. What git runs stays listed. */
   gitAsOne?: boolean;
   limit: number;
   cursor?: string;
@@ -28,6 +28,8 @@ export interface ChangePage {
 }
 
 const FOLDERS_AHEAD = 64;
+/** These can name commands, so whoever approves a change has to see them. */
+const RUN_BY_GIT = ["config", "hooks"];
 
 // A cursor names both trees, so later pages stay on them when the head moves.
 const cursorFields = z.tuple([z.string().refine(isDigest), z.string().refine(isDigest), z.string()]);
@@ -41,17 +43,25 @@ export async function pageOfChanges(reader: TreeReader, query: ChangeQuery): Pro
   const trees = cursor ? await openCursor(reader, cursor) : { ...query, past: "" };
   const changes: Change[] = [];
 
-  async function visit(change: Change, listed: boolean, past: string[], descend: boolean): Promise<void> {
+  async function visit(
+    change: Change,
+    listed: boolean,
+    past: string[],
+    descend: boolean,
+    inOne = false,
+  ): Promise<void> {
     const isOne = query.gitAsOne && change.path !== path && (change.after ?? change.before)?.name === ".git";
     if (listed && (isOne || !onlyContentDiffers(change))) changes.push(change);
-    if (isOne || !descend || contentOf(change.before).digest === contentOf(change.after).digest) return;
+    if (!descend || contentOf(change.before).digest === contentOf(change.after).digest) return;
     const [resume = "", ...deeper] = past;
-    const children = await differingChildren(reader, change, resume, limit + 2 - changes.length);
+    const isWanted = (name: string): boolean =>
+      name >= resume && (isOne ? RUN_BY_GIT.includes(name) : !(inOne && name.endsWith(".sample")));
+    const children = await differingChildren(reader, change, isWanted, limit + 2 - changes.length);
     for (const [index, child] of children.entries()) {
       if (changes.length > limit) return;
       if (recursive && index % FOLDERS_AHEAD === 0) await openAll(reader, children.slice(index, index + FOLDERS_AHEAD));
       const resumed = (child.after ?? child.before)?.name === resume;
-      await visit(child, !resumed, resumed ? deeper : [], recursive);
+      await visit(child, !resumed, resumed ? deeper : [], recursive, inOne || isOne);
     }
   }
 
@@ -72,9 +82,14 @@ function onlyContentDiffers({ before, after }: Change): boolean {
   return before?.type === "folder" && after?.type === "folder" && before.mode === after.mode;
 }
 
-async function differingChildren(reader: TreeReader, parent: Change, from: string, most: number): Promise<Change[]> {
+async function differingChildren(
+  reader: TreeReader,
+  parent: Change,
+  isWanted: (name: string) => boolean,
+  most: number,
+): Promise<Change[]> {
   const open = async (entry: Entry | undefined): Promise<Entry[]> =>
-    (await reader.entries(contentOf(entry))).filter(({ name }) => name >= from);
+    (await reader.entries(contentOf(entry))).filter(({ name }) => isWanted(name));
   const children: Change[] = [];
   for (const [name, before, after] of pairByName(...(await Promise.all([open(parent.before), open(parent.after)])))) {
     if (children.length >= most) break;

@@ -16,6 +16,7 @@ import {
 } from "kysely";
 import { LRUCache } from "lru-cache";
 import type { ErrorCode } from "../../common/codes.js";
+import { ownTurn } from "../../common/concurrency.js";
 import { codeOf, HandoffError, messageOf } from "../../common/errors.js";
 import { MIB } from "../../exporters/format/limits.js";
 import { DISK_FULL_FIX } from "../app/disk.js";
@@ -27,6 +28,8 @@ const BLOCKING_WAIT_MS = 100;
 const LOCK_PATIENCE_MS = 60_000;
 /** SQLite reports some writes to a full disk as I/O errors. With less room than this, that is what they were. */
 const FULL_BELOW_BYTES = MIB;
+/** In a large table each row has its own page, and SQLite copies its log into the file at this many pages. */
+const MANY_ROWS = 1000;
 
 function writtenOut(node: OperationNode, fits: (value: unknown) => boolean): OperationNode {
   return ValueNode.is(node) && fits(node.value) ? ValueNode.createImmediate(node.value) : node;
@@ -129,6 +132,26 @@ export async function openSqlite(file: string): Promise<Database> {
   const database = { prepare: (text: string) => statements.memo(text), close: () => connection.close() };
   const db = new Kysely<Tables>({ dialect: new Dialect({ database }), plugins: [parseJsonColumns] });
   const each = (values: readonly unknown[]) => sql`json_each(${JSON.stringify(values)})`;
+  const changedRows = (): number =>
+    (statements.memo("select total_changes() as total").all([]) as [{ total: number }])[0].total;
+  /** Syncing many pages and then copying them from the log each block the event loop, so they get a turn apiece. */
+  const commitInSteps = async (): Promise<void> => {
+    await ownTurn();
+    const checkpointPages = connection.pragma("wal_autocheckpoint", { simple: true });
+    connection.pragma("wal_autocheckpoint = 0");
+    try {
+      naming(() => connection.exec("commit"));
+    } finally {
+      connection.pragma(`wal_autocheckpoint = ${checkpointPages}`);
+    }
+    await ownTurn();
+    try {
+      connection.pragma("wal_checkpoint(passive)");
+    } catch {
+      // The commit stands, and a later one copies its pages.
+    }
+    await ownTurn();
+  };
 
   return {
     db,
@@ -138,10 +161,12 @@ export async function openSqlite(file: string): Promise<Database> {
           // Taking the write lock first makes every row lock unnecessary.
           naming(() => connection.exec("begin immediate"));
           try {
+            const changedBefore = changedRows();
             const last: Compilable[][] = [];
             const result = await work(held, (statements) => last.push(statements));
             for (const statement of last.flat()) await held.executeQuery(statement);
-            naming(() => connection.exec("commit"));
+            if (changedRows() - changedBefore < MANY_ROWS) naming(() => connection.exec("commit"));
+            else await commitInSteps();
             return result;
           } finally {
             if (connection.inTransaction) connection.exec("rollback");

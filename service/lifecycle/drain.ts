@@ -151,20 +151,24 @@ async function effectsOf(
   moving?: Located[],
 ): Promise<Effects> {
   if (!moving) return { workspaces: [], staleApprovals: [], pointed: [], stale: [] };
-  const bound = await ledger.db
+  const waiting = ledger.db
     .selectFrom("operations")
-    .select(["id", "tenant", "binding", "request"])
+    .select(["id", "tenant", "binding"])
     .where("dueAt", "is not", null)
     .where("state", "in", ["queued", "awaiting_approval"])
     .where("approval", "is not", null)
-    .orderBy("id")
-    .execute();
-  const stale = bound.filter(
-    (operation) =>
-      (!tenant || operation.tenant === tenant) &&
-      operation.binding?.environment?.name === from &&
-      !("environment" in operation.request),
-  );
+    .orderBy("id");
+  const stale: { id: string; tenant: string }[] = [];
+  for (const bound of await (tenant ? waiting.where("tenant", "=", tenant) : waiting).execute()) {
+    if (bound.binding?.environment?.name !== from) continue;
+    // One at a time, since a request can hold megabytes.
+    const row = await ledger.db
+      .selectFrom("operations")
+      .select("request")
+      .where("id", "=", bound.id)
+      .executeTakeFirst();
+    if (row && !("environment" in row.request)) stale.push(bound);
+  }
   return {
     workspaces: moving.map(({ name }) => name),
     staleApprovals: stale.map(({ id }) => id),

@@ -1,6 +1,7 @@
 import type { Failure } from "../../common/errors.js";
 import { HandoffError } from "../../common/errors.js";
 import { labelled, unlabelled } from "../../exporters/format/digest.js";
+import { rejection } from "../api/states.js";
 import type { Context } from "../app/context.js";
 import type { Actor } from "../app/service.js";
 import type { OperationRow } from "../ledger/tables.js";
@@ -66,7 +67,7 @@ function approvalStale(id: string, why: string): HandoffError {
 export function reject(context: Context, actor: Actor, id: string, reason: string | undefined): Promise<OperationRow> {
   return decide(context, actor, id, "operation.reject", async (tx, operation) => {
     assertAwaitingApproval(operation, tx.now);
-    const message = `${actor.name} rejected it${reason ? `: ${reason}` : ""}`;
+    const message = rejection(actor.name, reason);
     await endOperation(tx, operation, operationTransitions.rejectIfAwaitingApproval, { code: "rejected", message });
   });
 }

@@ -59,7 +59,7 @@ export function addDrain(routes: Routes): void {
     const { problem } = await attempt(environments.drainOnce(name, { to, ...BRIEFLY }));
     // An environment that has left the config is unknown as soon as a first press has emptied it.
     const isDone =
-      problem?.code === "unknown_environment" && isEmptied(await environments.drainProgress(name, { since }));
+      problem?.code === "unknown_environment" && isEmptied(await environments.drainProgress(name, { since, to }));
     if (problem && !isDone) return errorPage(c, problem);
     return c.redirect(href(["environments", name, "drain", "report"], { since, to }), 303);
   });
@@ -74,8 +74,11 @@ export function addDrain(routes: Routes): void {
   });
 }
 
-function isEmptied({ moved, busy, held }: DrainReport): boolean {
-  return moved.length > 0 && busy.length + held.length === 0;
+/** Sandboxes also go by themselves, so a drain to another environment counts only if their workspaces are there. */
+function isEmptied({ to, moved, busy, held, pointed }: DrainReport): boolean {
+  const arrived = new Set(pointed.map(({ tenant, workspace }) => `${tenant} ${workspace}`));
+  const isPointed = !to || moved.every(({ tenant, workspace }) => arrived.has(`${tenant} ${workspace}`));
+  return moved.length > 0 && busy.length + held.length === 0 && isPointed;
 }
 
 function drainPage(c: Call, name: string, content: Child, live?: Frame["live"]): Response | Promise<Response> {

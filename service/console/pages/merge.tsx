@@ -52,7 +52,7 @@ export function addMerge(routes: Routes): void {
     };
     const { problem } = await attempt(c.var.client.holds.merge(id, request));
     if (!problem) return toOperation(c, id);
-    if (await resolved("merge")(c, id)) return toOperation(c, id, "repeated");
+    if (await resolved("merge")(c, id)) return toOperation(c, id, "merged");
     if (!MENDABLE.includes(problem.code)) return errorPage(c, problem);
     const moved = problem.code === "head_moved" ? (problem.paths as string[]) : [];
     for (const path of moved) choices.set(path, { value: undefined, typed: choices.get(path)?.typed });

@@ -7,6 +7,7 @@ import { Notice } from "./status.js";
 /** What became of a press, where the operation's page would not show it. An address names one, and carries no text. */
 const TOLD = {
   repeated: "That had already been done, and was not done again. This is its result.",
+  merged: "The merge had already been done, with the choices that were sent first. Any others were not applied.",
   resolved: "There is no open hold to decide on any more. This is how it stands.",
   too_late: "It was too late to cancel, so that changed nothing.",
   looking: "The look for its result is still under way. This page follows it.",

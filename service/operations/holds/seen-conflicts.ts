@@ -9,8 +9,14 @@ import { mergeWithHead } from "../steps/merge-with-head.js";
 import { headInMessage } from "./choices.js";
 import type { HoldBody } from "./holds.js";
 
+const KEPT_CONFLICTS = 200_000;
+
 /** A client that waits on a held operation asks for the same list again and again. */
-const recent = new LRUCache<string, Conflict[]>({ maxSize: 200_000, sizeCalculation: ({ length }) => length + 1 });
+const recent = new LRUCache<string, Conflict[]>({
+  maxSize: KEPT_CONFLICTS,
+  // The longest lists cost the most to make, so one of any length is kept.
+  sizeCalculation: ({ length }) => Math.min(length + 1, KEPT_CONFLICTS),
+});
 
 /** All of a conflict hold's conflicts with one version, by default the one that the hold names. */
 export async function conflictsWith(context: Context, hold: HoldRow, version?: number): Promise<Conflict[]> {

@@ -133,17 +133,19 @@ describe.runIf(hasServers())("the S3 store, with faults on the wire", () => {
   });
 
   test("a request that meets silence is sent again long before its deadline, and a slow answer still counts", async () => {
-    const { proxy, store } = await setUp({ hedgeMs: 50, idleMs: 600_000, attempts: 1 });
+    const { proxy, store, direct } = await setUp({ hedgeMs: 50, idleMs: 600_000, attempts: 1 });
     for (const method of [/^PUT/, /^GET/]) proxy.inject(method, () => {}, 1);
     await store.create("k", bytes);
     expect(await store.read("k")).toEqual(bytes);
 
     proxy.heal();
+    // Another key, because a spare copy of the read above may still be on its way.
+    await direct.create("slow", bytes);
     const repeated = new Promise((resolve) => {
-      proxy.inject(/^GET/, (first) => repeated.then(() => passOn(first)), 1);
-      proxy.inject(/^GET/, resolve);
+      proxy.inject(/^GET .*\/slow/, (first) => repeated.then(() => passOn(first)), 1);
+      proxy.inject(/^GET .*\/slow/, resolve);
     });
-    expect(await store.read("k")).toEqual(bytes);
+    expect(await store.read("slow")).toEqual(bytes);
   });
 
   test("a write that gets no answer ends at the idle deadline", async () => {

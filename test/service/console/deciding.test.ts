@@ -49,6 +49,14 @@ describe.runIf(hasPrograms("chromium"))("deciding in a browser", () => {
     await twice("Reject");
     expect(await textOf("#error")).toBe("a-operator rejected it (rejected)");
     expect(await textOf("#execution")).toContain("Nothing ran.");
+    const contested = await asked("d");
+    await visit(`/operations/${contested}`);
+    await admin.operations.reject(contested, { reason: "not this one" });
+    await press("Reject");
+    expect([await page.locator("#told").count(), await textOf("main")]).toEqual([
+      0,
+      expect.stringContaining("rejected"),
+    ]);
     await visit(`/operations/${first.id}`);
     await twice("Accept");
     await visit(`/operations/${await inConflict("abandoned")}/abandon`);

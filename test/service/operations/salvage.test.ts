@@ -40,8 +40,7 @@ describe("salvage never becomes the head", () => {
     expect((await rig.sh("w", "cp f g")).state).toBe("completed");
     expect(await rig.files("w")).toEqual({ f: "good\n", g: "good\n" });
 
-    for (const name of ["f", "g"])
-      rmSync(join((await rig.sandboxes()).find(({ state }) => state === "running").path, name));
+    for (const name of ["f", "g"]) rmSync(join((await rig.sandboxes())[0].path, name));
     await rig.run("w", { kind: "checkpoint" });
     expect(await rig.files("w")).toEqual({});
   });
