@@ -32,3 +32,14 @@ export async function steadyHeap(): Promise<void> {
 export function steadyHeapSoon(): void {
   setTimeout(steadyHeap, START_AFTER_MS).unref();
 }
+
+/**
+ * Ends the process. Node deadlocks if, as it exits, a compiler thread waits for a collection
+ * (https://github.com/nodejs/node/issues/54918). After a full one, none is due.
+ */
+export async function exitWithRoom(status: number): Promise<never> {
+  const [v8, vm] = await Promise.all([import("node:v8"), import("node:vm")]);
+  v8.setFlagsFromString("--expose-gc");
+  vm.runInNewContext("globalThis.gc?.()");
+  process.exit(status);
+}

@@ -1,11 +1,11 @@
 /**
- * Sends a request that is safe to repeat, and sends it again for as long as none is answered. A connection that was cut
- * without being closed then costs seconds, while a server that is only slow keeps all its time. The first to end
- * decides, and the others are aborted.
+ * Sends a request that is safe to repeat, and once more if it goes unanswered. A connection that was cut without being
+ * closed then costs seconds, while a server that is only slow keeps all its time. The first to end decides, and the
+ * other is aborted. More copies would choke a slow link.
  */
 export function hedged<T>(
   send: (abortSignal: AbortSignal) => Promise<T>,
-  { everyMs, onSilence }: { everyMs: number; onSilence(): void },
+  { afterMs, onSilence }: { afterMs: number; onSilence(): void },
 ): Promise<T> {
   const open = new Set<AbortController>();
   let timer: NodeJS.Timeout;
@@ -17,13 +17,13 @@ export function hedged<T>(
         .finally(() => open.delete(request))
         .then(resolve, reject);
     };
-    timer = setInterval(() => {
+    timer = setTimeout(() => {
       onSilence();
       start();
-    }, everyMs);
+    }, afterMs);
     start();
   }).finally(() => {
-    clearInterval(timer);
+    clearTimeout(timer);
     for (const request of open) request.abort();
   });
 }

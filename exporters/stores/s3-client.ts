@@ -9,7 +9,7 @@ import { isKeyName } from "./keys.js";
 /** A server may think before it answers, but one that stops in the middle has been cut off. */
 const STALLED_BODY_MS = 6000;
 /** A larger body may simply be on a slow link, which a second copy would slow further. */
-const HEDGED_BYTES = MIB;
+const HEDGED_BYTES = MIB / 4;
 
 export interface S3Address {
   bucket: string;
@@ -92,7 +92,7 @@ export function createS3Client(env: Record<string, string | undefined>, idleMs: 
 }
 
 /** It wraps the handler, because a signal that is given to `send` makes the SDK compose its middleware again. */
-function hedgeRequests({ config: { requestHandler } }: S3Client, agents: HttpAgent[], everyMs: number): void {
+function hedgeRequests({ config: { requestHandler } }: S3Client, agents: HttpAgent[], afterMs: number): void {
   const handle = requestHandler.handle.bind(requestHandler);
   // A cut that silenced one connection has probably caught the unused ones too.
   const onSilence = (): void => {
@@ -103,7 +103,7 @@ function hedgeRequests({ config: { requestHandler } }: S3Client, agents: HttpAge
     const isSafe =
       request.method === "GET" || (request.method === "PUT" && (request.body?.length ?? 0) <= HEDGED_BYTES);
     return isSafe
-      ? hedged((abortSignal) => handle(request, { abortSignal }), { everyMs, onSilence })
+      ? hedged((abortSignal) => handle(request, { abortSignal }), { afterMs, onSilence })
       : handle(request, {});
   };
 }

@@ -1,4 +1,5 @@
 import { HandoffError, hasCode } from "../../common/errors.js";
+import { exitWithRoom } from "../../common/heap.js";
 
 /** What could move the cursor, retitle the window or reorder a line. Tabs can do none of that. */
 const UNPRINTABLE = /[^\P{Cc}\t]|[\p{Bidi_Control}\u2028\u2029]/gu;
@@ -47,7 +48,7 @@ export function note(...lines: string[]): void {
 
 export async function leave(status: number): Promise<never> {
   await Promise.allSettled([write(process.stdout, ""), write(process.stderr, "")]);
-  process.exit(status);
+  return exitWithRoom(status);
 }
 
 /** Asks for a name to be typed before something is deleted. A script, which has no terminal, is not asked. */

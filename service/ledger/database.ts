@@ -13,6 +13,8 @@ export interface Feed {
   numbering(count: number): { first: RawBuilder<unknown>; numberOf(index: number): RawBuilder<number> };
   /** No event will ever appear at or below this number that a later query does not see. */
   end(db: Db): Promise<number>;
+  /** How far the numbers have run ahead of the column `sequence.event`. */
+  lead(db: Db): Promise<number>;
 }
 
 /** All that differs between SQLite and PostgreSQL. Every query is written once, against this. */

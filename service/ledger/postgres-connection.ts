@@ -4,8 +4,14 @@ import { queryFailed } from "./postgres-errors.js";
 
 /** The server keeps a plan for each, in every connection. */
 const MAX_PREPARED = 512;
+const LARGE_VALUE_LENGTH = 32 * 1024;
 /** These can meet a table that has grown a thousandfold in a minute, so a plan from before that will not do. */
 const PLANNED_AFRESH = /json|"objects"|pg_locks/;
+
+/** While it receives the values of a statement that it has already planned, the server looks idle, as after a cut. */
+function isLarge(value: unknown): boolean {
+  return (typeof value === "string" || Buffer.isBuffer(value)) && value.length > LARGE_VALUE_LENGTH;
+}
 
 const names = new Map<string, string>();
 
@@ -41,7 +47,7 @@ export class Connection extends pg.Client {
     values: readonly unknown[] = [],
   ): Promise<pg.QueryResult<Row>> {
     // Planning is about half of the server's work. A pooler may give the next transaction a server without the plan.
-    const name = this.isDirect && values.length > 0 ? nameOf(text) : undefined;
+    const name = this.isDirect && values.length > 0 && !values.some(isLarge) ? nameOf(text) : undefined;
     this.unanswered++;
     try {
       return await this.query<Row>({ name, text, values: values as unknown[] });

@@ -21,6 +21,11 @@ export const postgresFeed: Feed = {
     numberOf: () => sql`(select event from sequence) + nextval('event_numbers')`,
   }),
 
+  async lead(db) {
+    const drawn = sql<{ lead: number }>`select last_value - (not is_called)::int as lead from event_numbers`;
+    return (await drawn.execute(db)).rows[0]?.lead ?? 0;
+  },
+
   async end(db) {
     // The snapshot is older than the look at the locks, so a writer that is in neither draws above `newest`.
     const look = sql<{ newest: number; unsettled: number | null }>`

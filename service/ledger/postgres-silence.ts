@@ -78,8 +78,9 @@ export class SilenceWatch {
 
   async #inquire(inquirer: Connection, suspects: Connection[]): Promise<void> {
     await inquirer.connect();
+    // A pooler hides which of the server's processes has which query, and may keep even this one waiting.
+    if (suspects.every(({ isDirect }) => isDirect === false)) return;
     await inquirer.identify();
-    // A pooler hides which of the server's processes has which query.
     if (!inquirer.isDirect) return;
     const { rows } = await inquirer.ask(AT_WORK, [suspects.map(({ processID }) => processID)]);
     const ended = this.#end(suspects.filter(({ processID }) => !rows.some(({ pid }) => pid === processID)));

@@ -63,6 +63,7 @@ const feed: Feed = {
     numberOf: (index) => sql`(select event from sequence) - ${count - index - 1}`,
   }),
   end: async (db) => (await db.selectFrom("sequence").select("event").executeTakeFirstOrThrow()).event,
+  lead: async () => 0,
 };
 
 async function whenUnlocked<T>(attempt: () => T | Promise<T>): Promise<T> {

@@ -94,8 +94,9 @@ async function unfreeze(tx: Tx, newest: number, complaints: Complaints): Promise
   // A collection that began on the old state must condemn nothing.
   await db.updateTable("packs").set({ suspect: null }).where("suspect", "is not", null).execute();
   // The lost ledger's last event is unknown. Going on from the time passes it, at up to a thousand events a second.
+  const event = Math.max(sequence.event, now - (await tx.dialect.feed.lead(db)));
   await db
     .updateTable("sequence")
-    .set({ frozen: 0, journal: Math.max(sequence.journal, newest), event: Math.max(sequence.event, now) })
+    .set({ frozen: 0, journal: Math.max(sequence.journal, newest), event })
     .execute();
 }

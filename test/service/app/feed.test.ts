@@ -48,6 +48,18 @@ describe.runIf(hasServers())("the feed on PostgreSQL", () => {
     ]);
   });
 
+  test("after a rebuild, numbers go on from the clock and not ahead of it, so a later rebuild passes them", async () => {
+    const { service } = await startService({ env: await productionEnv(), worker: false });
+    const { ledger, now } = service.context;
+    await sql`select setval('event_numbers', 10000000)`.execute(ledger.db);
+    await ledger.db.updateTable("sequence").set({ frozen: 1 }).execute();
+    const before = now();
+    await service.maintenance.rebuild();
+    await ledger.write("test", async (tx) => tx.emit(eventAbout("next")));
+    const cursor = Number((await service.events(operator, { cursor: "now" })).nextCursor);
+    expect([cursor > before, cursor <= now() + 1]).toEqual([true, true]);
+  });
+
   test("a follower misses and repeats nothing among many writers, some of which fail at their commit", async () => {
     const { service } = await startService({ env: await productionEnv(), worker: false });
     const { ledger } = service.context;

@@ -44,7 +44,10 @@ describe.runIf(hasPrograms("chromium"))("finding things in a browser", () => {
 
     const hooks = "mkdir -p .git/hooks; echo run | tee .git/hooks/pre-commit > .git/hooks/update.sample";
     await visit(`/operations/${(await replaceWith("hooked", `${objects}; ${hooks}`)).id}`);
-    expect((await changed()).filter((path) => path.startsWith(".git/"))).toEqual([".git/hooks/pre-commit"]);
+    expect((await changed()).filter((path) => path.startsWith(".git/"))).toEqual([
+      ".git/hooks",
+      ".git/hooks/pre-commit",
+    ]);
 
     await visit("/workspaces/w/versions/head/files?path=src");
     const [download] = await Promise.all([page.waitForEvent("download"), page.getByText("Download as tar.gz").click()]);
