@@ -215,8 +215,9 @@ export class Runner {
   }
 
   #isEarly({ fence, follows }: Request<"restore">): boolean {
+    if (!follows) return false;
     const highest = this.#records.read("fence");
-    if (!follows || (highest && compareFences(fence, highest) <= 0)) return false;
+    if (highest && compareFences(fence, highest) <= 0) return false;
     return !(highest?.restored && highest.epoch === fence.epoch && highest.step === fence.step - 1);
   }
 

@@ -54,8 +54,10 @@ function withPlainSslMode(url: string): string {
 const ownQueries = new WeakMap<Connection, Db>();
 
 function queriesOf(connection: Connection): Db {
+  const known = ownQueries.get(connection);
+  if (known) return known;
   const client = lent(connection, () => {});
-  const db = ownQueries.get(connection) ?? queryingThrough({ connect: async () => client, end: async () => {} });
+  const db = queryingThrough({ connect: async () => client, end: async () => {} });
   ownQueries.set(connection, db);
   return db;
 }

@@ -6,6 +6,7 @@ import { labelled } from "../../../exporters/format/digest.js";
 import { diskPath, joinPath, splitPath } from "../../../exporters/format/names.js";
 import { EMPTY_TREE } from "../../../exporters/format/tree.js";
 import { diffTrees } from "../../../exporters/format/tree-diff.js";
+import type { TreeReader } from "../../../exporters/format/tree-reader.js";
 import type { Operation } from "../../api/operation.js";
 import type { RequestOf } from "../../api/requests.js";
 import type { Workspace } from "../../api/resources.js";
@@ -167,7 +168,7 @@ async function survey(setting: Setting, options: PushOptions) {
   const reader = remote.reader.including(scan.nodes);
   const { added, modified, absent: notHere } = await compare(remote, setting.reference, scan, reader);
   const lacking = await findLacking(remote, reader, scan);
-  const gone = base || options.overwrite ? await insideFamilies(setting, scan, notHere) : new Set<string>();
+  const gone = base || options.overwrite ? await insideFamilies(setting, reader, scan, notHere) : new Set<string>();
   const absent = notHere.filter((path) => !gone.has(path));
   const neverHeld = new Set(base ? memory.synced?.unseen : absent);
   const isUnseen = (path: string): boolean => ancestryOf(path).some((above) => neverHeld.has(above));
@@ -222,9 +223,13 @@ async function compare(
 }
 
 /** An import replaces a family whole, so what this folder's copy of one lacks goes even without `replace`. */
-async function insideFamilies({ remote, reference }: Setting, scan: Scan, paths: string[]): Promise<Set<string>> {
+async function insideFamilies(
+  { remote, reference }: Setting,
+  reader: TreeReader,
+  scan: Scan,
+  paths: string[],
+): Promise<Set<string>> {
   if (!reference || paths.length === 0) return new Set();
-  const reader = remote.reader.including(scan.nodes);
   return goneWithFamilies(reader, await remote.tree(reference, reader), scan.tree, paths);
 }
 
