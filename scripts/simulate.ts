@@ -1,9 +1,10 @@
 // Runs seeds of the fault simulation: npm run simulate -- [--seeds N] [--first SEED] [--merge paths|lines] [--processes] [--branches]
+// Without --merge and --processes, each seed's number says which of them it has.
 // HANDOFF_TRACE_STEPS says how many of a failing seed's last steps to show. Runs that did the same things in the
 // same order print the same fingerprint.
 import { parseArgs } from "node:util";
 import { sha256 } from "../exporters/format/digest.js";
-import { simulate } from "../test/simulation/simulation.js";
+import { type MergeSetting, simulate } from "../test/simulation/simulation.js";
 import { wholeNumber } from "./whole-number.js";
 
 const { values } = parseArgs({
@@ -22,12 +23,19 @@ if (merge !== undefined && merge !== "paths" && merge !== "lines") {
   process.exit(2);
 }
 
+/** Of each 40 seeds, 4 merge, 1 has processes and 1 does both. Those cost two to four times as much. */
+function varietyOf(seed: number): [merge: MergeSetting | undefined, processes: boolean] {
+  if (merge || values.processes) return [merge as MergeSetting | undefined, values.processes];
+  const merges: Record<number, MergeSetting> = { 0: "lines", 5: "paths", 15: "lines", 25: "paths", 35: "lines" };
+  return [merges[seed % 40], seed % 20 === 0];
+}
+
 const [seeds, first] = [wholeNumber(values, "seeds"), wholeNumber(values, "first")];
 const reached = new Map<string, number>();
 const totals = { steps: 0, executions: 0, fingerprint: "", failed: [] as number[] };
 for (let done = 0; done < seeds; done++) {
   try {
-    const { branches, steps, executions, fingerprint } = await simulate(first + done, merge, values.processes);
+    const { branches, steps, executions, fingerprint } = await simulate(first + done, ...varietyOf(first + done));
     for (const branch of branches) reached.set(branch, (reached.get(branch) ?? 0) + 1);
     totals.fingerprint = sha256(totals.fingerprint + fingerprint);
     totals.steps += steps;

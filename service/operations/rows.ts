@@ -111,15 +111,15 @@ export async function recordOperation(tx: Tx, operation: OperationRow): Promise<
 export async function endOperation(tx: Tx, operation: OperationRow, ending: Ending, error: Failure): Promise<void> {
   await ending(tx, operation, error);
   await letGoOfSandbox(tx, operation);
-  if ("processes" in operation.request) await wakeRelease(tx, operation);
   await recordOperation(tx, operation);
-  await wakeTask(tx, operation);
+  await wakeWhatWaits(tx, operation);
 }
 
-/** A release may be waiting for a checkpoint that never took the sandbox. */
-async function wakeRelease(tx: Tx, { sandboxId }: OperationRow): Promise<void> {
-  const sandbox = await lockSandbox(tx, sandboxId);
+/** For an operation that has just ended. A release may be waiting for a checkpoint that does not have the sandbox. */
+export async function wakeWhatWaits(tx: Tx, operation: OperationRow): Promise<void> {
+  const sandbox = "processes" in operation.request ? await lockSandbox(tx, operation.sandboxId) : undefined;
   if (sandbox?.open && sandbox.retire) await sandboxTransitions.retireIfOpen(tx, sandbox);
+  await wakeTask(tx, operation);
 }
 
 export async function letGoOfSandbox(tx: Tx, operation: OperationRow): Promise<void> {

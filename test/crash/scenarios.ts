@@ -192,7 +192,7 @@ export const SCENARIOS: Scenario[] = [
       await fill(world, "lib", FIRST);
       await world.ask(({ tags }) => tags.put(operator, "lib", "stable", { version: "head", move: false }));
       const from = { workspace: "lib", version: "stable", path: "d/b" };
-      world.checker.uploads.set(from.path, { "vendor/b": "inner" });
+      world.checker.uploads.set("vendor", { "vendor/b": "inner" });
       return (service) => submit(service, "w", { kind: "import", from, prefix: "vendor" }, "key");
     },
     effects: ["ledger operation.submit", "ledger operation.admit", ...EXPORT, ...COMMIT],

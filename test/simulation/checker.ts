@@ -6,6 +6,7 @@ import type { Choice } from "../../service/api/requests.js";
 import type { Context } from "../../service/app/context.js";
 import { recordKey } from "../../service/ledger/records.js";
 import type { OperationRow } from "../../service/ledger/tables.js";
+import { Edits } from "./edits.js";
 import { mergedByLine, NOTES, Relatives } from "./merges.js";
 import { ROWS } from "./processes.js";
 import type { Box, Files, Run, Witness } from "./provider.js";
@@ -27,8 +28,9 @@ function overlaid(base: Files, brought: Files): Files {
 export class Checker implements Witness {
   readonly runs: Run[] = [];
   readonly branches = new Set<string>();
-  /** The files of each uploaded tree, by its root node, and of each import from a workspace, by its path. */
+  /** The files of each uploaded tree, by its root node, and of each import from a workspace, by its prefix. */
   readonly uploads = new Map<string, Files>();
+  readonly edits = new Edits();
   /** What each person who asked for a merge chose, and the version that they had seen. */
   readonly choices = new Map<string, { sides: Record<string, Choice>; seen: number }>();
   /** What a sandbox held before it first answered, which P4 does not cover. */
@@ -153,6 +155,11 @@ export class Checker implements Witness {
         assert.ok(row.handoff || row.salvage, `P9: what ${row.id} left is not in the head, in salvage or in a hold`);
       }
       assert.notEqual(row.error?.code, "base_pruned", `retention took the merge base of ${row.id}`);
+      if (row.source && row.error?.code === "content_missing") {
+        const kept = this.query("select workspaceId || ' ' || version as name from versions").map(({ name }) => name);
+        const source = `${row.source.workspaceId} ${row.source.version}`;
+        assert.ok(!kept.includes(source), `${row.id} could not import a version that is kept`);
+      }
       if (row.pruned) this.reached("result pruned");
       if (row.pruned || !row.resultTree) continue;
       assert.deepEqual(await filesOf(row.resultTree), this.#results.get(row.id), `P1: the result of ${row.id}`);
@@ -172,12 +179,13 @@ export class Checker implements Witness {
     return Object.fromEntries(files.map(([path, { digest }]) => [path, objects.get(digest)?.toString("latin1") ?? ""]));
   }
 
-  async #checkResult({ id, request, workspace, baseVersion, resultTree }: OperationRow) {
+  async #checkResult({ id, request, workspace, baseVersion, resultTree, execution }: OperationRow) {
     const stored = await this.filesOf(resultTree).catch((error) => assert.fail(`P1: ${id}: ${error.message}`));
     const history = this.history(workspace);
     let expected = this.runsOf(id)[0]?.left ?? history[baseVersion];
     if (request.kind === "import")
-      expected = overlaid(history[baseVersion], this.uploads.get(request.tree ?? request.from.path));
+      expected = overlaid(history[baseVersion], this.uploads.get(request.tree ?? request.prefix));
+    if (execution && !execution.error) expected = this.edits.appliedTo(history[baseVersion], request) ?? expected;
     if (request.kind === "revert") expected = history[request.version];
     // Nobody ran it: `erased` is what checks that drift is kept. A merge is checked as it lands.
     if (request.kind === "checkpoint" || request.kind === "merge") expected = stored;
@@ -229,6 +237,8 @@ export class Checker implements Witness {
     if (merger?.by === "agent") this.reached("ended by its submitter");
     if (now.head < history.length) return;
     history.push(landed);
+    // A merge can make bytes that no operation left.
+    for (const bytes of Object.values(landed)) this.#everStored.add(bytes);
     if (from) this.relatives.merged(workspace, now.head, from.version);
     if (from) this.reached(`merged from ${from.workspace}`);
   }
@@ -261,7 +271,9 @@ export class Checker implements Witness {
     const own = unsent.filter(({ body }) => body.includes(`"id":"${id}"`));
     assert.ok(own.length === 0 || this.#recordsDeleted > 0, `P1: ${id} is completed before the store has its records`);
     const [{ request }] = this.query("select id, request from operations").filter((row) => row.id === id);
-    const acts = !["import", "revert", "merge", "checkpoint"].includes(JSON.parse(request).kind);
+    const { kind, from } = JSON.parse(request);
+    this.reached(`completed ${kind}${kind === "import" && from ? " from a workspace" : ""}`);
+    const acts = !["import", "revert", "merge", "checkpoint"].includes(kind);
     assert.equal(this.runsOf(id).length, Number(acts), `${id} is completed, and did not run once`);
   }
 }

@@ -121,7 +121,14 @@ class Simulation {
     const { dice } = this;
     const other = this.#workspaces.find((name) => name !== workspace);
     if (other && dice.chance(0.25)) return { kind: "merge", from: { workspace: other } };
-    const command = ["sed", "-i", `${dice.pick(NOTE_LINES)}s/.*/-${word}/`, NOTES];
+    const line = dice.pick(NOTE_LINES);
+    if (dice.chance(0.3)) {
+      const { checker } = this.world;
+      const lines = (checker.history(workspace).at(-1)[NOTES] ?? FIRST_NOTES).split("\n");
+      const [above, old] = lines.slice(line - 2);
+      return checker.edits.edit(NOTES, `${above}\n${old}\n`, `${above}\n-${word}\n`);
+    }
+    const command = ["sed", "-i", `${line}s/.*/-${word}/`, NOTES];
     return { kind: "exec", command, ...(dice.chance(0.15) && { approvalPaths: [NOTES] }) };
   }
 
@@ -218,7 +225,10 @@ class Simulation {
       [2, { kind: "write", path, content, ifDigest: labelled(sha256(read ?? "")) }],
       [2, { kind: "checkpoint" }],
       [1, { kind: "delete", path: dice.pick(PATHS) }],
-      [1, { kind: "move", source: "a", destination: word }],
+      [1, { kind: dice.pick(["move", "copy"]), source: "a", destination: word }],
+      [3, world.checker.edits.edit(path, read ?? "first a", `edited by ${word}`)],
+      [3, world.checker.edits.patch(path, read ?? "first a", `patched by ${word}`, word)],
+      [2, this.#importFromWorkspace(word)],
       [2, { kind: "import", baseVersion: head }],
       [1, { kind: "revert", version: 1 + dice.below(head) }],
       [
@@ -239,11 +249,24 @@ class Simulation {
       requireApproval: dice.chance(0.12),
     } as OperationInput;
     const submission = async (service: Service) => {
-      const tree = request.kind === "import" && { tree: await upload(world, service, { [path]: content }) };
+      const tree = request.kind === "import" &&
+        !request.from && { tree: await upload(world, service, { [path]: content }) };
       await submit(service, workspace, { ...request, ...tree }, word);
     };
     this.#submissions.push(submission);
     this.#ask(`submits a ${request.kind} to ${workspace} ${request.task}`, submission);
+  }
+
+  /** Of any version, so that retention and the import race for it. */
+  #importFromWorkspace(word: string): object {
+    const { world, dice } = this;
+    const workspace = dice.pick(this.#workspaces);
+    const history = world.checker.history(workspace);
+    const version = 1 + dice.below(history.length - 1);
+    const prefix = `vendor-${word}`;
+    const files = Object.entries(history[version]).filter(([path]) => path.startsWith("d/"));
+    world.checker.uploads.set(prefix, Object.fromEntries(files.map(([path, text]) => [prefix + path.slice(1), text])));
+    return { kind: "import", from: { workspace, version, path: "d" }, prefix };
   }
 
   #cancel() {
@@ -259,11 +282,13 @@ class Simulation {
 
   #release() {
     const { dice } = this;
-    const row = dice.pick(this.world.query("select id, environment from sandboxes where open = 1 order by id"));
+    const row = dice.pick(this.world.query("select * from sandboxes where open = 1 order by id"));
     if (!row) return;
     const to = dice.chance(0.5) ? undefined : row.environment === "local" ? "other" : "local";
     const who = person("operator");
-    if (dice.chance(0.6)) this.#ask("replaces", ({ sandboxes }) => sandboxes.replace(who, row.id, NO_WAIT));
+    if (row.waiting && dice.chance(0.7))
+      this.#ask("discards", ({ sandboxes }) => sandboxes.discard(who, row.id, NO_WAIT));
+    else if (dice.chance(0.6)) this.#ask("replaces", ({ sandboxes }) => sandboxes.replace(who, row.id, NO_WAIT));
     else this.#ask("drains", ({ sandboxes }) => sandboxes.drain(who, row.environment, { to, dryRun: false }, NO_WAIT));
   }
 

@@ -65,7 +65,8 @@ export class World {
       return await test(world);
     } catch (error) {
       const steps = world.trace.slice(-Number(process.env.HANDOFF_TRACE_STEPS ?? 30));
-      throw new Error(`${error.message}\nafter:\n  ${steps.join("\n  ")}`, { cause: error });
+      const report = [error.message, "after:", ...steps, "with:", ...world.#rows()];
+      throw new Error(report.join("\n  "), { cause: error });
     } finally {
       await world.#close();
     }
@@ -145,7 +146,12 @@ export class World {
     for (let rounds = 0; ; rounds++) {
       await this.work(policy);
       const due = this.nextDue();
-      if (due === undefined || this.#holdsTakeAllRoom()) return;
+      if (due === undefined) return;
+      const inTheWay = this.#sandboxesInTheWay();
+      // A held operation keeps its sandbox, so at a limit other work rightly waits for a person too.
+      if (inTheWay?.every(({ state }) => state === "held")) return;
+      // A process keeps its sandbox until that has been idle for long.
+      if (inTheWay?.every(({ state, serving }) => state === "held" || (!state && serving))) await this.#retireIdle();
       const waiting = () => this.query("select waiting from operations union select waiting from sandboxes");
       if (rounds > 50) assert.fail(`work is put off for ever: ${JSON.stringify(waiting())}`);
       // Ever longer steps, because work that waits for a dead worker's lease looks again twice a second.
@@ -153,17 +159,22 @@ export class World {
     }
   }
 
-  /** A held operation keeps its sandbox, so at a limit other work rightly waits for a person too. */
-  #holdsTakeAllRoom() {
-    const sandboxes = this.query(
-      "select state, s.dueAt from sandboxes s left join operations o on o.id = operationId where s.open = 1",
-    );
+  /** The sandboxes, if they are at their limit, none is due, and all due work waits for room. */
+  #sandboxesInTheWay() {
+    const sandboxes =
+      this.query(`select state, s.dueAt, s.id in (select sandboxId from processes where open = 1) as serving
+      from sandboxes s left join operations o on o.id = operationId where s.open = 1`);
     const due = this.query("select waiting ->> 'code' as code from operations where dueAt is not null");
-    return (
+    const full =
       sandboxes.length >= (this.instances[0].service.context.config.limits.sandboxesPerTenant ?? Infinity) &&
-      sandboxes.every(({ state, dueAt }) => state === "held" && dueAt === null) &&
-      due.every(({ code }) => code === "sandbox_limit")
-    );
+      sandboxes.every(({ dueAt }) => dueAt === null) &&
+      due.every(({ code }) => code === "sandbox_limit");
+    return full ? sandboxes : undefined;
+  }
+
+  async #retireIdle() {
+    this.now += IDLE_MS;
+    await this.ask(({ context }) => retireIdleSandboxes(context));
   }
 
   /** Asks the first process for something, and works until it has answered. */
@@ -189,8 +200,7 @@ export class World {
   /** With no fault left, every sandbox is released without loss, and all that was promised is in the store. */
   async windDown() {
     assert.deepEqual(this.query("select id, state from operations where open = 1"), [], "operations never ended");
-    this.now += IDLE_MS;
-    await this.ask(({ context }) => retireIdleSandboxes(context));
+    await this.#retireIdle();
     await this.rest();
     if (this.provider.existing().length > 0) {
       await this.ask(({ context }) => reclaimOrphans(context, new AbortController().signal));
@@ -202,6 +212,19 @@ export class World {
     assert.deepEqual(this.provider.list(), [], "sandboxes are orphaned");
     assert.deepEqual(this.query("select id, phase from sandboxes where open = 1"), [], "sandboxes were never closed");
     await this.checker.audit();
+  }
+
+  /** Where everything stands, for the report of a failure. */
+  #rows(): string[] {
+    if (!this.#ledger) return [];
+    return [
+      `id, request ->> 'kind' as kind, workspace, task, position, state, effect, baseVersion, handoff ->> 'version' as made,
+        sandboxId, submittedBy, error, waiting, dueAt from operations`,
+      "id, task, phase, current, retire, discard, operationId, syncedVersion, waiting, dueAt from sandboxes",
+      "id, name, sandboxId, state, unstored, error from processes",
+    ]
+      .flatMap((what) => this.query(`select ${what} order by rowid`))
+      .map((row) => JSON.stringify(row, (_, value) => value ?? undefined));
   }
 
   async #open(limits: object) {

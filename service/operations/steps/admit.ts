@@ -2,6 +2,7 @@ import { failureOf } from "../../../common/errors.js";
 import { SandboxBusy } from "../../../sandbox-adapters/adapter.js";
 import type { Tx } from "../../ledger/ledger.js";
 import type { OperationRow, ProcessRow, SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
+import { frontOf } from "../../ledger/task-order.js";
 import { acquireSandbox } from "../../sandboxes/acquire.js";
 import { activeProcesses } from "../../sandboxes/processes/rows.js";
 import { workspaceOf } from "../../workspaces/rows.js";
@@ -43,7 +44,7 @@ export async function admit(leased: LeasedOperation): Promise<Admitted | undefin
     const refusal = (await kindOf(leased.operation).refusal?.(reader, seen.tree)) ?? bound.refusal;
     const admitted = await leased.write("operation.admit", async (tx, operation, workspace) => {
       if (workspace.head !== seen.head || JSON.stringify(workspace.settings) !== JSON.stringify(seen.settings)) return;
-      if (!(await mayStart(tx, operation))) return;
+      if (!(await mayStart(tx, operation)) || !(await isAtFront(tx, operation))) return;
       if (!(await passesProcesses(tx, operation, processes, asks || Boolean(refusal)))) return;
       // An approval that no longer fits has a state of its own, which is the better answer.
       if (refusal && !operation.approval)
@@ -71,6 +72,14 @@ export async function mayStart(tx: Tx, operation: OperationRow): Promise<boolean
   if (blockersOf(await openHolds(tx.db, [operation.workspaceId]), operation).length === 0) return true;
   await letGoOfSandbox(tx, operation);
   await operationTransitions.requeueIfBlocked(tx, operation);
+  return false;
+}
+
+/** A release may put a checkpoint ahead of an operation that is already due, which then goes back to wait. */
+async function isAtFront(tx: Tx, operation: OperationRow): Promise<boolean> {
+  if ((await frontOf(tx.db, operation))?.position === operation.position) return true;
+  await letGoOfSandbox(tx, operation);
+  await operationTransitions.requeueIfOvertaken(tx, operation);
   return false;
 }
 

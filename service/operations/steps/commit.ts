@@ -6,7 +6,6 @@ import type { Context } from "../../app/context.js";
 import { stampPacks } from "../../ledger/catalog.js";
 import type { Tx } from "../../ledger/ledger.js";
 import type { OperationRow, WorkspaceRow } from "../../ledger/tables.js";
-import { wakeTask } from "../../ledger/task-order.js";
 import { settleProcesses } from "../../sandboxes/processes/rows.js";
 import { lockSandbox, recordSandbox } from "../../sandboxes/rows.js";
 import { sandboxTransitions } from "../../sandboxes/transitions.js";
@@ -17,7 +16,7 @@ import { conflictMessage } from "../holds/choices.js";
 import { openHold, resolveHold } from "../holds/holds.js";
 import { kindOf } from "../kinds/index.js";
 import type { Owner } from "../leased.js";
-import { changeOperation, recordOperation } from "../rows.js";
+import { changeOperation, recordOperation, wakeWhatWaits } from "../rows.js";
 import { operationTransitions } from "../transitions.js";
 import { type Commit, type Landing, landingOf } from "./landing.js";
 
@@ -130,7 +129,7 @@ export async function finish(context: Context, committed: OperationRow): Promise
   const { operation } = await changeOperation(context, "operation.finish", committed, async (tx, locked) => {
     if (!locked.open) return;
     await FINISHINGS[filled(locked.outcome, "outcome")](tx, locked);
-    await wakeTask(tx, locked);
+    await wakeWhatWaits(tx, locked);
   });
   return operation;
 }
