@@ -1,7 +1,9 @@
 import { HandoffError, hasCode, messageOf } from "../../../common/errors.js";
 import { STAGED_PATTERN } from "../../../exporters/directory/restore/apply.js";
 import { exportTree } from "../../../exporters/export.js";
+import type { TreeRef } from "../../../exporters/format/tree.js";
 import { judgeOutput } from "../../../sandbox-adapters/runner/actions/outputs.js";
+import type { Db } from "../../ledger/database.js";
 import type { ProcessRow, SandboxRow, WorkspaceRow } from "../../ledger/tables.js";
 import { connect, viewOf } from "../../sandboxes/connection.js";
 import { hasNews, noteStatuses } from "../../sandboxes/processes/rows.js";
@@ -47,9 +49,8 @@ export async function runCheckpoint(
       // After a miss the runner takes nothing for stored, and copies all of it aside.
       const beside = { stored: scans === 1 ? base.digest : undefined, pauseMs };
       let scan = await view.scan(scope, beside);
-      // A `create` that arrives late can make a lost sandbox anew, and its empty folder is nobody's deletion.
-      if (scan.unused && !sandbox.attached && scan.tree.count === 0 && base.count > 0) {
-        throw new HandoffError("sandbox_gone", `sandbox ${sandbox.id} was lost, and an empty one has its name`);
+      if (scan.unused && (await isMadeAnew(context.ledger.db, sandbox, scan.tree, base))) {
+        throw new HandoffError("sandbox_gone", `sandbox ${sandbox.id} was lost, and an unused one has its name`);
       }
       // What they write while they stop has to be in the tree that is merged.
       if (scan.alongside && (await stopWriters(connection, content.reader, { from: base, to: workspace.tree }))) {
@@ -84,4 +85,19 @@ export async function runCheckpoint(
       throw new HandoffError("tree_changing", message, { cause: error, details: { final: true } });
     }
   }
+}
+
+/**
+ * For a disk on which no action has started. A `create` that arrives late can make a lost sandbox anew, and what that
+ * lacks is nobody's deletion. Whatever it does hold is stored as salvage when it is reclaimed.
+ */
+async function isMadeAnew(db: Db, sandbox: SandboxRow, found: TreeRef, base: TreeRef): Promise<boolean> {
+  if (sandbox.attached || found.digest === base.digest) return false;
+  if (found.count === 0) return true;
+  const { id: sandboxId, workspaceId, task } = sandbox;
+  const ran = db
+    .selectFrom("operations")
+    .select("id")
+    .where((row) => row.and({ workspaceId, task, sandboxId }));
+  return (await ran.where("start", "is not", null).where("effect", "=", "occurred").limit(1).execute()).length > 0;
 }

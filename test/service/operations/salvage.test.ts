@@ -20,7 +20,10 @@ describe("salvage never becomes the head", () => {
     expect(await rig.files("w")).toEqual({ f: "good\n", g: "kept\n", "by-hand": "mine" });
   });
 
-  test("a lost sandbox that a late create makes anew is gone, and its empty folder deletes nothing", async () => {
+  test.each([
+    ["is empty", []],
+    ["has an image's file", ["from-image"]],
+  ])("a lost sandbox that a late create makes anew is gone, and deletes nothing if it %s", async (_, brought) => {
     let createAgain: () => Promise<unknown>;
     const rig = await startRig();
     rig.intercept("adapter:create", ({ deliver }) => {
@@ -28,9 +31,11 @@ describe("salvage never becomes the head", () => {
       return deliver();
     });
     await rig.sh("w", "echo good > f");
+    const [{ path }] = await rig.sandboxes();
     rig.intercept("call:scan", async ({ adapter, handle, deliver }) => {
       await adapter.destroy(handle);
       await createAgain();
+      for (const name of brought) writeFileSync(join(path, name), "");
       return deliver();
     });
     expect(await rig.run("w", { kind: "checkpoint" })).toMatchObject({
