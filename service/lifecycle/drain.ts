@@ -1,3 +1,4 @@
+import { sql } from "kysely";
 import { HandoffError } from "../../common/errors.js";
 import type { EnvironmentSummary } from "../api/access.js";
 import type { DrainReport } from "../api/resources.js";
@@ -89,6 +90,8 @@ export async function drainProgress(
     .execute();
   let endings = context.ledger.db.selectFrom("events").select("data").where("seq", ">", numericCursor(since));
   if (tenant) endings = endings.where("tenant", "=", tenant);
+  // The limit counts only this environment's. `like` may let a few others through, which the filter then drops.
+  endings = endings.where(sql<boolean>`data like ${`%"environment":${JSON.stringify(environment)}%`}`);
   endings = endings.where("type", "in", ["sandbox.released", "sandbox.gone"]).orderBy("seq").limit(MAX_ENDINGS);
   const gone = (await endings.execute()).filter(({ data }) => data.environment === environment);
   const ids = [...open.map(({ id }) => id), ...gone.map(({ data }) => String(data.sandbox))];
