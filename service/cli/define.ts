@@ -3,7 +3,7 @@ import type { VersionRef } from "../api/requests.js";
 import type { Page } from "../api/resources.js";
 import type { Listing, Paging } from "../client/connection.js";
 import type { Source } from "../client/files.js";
-import type { Session } from "./session.js";
+import type { GlobalOptions, Session } from "./session.js";
 import { usageError } from "./status.js";
 import { note } from "./terminal.js";
 
@@ -69,6 +69,19 @@ export function describe(command: Command, examples: string[], takesWorkspace: b
       "after",
       `\nExample${examples.length > 1 ? "s" : ""}:\n${examples.map((line) => `  handoff ${line}`).join("\n")}`,
     );
+}
+
+/** Two values on either side of a command's name are refused, because neither is plainly the one that was meant. */
+export function globalOptionsOf(command: Command): GlobalOptions {
+  const options = command.optsWithGlobals<GlobalOptions>();
+  for (let level: Command | null = command; level; level = level.parent) {
+    for (const name of ["workspace", "as"] as const) {
+      const own = level.opts<GlobalOptions>()[name];
+      if (own === undefined || own === options[name]) continue;
+      throw usageError(`--${name} is given as both ${JSON.stringify(options[name])} and ${JSON.stringify(own)}`);
+    }
+  }
+  return options;
 }
 
 export function option(flags: string, description: string, parse?: (text: string) => unknown): Option {

@@ -20,7 +20,7 @@ import { addTags } from "./commands/tags.js";
 import { addTenants } from "./commands/tenants.js";
 import { addWebhooks } from "./commands/webhooks.js";
 import { addWorkspaces } from "./commands/workspaces.js";
-import { Commands, describe } from "./define.js";
+import { Commands, describe, globalOptionsOf } from "./define.js";
 import { Session } from "./session.js";
 import { EXIT, isUsageError, usageError } from "./status.js";
 import { jsonLine, note, writeIfRead } from "./terminal.js";
@@ -46,7 +46,7 @@ export async function runProgram(argv: string[]): Promise<number> {
   const examples = ["run -w site --from . --output dist -- npm run build", "pull . -w site"];
   describe(program, examples, true).addHelpText("after", FOOTER);
   const commands = new Commands(program, async (command, action) => {
-    session = new Session(command.optsWithGlobals());
+    session = new Session(globalOptionsOf(command));
     if (HEAVY_COMMANDS.includes(command.name())) await steadyHeap();
     else steadyHeapSoon();
     const outcome = await action(session);

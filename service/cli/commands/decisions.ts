@@ -4,8 +4,9 @@ import type { Paging } from "../../client/connection.js";
 import { type Commands, option, pagingOptions, printList, tenantOptions } from "../define.js";
 import { conclude, follow, settle, withSalvage } from "../follow.js";
 import { EXIT, usageError } from "../status.js";
+import { note } from "../terminal.js";
 import { holdLines } from "../views/holds.js";
-import { availabilityLines } from "../views/operation.js";
+import { approvalTable, availabilityLines } from "../views/operation.js";
 import { addMerging } from "./merging.js";
 
 const holdOption = () => option("--hold <digest>", "act only if this is still the open hold");
@@ -17,6 +18,19 @@ export function addDecisions(commands: Commands): void {
 }
 
 function addJudgements(commands: Commands): void {
+  commands.add<[], Paging>({
+    usage: "approvals",
+    summary: "list what awaits approval in every workspace, soonest to expire first",
+    examples: ["approvals"],
+    options: pagingOptions(),
+    async action(session, _, paging) {
+      const { operations } = await session.client();
+      const page = await operations.approvals(paging);
+      await session.print(page, () => approvalTable(page.items));
+      if (page.nextCursor !== null && !session.json) note(`${page.total} wait in all: add --cursor ${page.nextCursor}`);
+    },
+  });
+
   commands.add<[string], { digest: string; wait?: boolean }>({
     usage: "approve <op>",
     summary: "allow an operation to run once, exactly as its digest describes it",

@@ -5,7 +5,7 @@ import { describeIncoming, describeNote } from "../../api/merge-words.js";
 import type { Binding, Execution, ImportSource, Operation } from "../../api/operation.js";
 import { hasEnded, startedProcess } from "../../api/states.js";
 import { typedBy } from "../../api/typed.js";
-import { age, clipped, columns, count, fields, indented, size, some, tableOf } from "./format.js";
+import { age, clipped, columns, count, fields, indented, size, some, table, tableOf } from "./format.js";
 import { holdLines } from "./holds.js";
 
 const EFFECTS = {
@@ -36,6 +36,18 @@ export function operationTable(operations: Operation[]): string[] {
     rows,
     "No operations.",
   );
+}
+
+export function approvalTable(operations: Operation[]): string[] {
+  const rows = operations.map(({ id, workspace, task, submittedBy, approval, summary }) => [
+    id,
+    workspace,
+    task,
+    submittedBy,
+    approval?.stale ? "stale" : approval?.expiresAt,
+    clipped(summary, 60),
+  ]);
+  return table(["OPERATION", "WORKSPACE", "TASK", "BY", "EXPIRES", "REQUEST"], rows, "Nothing awaits approval.");
 }
 
 /** How it stands, and the command to run next. */

@@ -72,3 +72,15 @@ test("each command that makes a workspace says so, once", async () => {
   expect(await announced("new", `push ${folder} --dry-run`)).toBeNull();
   expect(await announced("new", "run --environment nowhere true")).toBeNull();
 });
+
+test("approvals lists what waits in every workspace, a page at a time", async () => {
+  const cli = installCli();
+  expect((await cli.run(["approvals"])).stdout).toBe("Nothing awaits approval.\n");
+  const ask = (workspace: string) =>
+    cli.json(["run", "-w", workspace, "--require-approval", "--", "true"], { status: 3 });
+  const [first, second] = [await ask("a"), await ask("b")];
+  const page = await cli.json(["approvals", "--limit", "1"]);
+  expect(page).toMatchObject({ total: 2, items: [{ id: first.id }] });
+  const { stdout } = await cli.run(["approvals", "--cursor", page.nextCursor]);
+  expect(stdout.split("\n").slice(1)).toEqual([expect.stringMatching(`^${second.id} +b +main .* true$`), ""]);
+});

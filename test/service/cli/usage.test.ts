@@ -46,6 +46,9 @@ test.each([
   [["review", "op"]],
   [["merge", "op", "--choose", "a=mine"]],
   [["ls", "a", "b", "-w", "w"]],
+  [["-w", "a", "ls", "-w", "b"]],
+  [["sandboxes", "-w", "a", "list", "-w", "b"]],
+  [["--as", "a", "reject", "op", "--as", "b"]],
 ])("%j is a usage error that touches nothing", async (args) => {
   const cli = installCli();
   expect(await cli.json(args, { status: 2 })).toMatchObject({ code: "usage" });
