@@ -28,6 +28,8 @@ export const HEADS_AT_ONCE = 16;
 const READ_AHEAD = 3;
 /** A location takes some 400 bytes, so a long list of objects is looked up in parts. */
 const LOCATED_AT_ONCE = 16_384;
+/** What a cached node takes besides its bytes, which for a small folder is most of it. */
+const CACHE_ENTRY_BYTES = 500;
 
 export interface Accepted {
   packId: string;
@@ -53,7 +55,7 @@ export interface Reading {
 export type NodeBytesCache = LRUCache<string, Buffer>;
 
 export function nodeBytesCache(): NodeBytesCache {
-  return new LRUCache({ maxSize: 16 * MIB, sizeCalculation: (bytes) => bytes.length });
+  return new LRUCache({ maxSize: 20 * MIB, sizeCalculation: (bytes) => bytes.length + CACHE_ENTRY_BYTES });
 }
 
 /** Reads stored trees, and the files in them. */
@@ -151,8 +153,9 @@ export class Content implements ObjectSource {
     }
     const { objects } = await this.tryRead(nodes.filter((node) => !found.has(node)));
     for (const [node, bytes] of objects) {
-      // A copy, so that keeping it does not keep its block.
-      const own = Buffer.from(bytes);
+      // A copy outside Node's pool, so that keeping it keeps neither its block nor 8 KiB of the pool.
+      const own = Buffer.allocUnsafeSlow(bytes.length);
+      bytes.copy(own);
       this.cache?.set(keyOf(node), own);
       found.set(node, own);
     }

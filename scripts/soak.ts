@@ -22,7 +22,9 @@ const MB = 1e6;
 const { values } = parseArgs({ options: { minutes: { type: "string", default: "60" } } });
 const endsAt = Date.now() + wholeNumber(values, "minutes") * 60_000;
 const servers = await startServers();
-const cluster = await Cluster.create(servers.env, { workspaceDefaults: { retention: { keepVersions: 5 } } });
+const cluster = await Cluster.create(servers.env, {
+  workspaceDefaults: { exclude: ["node_modules/"], retention: { keepVersions: 5 } },
+});
 const store = new S3Store(servers.env.HANDOFF_STORE_URL as string, servers.env);
 const samples = new Map<string, number[]>();
 let turns = 0;

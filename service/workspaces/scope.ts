@@ -17,7 +17,8 @@ interface Excluded {
   isFolder: boolean;
 }
 
-const BOUNDED = { maxSize: 200_000, sizeCalculation: (paths: unknown[]) => paths.length + 1 };
+/** An entry's key takes the room of several paths, and most entries have none. */
+const BOUNDED = { maxSize: 200_000, sizeCalculation: (paths: unknown[]) => paths.length + 8 };
 /** By patterns, path and content, so that a turn examines only the folders that changed. */
 const excludedByFolder = new LRUCache<string, Excluded[]>(BOUNDED);
 /** By patterns and content, because a turn asks about its base several times. */
