@@ -12,6 +12,8 @@ const CONTESTED = [
   ...["conflict ended by merge", "conflict ended by re-execute", "merged", "family chosen", "checkpointed"],
   ...["export_failed ended by recover", "export_failed ended by abandon", "unexported work given up"],
   ...["outcome_unknown ended by recover", "outcome_unknown ended by re-execute", "artifact_lost ended by re-execute"],
+  ...["copy", "edit", "patch", "import from a workspace"].map((kind) => `completed ${kind}`),
+  "sandbox discarded",
   // A worker woke after its lease had passed to another.
   ...["operation.start", "operation.ended", "operation.commit", "sandbox.condemn"].map((at) => `${at}: lease_lost`),
   // A resolution lost a race.

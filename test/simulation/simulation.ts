@@ -87,6 +87,8 @@ class Simulation {
     )) {
       branches.add(`${kind} ended by ${action}`);
     }
+    if (world.query("select id from operations where error like '%discarded sandbox%'").length > 0)
+      branches.add("sandbox discarded");
     const fingerprint = sha256(world.trace.join("\n"));
     return { branches, fingerprint, steps: world.trace.length, executions: runs.length };
   }
