@@ -89,6 +89,30 @@ describe.runIf(hasPrograms("chromium"))("deciding in a browser", () => {
     expect((await admin.operations.list({ task: "merge-fork" })).items).toHaveLength(1);
   });
 
+  test("a second press of Recover or Drain shows the result of the first", async () => {
+    const local = { adapter: "local", isolation: "none" };
+    const config = { defaultEnvironment: "old", environments: { old: local, next: { ...local } } };
+    const rig = await open({ config }, { javaScriptEnabled: false });
+    const { page, visit, press, textOf } = rig;
+    const { held, putBack } = await rig.lose("w");
+    await visit(`/operations/${held.id}`);
+    putBack();
+    await sendUnseen(page, "Recover");
+    await rig.ended(held.id);
+    await press("Recover");
+    expect(await textOf("#heading")).toContain("Completed");
+    expect(rig.executions()).toBe(1);
+
+    await rig.admin.workspaces.set("w", { environment: "old" });
+    rig.service.context.config.defaultEnvironment = "next";
+    delete rig.service.context.config.environments.old;
+    await visit("/environments/old/drain/plan?to=next");
+    await sendUnseen(page, "Drain old");
+    await rig.event("sandbox.released");
+    await press("Drain old");
+    expect(await textOf("#tally")).toContain("1 sandbox released, 0 busy");
+  });
+
   test("a merge shows or states every difference, for every path", async () => {
     const { page, visit, press, replaceWith, textOf, files, loading } = await open();
     const tree = (side: string, more: string) => `mkdir -p .git/objects/ab .git/refs/heads
