@@ -41,6 +41,15 @@ function stateOf(processes: Sample["own"]): string {
   return processes.map(({ pid, ticks, line }) => `${pid} ${ticks} ${line}`).join();
 }
 
+/**
+ * One sample can miss a process that starts or wakes during it, so only two that agree show that all is at rest.
+ * Both can miss a script's short commands, which then show only in its page faults.
+ */
+function isAtRest(before: Sample["own"], after: Sample["own"]): boolean {
+  const isStill = after.every(({ faults }, at) => faults === before[at]?.faults);
+  return isStill && stateOf(after) === stateOf(before) && ![...before, ...after].some(({ running }) => running);
+}
+
 /** For processes that are at rest. */
 function mayBeAboutToWrite({ own, files, outputs }: Sample): boolean {
   const pids = new Set(own.map(({ pid }) => pid));
@@ -87,9 +96,7 @@ export class Leftovers {
       changedUnseen ||= changed.some((path) => !open.some((file) => isWithin(file, path)));
       if (changed.length > 0 || sample.isWriting || sample.progress !== before.progress) wroteAt = now;
 
-      // One sample can miss a process that starts or wakes during it, so only two that agree show that all is at rest.
-      const atRest =
-        stateOf(sample.own) === stateOf(before.own) && ![...before.own, ...sample.own].some(({ running }) => running);
+      const atRest = isAtRest(before.own, sample.own);
       const mayWrite = !atRest || (sample.own.length > 0 && (changedUnseen || mayBeAboutToWrite(sample)));
       const waits = sample.files.some((file) => this.#isOutput(file)) || (mayWrite && now - wroteAt < QUIET_MS);
       if (!waits) {

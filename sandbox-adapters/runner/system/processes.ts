@@ -52,13 +52,17 @@ function fieldsOf(stat: string): string[] {
   return stat.slice(stat.lastIndexOf(")") + 2).split(" ");
 }
 
-/** Whether any thread of a process is running or waiting for the disk, and how much processor time it has had. */
-export function activityOf(pid: number): { running: boolean; ticks: number } {
+/**
+ * Whether any thread of a process is running or waiting for the disk, and how much processor time it has had. Its
+ * page `faults` include those of the children that it has waited for, and so rise with each, however short.
+ */
+export function activityOf(pid: number): { running: boolean; ticks: number; faults: number } {
   const fields = fieldsOf(readProc(pid, "stat"));
   const threads = Number(fields[17]) > 1 ? threadsOf(pid) : [];
   const states = [fields[0], ...threads.map((thread) => fieldsOf(readProc(pid, `task/${thread}/stat`))[0])];
   const running = states.some((state) => state === "R" || state === "D");
-  return { running, ticks: Number(fields[11] ?? 0) + Number(fields[12] ?? 0) };
+  const withNext = (at: number): number => Number(fields[at] ?? 0) + Number(fields[at + 1] ?? 0);
+  return { running, ticks: withNext(11), faults: withNext(7) };
 }
 
 /** Whether no thread of a process can run until it is continued. One that has ended counts. */

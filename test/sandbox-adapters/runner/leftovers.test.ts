@@ -33,6 +33,7 @@ describe.each(isolations())("isolation %s", (isolation) => {
     ["a pipeline", "(printf a; sleep .3; printf b) | cat | cat > out &"],
     ["a named pipe", "mkfifo p; cat p > out & (printf a; sleep .3; printf b) > p &"],
     ["a program that is still starting", `python3 -c 'open("out", "w").write("ab")' &`],
+    ["a script of short commands", "(for n in $(seq 30); do x=$(/bin/true); done; printf ab > out) &"],
     ["a mapping", mapped("out", 0.3)],
   ])("%s finishes, though no output is declared", async (_, script) => {
     const { driver } = rig({ isolation });
