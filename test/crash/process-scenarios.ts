@@ -18,7 +18,7 @@ async function run(world: World, request: OperationInput) {
   await world.rest();
 }
 
-async function withWriter(world: World, more = {}) {
+export async function withWriter(world: World, more = {}) {
   await run(world, starting("sh", world.tally, more));
   assert.ok(world.provider.existing()[0].processes.write("acknowledged"));
 }

@@ -1,8 +1,9 @@
 import { expect, test } from "vitest";
 import type { Instance } from "../simulation/instance.js";
 import { NO_WAIT, person, submit } from "../simulation/people.js";
-import { ROWS, starting } from "../simulation/processes.js";
+import { ROWS } from "../simulation/processes.js";
 import { World } from "../simulation/world.js";
+import { withWriter } from "./process-scenarios.js";
 
 const WRITE = { kind: "write", path: "a", content: "next" } as const;
 
@@ -18,17 +19,16 @@ async function advance(world: World, worker: Instance, stopAt?: string) {
   expect(stopAt).toBeUndefined();
 }
 
-async function withWriter(world: World) {
-  await world.ask((service) => submit(service, "w", starting("sh", world.tally)));
+async function twoWorkers(world: World) {
+  await withWriter(world);
   const [box] = world.provider.existing();
-  expect(box.processes.write("acknowledged")).toBe(true);
   const replace = ({ sandboxes }) => sandboxes.replace(person("operator"), box.name, NO_WAIT);
   return { slow: world.instances[0], quick: await world.start(), replace };
 }
 
 test("a release that finds a checkpoint committed but not yet ended goes on once it ends", () =>
   World.with({}, async (world) => {
-    const { slow, quick, replace } = await withWriter(world);
+    const { slow, quick, replace } = await twoWorkers(world);
     slow.begin("submit", (service) => submit(service, "w", WRITE));
     await advance(world, slow, "operation.finish");
     quick.begin("replace", replace);
@@ -41,7 +41,7 @@ test("a release that finds a checkpoint committed but not yet ended goes on once
 
 test("an action that was already due waits for the checkpoint that a release puts ahead of it", () =>
   World.with({}, async (world) => {
-    const { slow, quick, replace } = await withWriter(world);
+    const { slow, quick, replace } = await twoWorkers(world);
     const state = () => world.query("select state from operations where request ->> 'kind' = 'write'")[0].state;
     slow.begin("replace", replace);
     await advance(world, slow, "sandbox.mark");

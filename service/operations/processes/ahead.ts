@@ -84,8 +84,13 @@ function checkpointOf(tx: Tx, processes: ProcessRow[], position: number, before?
   return newOperation(process, request, SERVICE_IDENTITY, tx.now, { position, sandboxId: process.sandboxId });
 }
 
-async function putAhead(tx: Tx, operation: OperationRow, first: OperationRow): Promise<void> {
+/** The end of what is ahead of it wakes it. */
+export async function sendBackToWait(tx: Tx, operation: OperationRow): Promise<void> {
   await letGoOfSandbox(tx, operation);
   await operationTransitions.requeueIfOvertaken(tx, operation);
+}
+
+async function putAhead(tx: Tx, operation: OperationRow, first: OperationRow): Promise<void> {
+  await sendBackToWait(tx, operation);
   await enqueue(tx, first, true);
 }

@@ -12,6 +12,7 @@ import { blockersOf, openHolds } from "../holds/holds.js";
 import { kindOf, namesItsBase } from "../kinds/index.js";
 import type { LeasedOperation } from "../leased.js";
 import { passesProcesses } from "../processes/admission.js";
+import { sendBackToWait } from "../processes/ahead.js";
 import { endOperation, letGoOfSandbox } from "../rows.js";
 import { operationTransitions } from "../transitions.js";
 
@@ -78,8 +79,7 @@ export async function mayStart(tx: Tx, operation: OperationRow): Promise<boolean
 /** A release may put a checkpoint ahead of an operation that is already due, which then goes back to wait. */
 async function isAtFront(tx: Tx, operation: OperationRow): Promise<boolean> {
   if ((await frontOf(tx.db, operation))?.position === operation.position) return true;
-  await letGoOfSandbox(tx, operation);
-  await operationTransitions.requeueIfOvertaken(tx, operation);
+  await sendBackToWait(tx, operation);
   return false;
 }
 
