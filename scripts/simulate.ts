@@ -1,5 +1,5 @@
-// Runs seeds of the fault simulation: npm run simulate -- [--seeds N] [--first SEED] [--merge paths|lines] [--processes] [--branches]
-// Without --merge and --processes, each seed's number says which of them it has.
+// Runs seeds of the fault simulation: npm run simulate -- [--seeds N] [--first SEED] [--merge paths|lines] [--processes] [--plain] [--branches]
+// Without --merge, --processes or --plain, each seed's number says whether it merges and has processes.
 // HANDOFF_TRACE_STEPS says how many of a failing seed's last steps to show. Runs that did the same things in the
 // same order print the same fingerprint.
 import { parseArgs } from "node:util";
@@ -13,6 +13,7 @@ const { values } = parseArgs({
     first: { type: "string", default: "1" },
     merge: { type: "string" },
     processes: { type: "boolean", default: false },
+    plain: { type: "boolean", default: false },
     branches: { type: "boolean", default: false },
   },
 });
@@ -23,9 +24,9 @@ if (merge !== undefined && merge !== "paths" && merge !== "lines") {
   process.exit(2);
 }
 
-/** Of each 40 seeds, 4 merge, 1 has processes and 1 does both. Those cost two to four times as much. */
+/** Of each 40 seeds, 4 merge, 1 has processes and 1 does both. Those cost about twice as much. */
 function varietyOf(seed: number): [merge: MergeSetting | undefined, processes: boolean] {
-  if (merge || values.processes) return [merge as MergeSetting | undefined, values.processes];
+  if (merge || values.processes || values.plain) return [merge as MergeSetting | undefined, values.processes];
   const merges: Record<number, MergeSetting> = { 0: "lines", 5: "paths", 15: "lines", 25: "paths", 35: "lines" };
   return [merges[seed % 40], seed % 20 === 0];
 }

@@ -39,7 +39,8 @@ export async function simulate(seed: number, merge?: MergeSetting, processes = f
       new Simulation(world, dice, merge, processes ? new Servers(world, dice) : undefined).run(),
     );
   } catch (error) {
-    const again = `npm run simulate -- --first ${seed} --seeds 1${merge ? ` --merge ${merge}` : ""}${processes ? " --processes" : ""}`;
+    const flags = `${merge ? ` --merge ${merge}` : ""}${processes ? " --processes" : ""}` || " --plain";
+    const again = `npm run simulate -- --first ${seed} --seeds 1${flags}`;
     throw new Error(`seed ${seed} (${again}): ${error.message}`, { cause: error.cause });
   }
 }
